@@ -1,0 +1,1 @@
+"""Environments, fast inference, the unroll loop and the pool. All private."""

@@ -1,0 +1,153 @@
+"""The process that forks a pool's actors and buries them.
+
+It imports torch once and starts no thread, so an actor starts in milliseconds and shares that
+memory. It and the pool watch each other: whichever outlives the other ends the actors.
+"""
+
+import contextlib
+import gc
+import os
+import shutil
+import signal
+import sys
+import time
+import traceback
+from multiprocessing.connection import Connection
+
+import psutil
+
+from . import _processes as processes
+from ._spec import ActorSpec
+
+GRACE_SECONDS = 2.0
+"""How long an actor has to close its environments before it is killed."""
+_MARK = "PRONK_ACTOR_PID"
+
+
+class Nursery:
+    def __init__(self, pool: Connection) -> None:
+        self._pool = pool
+        self._actors: dict[int, int] = {}  # pid to actor
+        self._deadlines: dict[int, float] = {}
+
+    def serve(self) -> None:
+        """Start an actor for each ActorSpec and stop one for each id, until the pool goes."""
+        with contextlib.suppress(EOFError, OSError):
+            while True:
+                if self._pool.poll(0.1):
+                    order = self._pool.recv()
+                    if isinstance(order, ActorSpec):
+                        self._start(order)
+                    else:
+                        self._stop([pid for pid, actor in self._actors.items() if actor == order])
+                for actor, code in self._reap():
+                    self._pool.send(("exited", actor, code))
+        self._stop(list(self._actors))
+        while self._actors:
+            self._reap()
+            time.sleep(0.005)
+        processes.kill_all(processes.descendants(os.getpid()))
+
+    def _start(self, spec: ActorSpec) -> None:
+        parent = os.getpid()
+        if not (pid := os.fork()):
+            try:
+                self._pool.close()
+                _be_actor(spec, parent)
+            except processes.Terminated:
+                os._exit(0)
+            except SystemExit as leaving:
+                os._exit(leaving.code if isinstance(leaving.code, int) else 1)
+            except BaseException:
+                traceback.print_exc()
+            finally:
+                os._exit(1)
+        with contextlib.suppress(OSError):
+            os.setpgid(pid, pid)
+        self._actors[pid] = spec.assignment.actor
+        self._pool.send(("started", spec.assignment.actor, pid))
+
+    def _stop(self, pids: list[int]) -> None:
+        for pid in pids:
+            self._deadlines.setdefault(pid, time.monotonic() + GRACE_SECONDS)
+            os.kill(pid, signal.SIGTERM)
+            os.kill(pid, signal.SIGCONT)
+
+    def _reap(self) -> list[tuple[int, int]]:
+        for pid, deadline in self._deadlines.items():
+            if time.monotonic() > deadline:
+                os.kill(pid, signal.SIGKILL)
+        ended = []
+        with contextlib.suppress(ChildProcessError):
+            while (result := os.waitpid(-1, os.WNOHANG))[0]:
+                pid, status = result
+                if pid in self._actors:
+                    self._deadlines.pop(pid, None)
+                    ended.append((self._actors.pop(pid), os.waitstatus_to_exitcode(status)))
+                    _end_children(pid)
+        return ended
+
+
+def _end_children(actor: int) -> None:
+    """End a dead actor's process group, and those of its children that left the group."""
+    processes.kill_group(actor)
+    for process in processes.descendants(os.getpid()):
+        with contextlib.suppress(psutil.Error):
+            if process.environ().get(_MARK) == str(actor):
+                process.kill()
+
+
+def _be_actor(spec: ActorSpec, parent: int) -> None:
+    import random
+
+    import numpy as np
+    import torch
+
+    from ._actor import Actor
+
+    os.setpgid(0, 0)
+    processes.die_with_parent(parent)
+    processes.unwind_on_sigterm()
+    processes.name_process("pronk-actor")
+    os.environ[_MARK] = str(os.getpid())
+    with contextlib.suppress(OSError):  # A full disk is the learner's to report.
+        log = os.open(spec.log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644)
+        os.dup2(log, 1)
+        os.dup2(log, 2)
+    if spec.yields_cores:
+        os.nice(10)
+    # Forks share the global generators' state, which careless environments draw from.
+    seed = spec.assignment.groups[0].seed
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+    torch.manual_seed(seed)
+    try:
+        Actor(spec).run()
+    finally:
+        sys.stdout.flush()
+
+
+def main() -> None:
+    pool, folder = Connection(int(sys.argv[1])), sys.argv[2]
+    os.set_inheritable(pool.fileno(), False)
+    for number in signal.SIGINT, signal.SIGTERM, signal.SIGUSR1:
+        signal.signal(number, lambda *_: None)  # The pool decides when to stop.
+    processes.name_process("pronk-nursery")
+    processes.adopt_orphans()
+    sys.path[:] = pool.recv()
+    gc.disable()
+    from ..protocol._machine import keep_freed_memory
+    from . import _actor  # noqa: F401
+
+    keep_freed_memory()
+    gc.freeze()  # A collection would touch, and so copy, every shared page.
+    gc.enable()
+    try:
+        Nursery(pool).serve()
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main()

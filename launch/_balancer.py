@@ -1,0 +1,103 @@
+"""`--actors auto`: sharing the cores between actors and the learner while the run goes on."""
+
+import math
+import time
+
+import torch
+
+from ..learner._learner import Learner
+from ..learner._roster import useful_actors
+from ..policy._model import Model
+from ..protocol._config import Config
+from ..protocol._machine import usable_cores
+from ._monitor import Monitor
+from ._pipeline import Pipeline
+from ._window import HostWindow, Window
+
+_SETTLE_SECONDS = 1.0
+_LEAST_WINDOW_SECONDS = 1.5
+_HEADROOM = 1.3
+_SPARE_MEMORY = 0.2
+_WORTH_THREADS = 200_000  # parameters
+
+
+def threads_help(model: Model) -> bool:
+    return model.convolutional or sum(p.numel() for p in model.parameters()) > _WORTH_THREADS
+
+
+def first_threads(config: Config, model: Model, device: torch.device) -> int:
+    if config.learner_threads != "auto":
+        return config.learner_threads
+    if config.deterministic or device.type != "cpu" or not threads_help(model):
+        return 1
+    return _threads(usable_cores(), learner_share=1.0 if config.actors == 0 else 0.6)
+
+
+def _threads(cores: float, learner_share: float) -> int:
+    """Actors run at a lower priority, so a learner with spare threads takes nothing from them."""
+    return max(1, min(int(cores), math.ceil(cores * learner_share * _HEADROOM)))
+
+
+class Balancer:
+    """It adds actors as soon as the learner starves, and parks them only on lasting evidence."""
+
+    def __init__(self, learner: Learner) -> None:
+        self._learner = learner
+        self._changed = 0.0
+        self._surplus_windows = 0
+
+    def adjust(self, monitor: Monitor) -> None:
+        config = self._learner.config
+        window = monitor.recent(4.0, not_before=self._changed + _SETTLE_SECONDS)
+        settled = all(host.view.ready == host.view.actors for host in window.hosts)
+        if not settled:
+            self._changed = time.monotonic()
+        pipeline = window.pipeline(config) if settled else None
+        if config.deterministic or not pipeline or window.seconds < _LEAST_WINDOW_SECONDS:
+            return
+        if window.learner["batches"] < 2:
+            return
+        self._move_cores(window, pipeline, monitor.machine.cores)
+        wanted = self._wanted(window, pipeline, monitor.machine.cores)
+        now = {host.view.name: host.view.wanted for host in window.hosts if host.view.automatic}
+        more, fewer = sum(wanted.values()), sum(now.values())
+        starving = window.learner_shares["wait"] > 0.04
+        self._surplus_windows = self._surplus_windows + 1 if more <= 0.7 * fewer else 0
+        if (more > fewer and starving) or self._surplus_windows >= 3:
+            self._learner.hub.want_actors(wanted, pipeline.cpu_share)
+            self._changed, self._surplus_windows = time.monotonic(), 0
+
+    def _wanted(self, window: Window, pipeline: Pipeline, cores: float) -> dict[str, int]:
+        """Enough actors to fill the learner. Other hosts come first, to leave it its own cores."""
+        fixed = sum(host.view.actors for host in window.hosts if not host.view.automatic)
+        size = self._learner.config.envs_per_actor or 1
+        needed = pipeline.actors_for(_HEADROOM * pipeline.learner_rate)
+        left = min(needed, pipeline.env_capacity // size) - fixed
+        wanted = {}
+        hosts = [host for host in window.hosts if host.view.automatic]
+        hosts.sort(key=lambda host: (host.view.local, host.view.cores))
+        for rank, host in enumerate(hosts):
+            sharing = 1 if host.view.local else sum(not h.view.local for h in hosts[rank:])
+            count = min(-(-left // sharing), self._most(host, window, pipeline, cores))
+            wanted[host.view.name] = max(1, count)
+            left -= wanted[host.view.name]
+        return wanted
+
+    def _most(self, host: HostWindow, window: Window, pipeline: Pipeline, cores: float) -> int:
+        view = host.view
+        most = useful_actors(view.cores, pipeline.cpu_share)
+        # A simulator in a child process looks idle, yet fills the cores all the same.
+        if view.local and window.learner["busy"] > 0.95 * cores * window.seconds:
+            most = min(most, max(view.actors, math.ceil(cores)))
+        if view.actor_memory:
+            affordable = int((1 - _SPARE_MEMORY) * view.free_memory / view.actor_memory)
+            most = min(most, view.actors + affordable)
+        return most
+
+    def _move_cores(self, window: Window, pipeline: Pipeline, cores: float) -> None:
+        trainer = self._learner.trainer
+        flexible = trainer.config.learner_threads == "auto" and trainer.device.type == "cpu"
+        if flexible and window.local and threads_help(trainer.model):
+            threads = _threads(cores, window.learner["cpu"] / (window.local_cpu * window.seconds))
+            if not 0.8 <= threads / torch.get_num_threads() <= 1.0:
+                torch.set_num_threads(threads)

@@ -1,0 +1,44 @@
+"""Turning SIGINT, SIGTERM, SIGHUP and SIGUSR1 into a request to save and stop."""
+
+import signal
+import threading
+from types import FrameType
+from typing import Any
+
+_STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1)
+
+
+class Interrupted(BaseException):
+    """A signal came while there was nothing to save yet, or Ctrl-C came twice."""
+
+    def __init__(self, number: int) -> None:
+        self.number = number
+
+
+class StopSignals:
+    """A context that raises Interrupted on a signal or, after `defer`, only notes it."""
+
+    def __init__(self) -> None:
+        self.received: int | None = None
+        self._deferred = False
+        self._before: dict[int, Any] = {}
+
+    def defer(self) -> None:
+        self._deferred = True
+
+    def __enter__(self) -> "StopSignals":
+        if threading.current_thread() is threading.main_thread():
+            for number in _STOPPING:
+                ignored = signal.getsignal(number) == signal.SIG_IGN
+                if not (ignored and number == signal.SIGHUP):  # nohup asked for that
+                    self._before[number] = signal.signal(number, self._handle)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for number, handler in self._before.items():
+            signal.signal(number, handler or signal.SIG_DFL)
+
+    def _handle(self, number: int, _frame: FrameType | None) -> None:
+        again, self.received = self.received is not None, self.received or number
+        if number == signal.SIGINT if again else not self._deferred:
+            raise Interrupted(number)

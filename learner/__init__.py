@@ -1,0 +1,1 @@
+"""Intake, batching, V-trace, the update, checkpoints and logs. All private."""

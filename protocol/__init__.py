@@ -1,0 +1,1 @@
+"""What actors and the learner agree on: settings, spaces, messages and sockets. All private."""

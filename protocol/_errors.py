@@ -1,0 +1,21 @@
+"""The errors that reach a user as a message instead of a traceback."""
+
+
+class RunError(RuntimeError):
+    """The run could not go on. The command line exits with status 1."""
+
+
+class ConfigError(ValueError):
+    """A setting, name or file is wrong. The command line exits with status 2."""
+
+
+class ProtocolError(ValueError):
+    """A message is malformed. It is dropped and counted."""
+
+
+class VersionError(ProtocolError):
+    """A message is of another protocol version."""
+
+    def __init__(self, theirs: object) -> None:
+        super().__init__(f"the message is of protocol {theirs!r:.20}")
+        self.theirs = f"{theirs!r:.20}"

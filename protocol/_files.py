@@ -1,0 +1,35 @@
+"""Writing a file so that a crash or a full disk leaves the old one whole."""
+
+import contextlib
+import os
+from pathlib import Path
+
+from ._errors import RunError
+
+DRAFT_SUFFIX = ".draft"
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    draft = path.with_name(f".{path.name}{DRAFT_SUFFIX}")
+    try:
+        with open(draft, "wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(draft, path)
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+    except OSError as error:
+        with contextlib.suppress(OSError):
+            draft.unlink()
+        raise write_failure(path, error) from None
+
+
+def write_failure(path: Path, error: OSError) -> RunError:
+    return RunError(
+        f"Cannot write {path}: {error.strerror}. Files saved earlier are intact. "
+        "Make room or fix the folder; pronk resume then continues a run."
+    )
