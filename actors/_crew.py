@@ -1,6 +1,7 @@
 """A pool's actor processes: starting them, and noticing which have died or hung."""
 
 import contextlib
+import itertools
 import os
 import subprocess
 import sys
@@ -9,6 +10,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from multiprocessing import Pipe
 from pathlib import Path
+
+import psutil
 
 from ..protocol._errors import RunError
 from ..protocol._messages import Failure
@@ -24,6 +27,8 @@ _KEPT_LOGS = 100
 @dataclass
 class Member:
     spec: ActorSpec
+    serial: int
+    """Its name in the nursery. Actor ids will not do: a resumed learner uses them again."""
     heard: float
     peer: bytes | None = None
     """Its connection, once it is ready for credits."""
@@ -32,6 +37,7 @@ class Member:
 class Crew:
     def __init__(self, folder: Path) -> None:
         self.members: dict[int, Member] = {}
+        self._serials = itertools.count()
         self._pids: dict[int, int] = {}
         self._exits: dict[int, tuple[int, float]] = {}
         self._old_logs: list[Path] = []
@@ -47,33 +53,44 @@ class Crew:
         self._order(sys.path)
 
     def start(self, spec: ActorSpec) -> None:
-        self.members[spec.assignment.actor] = Member(spec, time.monotonic())
-        self._order(spec)
+        member = Member(spec, next(self._serials), time.monotonic())
+        self.members[spec.assignment.actor] = member
+        self._order((member.serial, spec))
 
     def stop(self, actor: int) -> None:
-        self._old_logs.append(self.members.pop(actor).spec.log)
+        member = self.members.pop(actor)
+        self._old_logs.append(member.spec.log)
         while len(self._old_logs) > _KEPT_LOGS:
             self._old_logs.pop(0).unlink(missing_ok=True)
-        self._order(actor)
+        self._order((member.serial, None))
 
     def failures(self) -> Iterator[Failure]:
         """Actors that have ended or stalled. Read their socket first, or they seem silent."""
         now = time.monotonic()
-        for actor, (code, when) in list(self._exits.items()):
-            if now - when > 0.1:  # Its last message, with the reason, has had time to come.
-                del self._exits[actor]
-                if member := self.members.get(actor):
-                    yield Failure(actor, processes.describe_exit(code), _tail(member.spec.log))
+        # After this pause, an actor's last message, with the reason, has come.
+        ended = {serial: code for serial, (code, when) in self._exits.items() if now - when > 0.1}
+        self._exits = {serial: x for serial, x in self._exits.items() if serial not in ended}
         self._read_events()
         for actor, member in list(self.members.items()):
             limit = member.spec.config.stall_seconds
             limit = limit if member.peer else max(limit, _START_SECONDS)
-            if now - member.heard > limit:
+            if member.serial in ended:
+                how = processes.describe_exit(ended[member.serial])
+                yield Failure(actor, how, _tail(member.spec.log))
+            elif now - member.heard > limit:
                 yield Failure(
                     actor,
                     f"made no progress for {limit:g} s and was ended (if one step can take "
                     "that long, raise stall_seconds)",
                 )
+
+    def shared_memory(self) -> int:
+        """The bytes that this process and the nursery hold, without mapped libraries."""
+        try:
+            infos = [psutil.Process(pid).memory_info() for pid in (os.getpid(), self._nursery.pid)]
+        except psutil.Error:
+            return 0
+        return sum(info.rss - getattr(info, "shared", 0) for info in infos)
 
     def trim_logs(self) -> None:
         """Keep an environment that prints at every step from filling the disk."""
@@ -102,12 +119,12 @@ class Crew:
     def _read_events(self) -> None:
         try:
             while self._pipe.poll():
-                event, actor, number = self._pipe.recv()
+                event, serial, number = self._pipe.recv()
                 if event == "started":
-                    self._pids[actor] = number
+                    self._pids[serial] = number
                 else:
-                    del self._pids[actor]
-                    self._exits[actor] = number, time.monotonic()
+                    del self._pids[serial]
+                    self._exits[serial] = number, time.monotonic()
         except (EOFError, OSError):
             how = processes.describe_exit(self._nursery.wait())
             raise RunError(f"The process that starts actors {how}.") from None

@@ -27,28 +27,28 @@ _MARK = "PRONK_ACTOR_PID"
 class Nursery:
     def __init__(self, pool: Connection) -> None:
         self._pool = pool
-        self._actors: dict[int, int] = {}  # pid to actor
+        self._actors: dict[int, int] = {}  # pid to the serial number that the pool gave
         self._deadlines: dict[int, float] = {}
 
     def serve(self) -> None:
-        """Start an actor for each ActorSpec and stop one for each id, until the pool goes."""
+        """Start an actor for each (serial, spec), and stop one for each (serial, None)."""
         with contextlib.suppress(EOFError, OSError):
             while True:
                 if self._pool.poll(0.1):
-                    order = self._pool.recv()
-                    if isinstance(order, ActorSpec):
-                        self._start(order)
+                    serial, spec = self._pool.recv()
+                    if spec:
+                        self._start(serial, spec)
                     else:
-                        self._stop([pid for pid, actor in self._actors.items() if actor == order])
-                for actor, code in self._reap():
-                    self._pool.send(("exited", actor, code))
+                        self._stop([pid for pid, known in self._actors.items() if known == serial])
+                for serial, code in self._reap():
+                    self._pool.send(("exited", serial, code))
         self._stop(list(self._actors))
         while self._actors:
             self._reap()
             time.sleep(0.005)
         processes.kill_all(processes.descendants(os.getpid()))
 
-    def _start(self, spec: ActorSpec) -> None:
+    def _start(self, serial: int, spec: ActorSpec) -> None:
         parent = os.getpid()
         if not (pid := os.fork()):
             try:
@@ -64,8 +64,8 @@ class Nursery:
                 os._exit(1)
         with contextlib.suppress(OSError):
             os.setpgid(pid, pid)
-        self._actors[pid] = spec.assignment.actor
-        self._pool.send(("started", spec.assignment.actor, pid))
+        self._actors[pid] = serial
+        self._pool.send(("started", serial, pid))
 
     def _stop(self, pids: list[int]) -> None:
         for pid in pids:

@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import os
 import secrets
 import shutil
 import socket
@@ -107,7 +106,8 @@ class Pool:
             self._introduce()
         if self._run and time.monotonic() >= self._next_beat:
             self._next_beat = time.monotonic() + messages.BEAT_SECONDS
-            self._tell(messages.Status(dict(self._amounts), self._actor_memory, free_memory()))
+            memory = self._actor_memory, self._crew.shared_memory(), free_memory()
+            self._tell(messages.Status(dict(self._amounts), *memory))
             self._amounts.clear()
             self._crew.trim_logs()
 
@@ -176,7 +176,7 @@ class Pool:
                 ActorSpec(
                     wanted[actor], config, welcome.spaces, self._incarnation,
                     str(self._folder / "actors"), self._folder / "weights", log_file,
-                    self._options.factory, yields_cores=local and not os.environ.get("NONICE"),
+                    self._options.factory, yields_cores=local,
                 )
             )  # fmt: skip
         log.info("Actors at work here: %d.", len(wanted))

@@ -108,7 +108,9 @@ class Probe:
         how = processes.describe_exit(self._process.wait(5))
         self._output.seek(max(0, self._output.seek(0, os.SEEK_END) - 2000))
         output = self._output.read().decode(errors="replace")
-        raise RunError(f"{output}The process running {self._config.env} {how}. Fix the environment.")
+        raise RunError(
+            f"{output}The process running {self._config.env} {how}. Fix the environment."
+        )
 
 
 def _examine(pipe: Connection) -> None:

@@ -108,7 +108,9 @@ def _try_steps(config: Config, group: EnvGroup, seconds: float, thorough: bool) 
 
 def _reward_remarks(largest: float, steps: int) -> list[str]:
     if not largest:
-        return [f"Random actions earned no reward in {steps:,} steps, so learning may start slowly."]
+        return [
+            f"Random actions earned no reward in {steps:,} steps, so learning may start slowly."
+        ]
     if 1e-3 < largest < 1e3:
         return []
     return [

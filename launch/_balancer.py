@@ -89,8 +89,10 @@ class Balancer:
         # A simulator in a child process looks idle, yet fills the cores all the same.
         if view.local and window.learner["busy"] > 0.95 * cores * window.seconds:
             most = min(most, max(view.actors, math.ceil(cores)))
-        if view.actor_memory:
-            affordable = int((1 - _SPARE_MEMORY) * view.free_memory / view.actor_memory)
+        if view.status.actor_memory:
+            affordable = int(
+                (1 - _SPARE_MEMORY) * view.status.free_memory / view.status.actor_memory
+            )
             most = min(most, view.actors + affordable)
         return most
 

@@ -1,10 +1,8 @@
 """The `pronk` command. Each subcommand imports what it needs, so that help and errors are quick."""
 
-import contextlib
 import json
-import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
 from typing import NoReturn
@@ -12,7 +10,7 @@ from typing import NoReturn
 from ..protocol._config import SETTINGS, Config, parse_setting
 from ..protocol._errors import ConfigError, RunError
 from ..protocol._values import nearest
-from ._display import Display, score
+from ._display import Display, output_discarded, score
 from ._flags import Parser, chosen_settings
 from ._signals import Interrupted, StopSignals
 
@@ -57,8 +55,19 @@ def actors(parser: Parser, words: list[str]) -> int:
 
     parser.add_argument("address", metavar="HOST:PORT", help="where the learner listens")
     parser.add_argument("--actors", default="auto", metavar="N", help="how many to offer (auto)")
-    parser.add_argument("--key-file", default=DEFAULT_KEY_FILE, metavar="FILE", help="a copy of the learner's (%(default)s)")
-    parser.add_argument("--allow", action="append", default=[], metavar="MODULE", help="a module that the learner may have this pool import")
+    parser.add_argument(
+        "--key-file",
+        default=DEFAULT_KEY_FILE,
+        metavar="FILE",
+        help="a copy of the learner's (%(default)s)",
+    )
+    parser.add_argument(
+        "--allow",
+        action="append",
+        default=[],
+        metavar="MODULE",
+        help="a module that the learner may have this pool import",
+    )
     parser.number("--wait-seconds", float, "wait this long for a learner (50 at first, then 600)")
     arguments = parser.parse(words)
     if (count := parse_setting("actors", arguments.actors)) == 0:
@@ -95,7 +104,7 @@ def evaluate(parser: Parser, words: list[str]) -> int:
     from ._evaluate import evaluate
 
     torch.set_num_threads(1)
-    with Display(), StopSignals(), _output_discarded():
+    with Display(), StopSignals(), output_discarded():
         checkpoint = load_checkpoint(arguments.run, best=arguments.best)
         require_importable(checkpoint.config.env, "pronk eval")
         result = evaluate(
@@ -120,7 +129,9 @@ def check(parser: Parser, words: list[str]) -> int:
     """Try an environment and a network before a long run."""
     parser.usage = "pronk check ENV [settings]"
     parser.add_argument("env", metavar="ENV", nargs="?", help=_ENV_HELP)
-    shaping = [n for n, s in SETTINGS.items() if s.metadata["section"] in ("environment", "network")]
+    shaping = [
+        n for n, s in SETTINGS.items() if s.metadata["section"] in ("environment", "network")
+    ]
     parser.settings(["preset", "seed", "stall_seconds", *shaping], config_file=True)
     config = Config(**chosen_settings(parser.parse(words)))
     from ._check import check
@@ -141,7 +152,8 @@ def tune(parser: Parser, words: list[str]) -> int:
     parser.settings(_TRAINING_FLAGS, config_file=True)
     arguments = parser.parse(words)
     config = Config(**chosen_settings(arguments))
-    from ._tune import Hardware, tune_command
+    from ._forecast import Hardware
+    from ._tune import tune_command
 
     hardware = Hardware(arguments.cores, arguments.link_mbps, arguments.learner_speed)
     with StopSignals():
@@ -163,7 +175,9 @@ def report(parser: Parser, words: list[str]) -> int:
 def export(parser: Parser, words: list[str]) -> int:
     """Save a run's policy as an ONNX model."""
     parser.add_argument("run", metavar="RUN", help=f"{_RUN_HELP}, or a checkpoint")
-    parser.add_argument("--onnx", type=Path, metavar="FILE", required=True, help="the file to write")
+    parser.add_argument(
+        "--onnx", type=Path, metavar="FILE", required=True, help="the file to write"
+    )
     parser.add_argument("--best", action="store_true", help="use the best policy, not the latest")
     arguments = parser.parse(words)
     from ..policy._checkpoint import load_checkpoint
@@ -209,18 +223,3 @@ def main() -> NoReturn:
 
 def _status(signal: int | None) -> int:
     return 128 + signal if signal else 0
-
-
-@contextlib.contextmanager
-def _output_discarded() -> Iterator[None]:
-    """Keep what an environment prints, from Python or from C, out of the result."""
-    sys.stdout.flush()
-    saved = os.dup(1)
-    with open(os.devnull, "wb") as nowhere:
-        os.dup2(nowhere.fileno(), 1)
-    try:
-        yield
-    finally:
-        sys.stdout.flush()
-        os.dup2(saved, 1)
-        os.close(saved)

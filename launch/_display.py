@@ -2,9 +2,10 @@
 
 import contextlib
 import logging
+import os
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from ..protocol._config import Config
@@ -137,7 +138,9 @@ class Display(logging.Handler):
         budget = f" of {amount(config.steps)}" if config.steps else ""
         machine = f"CPU {m['cpu_use']:.0%}   memory {size(m['memory_bytes'])}"
         if "gpu_memory_bytes" in m:
-            machine += f"   GPU {m.get('gpu_use', 0):.0%}   GPU memory {size(m['gpu_memory_bytes'])}"
+            machine += (
+                f"   GPU {m.get('gpu_use', 0):.0%}   GPU memory {size(m['gpu_memory_bytes'])}"
+            )
         evaluated = f"   evaluated {score(m['eval_return'])}" if "eval_return" in m else ""
         rows = [
             ("steps", f"{amount(m['steps'])}{budget}   {amount(m['steps_per_second'])} steps/s   "
@@ -189,3 +192,18 @@ class Display(logging.Handler):
 def _phases(shares: Mapping[str, float]) -> str:
     shown = (item for item in shares.items() if item[1] >= 0.005 or item[0] == "wait")
     return "   ".join(f"{phase} {share:.0%}" for phase, share in shown)
+
+
+@contextlib.contextmanager
+def output_discarded() -> Iterator[None]:
+    """Keep what an environment prints, from Python or from C, out of the result."""
+    sys.stdout.flush()
+    saved = os.dup(1)
+    with open(os.devnull, "wb") as nowhere:
+        os.dup2(nowhere.fileno(), 1)
+    try:
+        yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(saved, 1)
+        os.close(saved)

@@ -49,7 +49,9 @@ def evaluate(
                 factory=factory, expected=checkpoint.spaces, render=video is not None,
             )  # fmt: skip
             with contextlib.closing(group):
-                quota = np.bincount(np.arange(episodes - len(results)) % group.size, None, group.size)
+                quota = np.bincount(
+                    np.arange(episodes - len(results)) % group.size, None, group.size
+                )
                 state = torch.zeros(group.size, model.state_size)
                 returns, lengths = np.zeros(group.size), np.zeros(group.size, int)
                 spoilt = 0
@@ -104,11 +106,15 @@ def _recorder(video: Path | None) -> Iterator[Callable[[np.ndarray | None], None
         yield None
         return
     if video.suffix not in (".mp4", ".gif") or not video.parent.is_dir():
-        raise ConfigError(f"Cannot write the video {video}. Name an .mp4 or .gif in a folder that exists.")
+        raise ConfigError(
+            f"Cannot write the video {video}. Name an .mp4 or .gif in a folder that exists."
+        )
     try:
         import imageio.v2 as imageio
 
-        options: dict[str, Any] = {"fps": 30, "macro_block_size": 2} if video.suffix == ".mp4" else {}
+        options: dict[str, Any] = (
+            {"fps": 30, "macro_block_size": 2} if video.suffix == ".mp4" else {}
+        )
         writer: Any = imageio.get_writer(video, **options)
     except (ImportError, ValueError):
         raise ConfigError("Video needs imageio. Run: pip install 'imageio[ffmpeg]'") from None

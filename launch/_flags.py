@@ -38,17 +38,23 @@ class Parser(argparse.ArgumentParser):
         return self.parse_intermixed_args(words)
 
     def error(self, message: str) -> NoReturn:
-        raise ConfigError(f"{message[0].upper()}{message[1:]}{'.' * (message[-1] != '?')} See {self.prog} --help.")
+        raise ConfigError(
+            f"{message[0].upper()}{message[1:]}{'.' * (message[-1] != '?')} See {self.prog} --help."
+        )
 
     def number(self, flag: str, kind: type, text: str, default: float | None = None) -> None:
         """A flag that is no setting, and takes a positive number."""
         shown = text if default is None else f"{text} ({default:,})"
-        self.add_argument(flag, type=_positive(flag, kind), default=default, metavar="N", help=shown)
+        self.add_argument(
+            flag, type=_positive(flag, kind), default=default, metavar="N", help=shown
+        )
 
     def settings(self, names: Iterable[str], *, config_file: bool = False) -> None:
         groups: dict[str, Any] = {}
         if config_file:
-            self.add_argument("--config", metavar="FILE", help="settings in TOML; flags override it")
+            self.add_argument(
+                "--config", metavar="FILE", help="settings in TOML; flags override it"
+            )
         for name in names:
             setting = SETTINGS[name]
             section, text = setting.metadata["section"], setting.metadata["help"]
@@ -63,7 +69,10 @@ class Parser(argparse.ArgumentParser):
                 continue
             if choices := _choices(setting.type):
                 text += f": {', '.join(choices)}"
-            elif isinstance(setting.default, str | int | float) and setting.default is not FROM_PRESET:
+            elif (
+                isinstance(setting.default, str | int | float)
+                and setting.default is not FROM_PRESET
+            ):
                 text += f" ({setting.default})"
             options |= {"action": "append"} if name in _LISTS else {}
             groups[section].add_argument(flag, metavar=_metavar(setting.type), help=text, **options)
@@ -101,7 +110,9 @@ def _positive(flag: str, kind: type) -> Callable[[str], Any]:
 
 def _choices(kind: Any) -> tuple[str, ...]:
     options = [kind] if get_origin(kind) is Literal else get_args(kind)
-    words = [word for option in options if get_origin(option) is Literal for word in get_args(option)]
+    words = [
+        word for option in options if get_origin(option) is Literal for word in get_args(option)
+    ]
     return tuple(words) if len(words) > 1 else ()
 
 

@@ -11,7 +11,9 @@ def busy_cpu_seconds() -> float:
     """CPU time that all programs have used on the cores this process may run on."""
     each = psutil.cpu_times(percpu=True)
     mine = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(len(each))
-    return sum(each[core].user + each[core].system + each[core].nice for core in mine if core < len(each))
+    return sum(
+        each[core].user + each[core].system + each[core].nice for core in mine if core < len(each)
+    )
 
 
 def own_queued_seconds() -> float:
@@ -43,5 +45,7 @@ class Gpu:
         with contextlib.suppress(self._nvml.NVMLError):
             if self._handle is not None:
                 readings["gpu_memory_bytes"] = self._nvml.nvmlDeviceGetMemoryInfo(self._handle).used
-                readings["gpu_use"] = self._nvml.nvmlDeviceGetUtilizationRates(self._handle).gpu / 100
+                readings["gpu_use"] = (
+                    self._nvml.nvmlDeviceGetUtilizationRates(self._handle).gpu / 100
+                )
         return readings

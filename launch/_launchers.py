@@ -15,7 +15,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
-from ..actors._processes import describe_exit, descendants, kill_all, module_command
+from ..actors._processes import descendants, describe_exit, kill_all, module_command
 from ..protocol._addresses import Address
 from ..protocol._config import Config
 from ..protocol._errors import ConfigError, RunError

@@ -68,7 +68,8 @@ class Monitor:
         verdict = judge(window, learner.config, self.machine, self._averages)
         memory = psutil.Process().memory_info().rss
         if window.local:
-            memory += window.local.view.actors * window.local.view.actor_memory
+            status = window.local.view.status
+            memory += status.pool_memory + window.local.view.actors * status.actor_memory
         hosts = {
             host.view.name: {
                 "actors": host.view.actors,
@@ -76,7 +77,7 @@ class Monitor:
                 "envs_per_actor": host.view.envs_per_actor,
                 "steps_per_second": host["delivered_steps"] / window.seconds,
                 "dropped_steps": host.view.totals.get("dropped_steps", 0),
-                "actor_memory_bytes": host.view.actor_memory,
+                "actor_memory_bytes": host.view.status.actor_memory,
                 "bytes_up_per_second": host["bytes_up"] / window.seconds,
                 "bytes_down_per_second": host["bytes_down"] / window.seconds,
             }

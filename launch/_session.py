@@ -188,7 +188,11 @@ class Session:
         return summary
 
     def _announce(self) -> None:
-        trainer, config, progress = self._learner.trainer, self._learner.config, self._learner.progress
+        trainer, config, progress = (
+            self._learner.trainer,
+            self._learner.config,
+            self._learner.progress,
+        )
         precision = "bf16" if trainer.bf16 else "float32"
         log.info(
             "%s %s with %s (preset %s), learner on %s in %s. Run folder: %s",
@@ -196,6 +200,8 @@ class Session:
             config.env, config.algo.upper(), config.preset, trainer.device.type, precision, self._run,
         )  # fmt: skip
         if config.deterministic and progress.resumes:
-            log.warning("Environments start afresh, so the weights will differ from an unbroken run.")
+            log.warning(
+                "Environments start afresh, so the weights will differ from an unbroken run."
+            )
         if trainer.device.type == "cuda" and config.lstm:
             log.info("The update runs without a CUDA graph, since an LSTM's shapes vary.")

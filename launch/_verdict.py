@@ -56,7 +56,9 @@ class Verdict:
         }
 
 
-def judge(window: Window, config: Config, machine: Machine, averages: Mapping[str, float]) -> Verdict:
+def judge(
+    window: Window, config: Config, machine: Machine, averages: Mapping[str, float]
+) -> Verdict:
     verdict = _Case(window, config, machine).verdict()
     return dataclasses.replace(verdict, warnings=_warnings(window, config, machine, averages))
 
@@ -139,7 +141,9 @@ class _Case:
         gain = pipeline.learner_rate / window.rate
         needed = pipeline.actors_for(pipeline.learner_rate)
         size = config.envs_per_actor or 1
-        if (window.actors + 1) * size > config.max_lag * pipeline.env_capacity / (config.max_lag + 1):
+        if (window.actors + 1) * size > config.max_lag * pipeline.env_capacity / (
+            config.max_lag + 1
+        ):
             batch, actors = 2 * config.batch_steps, 2 * window.actors
             return Advice(
                 f"The batch has no room for more actors: --batch-steps {batch} with "
@@ -195,14 +199,19 @@ class _Case:
         linked = [host for host in window.remote if host["transfers"]]
         slowest = max(linked, key=lambda h: h["transfer_seconds"] / h["transfers"], default=None)
         batch_seconds = config.batch_steps / window.rate
-        if slowest and (took := slowest["transfer_seconds"] / slowest["transfers"]) > batch_seconds / 4:
+        if (
+            slowest
+            and (took := slowest["transfer_seconds"] / slowest["transfers"]) > batch_seconds / 4
+        ):
             megabits = 8e-6 * slowest["bytes_down"] / window.seconds
             return Verdict(
                 "network",
                 "link",
                 f"The network limits this run: {waits}, and weights take {took * 1000:,.0f} ms to "
                 f"reach {slowest.view.name} ({megabits:.2g} Mbit/s).",
-                Advice("A faster link would help most; a larger --batch-steps needs less of it", gain),
+                Advice(
+                    "A faster link would help most; a larger --batch-steps needs less of it", gain
+                ),
             )
         lag = max(2, 2 * config.max_lag)
         roomier = dataclasses.replace(pipeline, max_lag=lag)
@@ -220,7 +229,9 @@ class _Case:
         cores = machine.visible_cores
         # Being throttled looks like waiting, so the costs are taken from CPU time alone.
         unthrottled = dataclasses.replace(
-            pipeline, actor_idle=0.0, learner_seconds=min(pipeline.learner_seconds, pipeline.learner_cpu)
+            pipeline,
+            actor_idle=0.0,
+            learner_seconds=min(pipeline.learner_seconds, pipeline.learner_cpu),
         )
         actors = cores if self.config.actors == "auto" else self.window.actors
         rate = unthrottled.rate(actors, group_size(self.config, actors, 1.0), cores)
@@ -229,7 +240,11 @@ class _Case:
             "quota",
             f"A CPU quota limits this run: it uses {self.window.local_cpu:.1f} of the "
             f"{machine.cores:g} cores that it may, on a machine with {cores}.",
-            Advice(f"Raising the quota to {cores} cores would help most", rate / self.window.rate, {"cores": cores}),
+            Advice(
+                f"Raising the quota to {cores} cores would help most",
+                rate / self.window.rate,
+                {"cores": cores},
+            ),
         )
 
 

@@ -27,7 +27,9 @@ class Rows:
         finals = np.count_nonzero(self.arrays["flags"][:count] & TRUNCATED)
         head, tail = {}, {}
         for name, array in self.arrays.items():
-            at = finals if name.startswith("finals") else len(array) if name == "episodes" else count
+            at = (
+                finals if name.startswith("finals") else len(array) if name == "episodes" else count
+            )
             head[name], tail[name] = array[:at], array[at:]
         return Rows(head, self.version, self.host, self.info), Rows(tail, self.version, self.host)
 

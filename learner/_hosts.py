@@ -3,7 +3,7 @@
 from collections import Counter, deque
 from dataclasses import dataclass, field
 
-from ..protocol._messages import Assignment, Credit, Hello
+from ..protocol._messages import Assignment, Credit, Hello, Status
 from ..protocol._sockets import Server
 
 
@@ -24,8 +24,8 @@ class Host:
     """When each version that is still on its way was sent."""
     failures_in_a_row: int = 0
     totals: Counter[str] = field(default_factory=Counter)
-    actor_memory: int = 0
-    free_memory: int = 0
+    status: Status = field(default_factory=Status)
+    """Its latest heartbeat."""
 
 
 @dataclass(eq=False)

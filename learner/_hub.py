@@ -33,8 +33,7 @@ class HostView:
     actors: int
     ready: int
     envs_per_actor: int
-    actor_memory: int
-    free_memory: int
+    status: messages.Status
     totals: dict[str, float]
 
 
@@ -86,7 +85,7 @@ class Hub:
                     host.name, host.hello.pool, host.local, host.hello.actors is None,
                     host.hello.cores, host.wanted, len(host.seats),
                     sum(seat.ready for seat in host.seats.values()), self._intake.roster.size,
-                    host.actor_memory, host.free_memory, dict(host.totals),
+                    host.status, dict(host.totals),
                 )
                 for host in self._intake.hosts.values()
             ]  # fmt: skip
@@ -111,7 +110,9 @@ class Hub:
             self._thread.join(10)
         hosts = self._intake.hosts.values()
         for host in hosts:
-            self._intake.send(host, messages.Stop(0, "The run is over.") if finished else messages.Rejoin())
+            self._intake.send(
+                host, messages.Stop(0, "The run is over.") if finished else messages.Rejoin()
+            )
         for server, local in self._servers.items():
             server.close(linger_seconds=0.0 if local or not hosts else 2.0)
         self._bell.close()

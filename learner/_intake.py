@@ -110,7 +110,7 @@ class Intake:
             case messages.Status():
                 for key in message.amounts.keys() & set(messages.WORK_KEYS):
                     host.totals[key] += max(0, message.amounts[key])  # pyright: ignore[reportArgumentType]
-                host.actor_memory, host.free_memory = message.actor_memory, message.free_memory
+                host.status = message
             case messages.Ready():
                 if (seat := host.seats.get(message.actor)) and not seat.ready:
                     seat.ready = True
@@ -135,10 +135,13 @@ class Intake:
         taken = {host.name for host in self.hosts.values()} | {"local"}
         label = "".join(filter(str.isprintable, hello.host[:60]))
         numbered = (f"{label}#{number}" for number in itertools.count(2))
-        name = "local" if local else next(n for n in itertools.chain([label], numbered) if n not in taken)
+        name = (
+            "local"
+            if local
+            else next(n for n in itertools.chain([label], numbered) if n not in taken)
+        )
         wanted = self.roster.first_guess(hello, local) if hello.actors is None else hello.actors
         host = Host(server, peer, hello, name, local, time.monotonic(), min(wanted, _MOST_ACTORS))
-        host.free_memory = hello.free_memory
         self.hosts[server, peer] = host
         self.send(host, self._welcome)
         if not local:

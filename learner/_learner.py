@@ -100,7 +100,11 @@ class Learner:
         """The name of the setting that ends the run, once one does."""
         config, progress = self.config, self.progress
         score = progress.proven_return
-        if score is not None and config.stop_at_return is not None and score >= config.stop_at_return:
+        if (
+            score is not None
+            and config.stop_at_return is not None
+            and score >= config.stop_at_return
+        ):
             return "stop_at_return"
         if config.steps is not None and progress.steps >= config.steps:
             return "steps"

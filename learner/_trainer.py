@@ -83,7 +83,9 @@ class Trainer:
         else:
             with torch.no_grad():
                 table, summary = self._targets(inputs, *self._whole_batch(inputs))
-            count = min(round(config.batch_steps / config.minibatch_steps), len(inputs["orders"][0]))
+            count = min(
+                round(config.batch_steps / config.minibatch_steps), len(inputs["orders"][0])
+            )
             last_epoch = []
             for order in inputs["orders"]:
                 last_epoch = [self._minibatch(inputs, table, x) for x in order.tensor_split(count)]
@@ -152,7 +154,9 @@ class Trainer:
         if memory is not None:
             steps = (chosen[:, None] * length + torch.arange(length, device=self.device)).flatten()
         places = steps + steps // length
-        policy, value = self._encode([x.index_select(0, places) for x in self._observations(inputs)])
+        policy, value = self._encode(
+            [x.index_select(0, places) for x in self._observations(inputs)]
+        )
         if memory is not None:
             hidden, _ = memory.unroll(
                 policy.unflatten(0, (-1, length)), inputs["state"][chosen],
@@ -162,7 +166,9 @@ class Trainer:
         actions = [inputs[name].index_select(0, steps) for name in _ACTION_FIELDS]
         return self._descend(policy, value, table.index_select(0, steps), actions)
 
-    def _descend(self, policy: Tensor, value: Tensor, table: Tensor, actions: list[Tensor]) -> Tensor:
+    def _descend(
+        self, policy: Tensor, value: Tensor, table: Tensor, actions: list[Tensor]
+    ) -> Tensor:
         config, model = self.config, self.model
         log_p, advantages, targets, live = table.unbind(1)
         log_probs, entropies = model.distribution.score(model.policy_head(policy), *actions)
@@ -181,7 +187,9 @@ class Trainer:
             return torch.stack([policy_loss, value_loss, entropy, _kl(log_ratios), norm])
 
     def _follow_kl(self, kl: Tensor) -> None:
-        factor = torch.where(kl > _KL_HIGH, 1 / _RATE_STEP, torch.where(kl < _KL_LOW, _RATE_STEP, 1))
+        factor = torch.where(
+            kl > _KL_HIGH, 1 / _RATE_STEP, torch.where(kl < _KL_LOW, _RATE_STEP, 1)
+        )
         low, high = (bound * self.config.learning_rate for bound in _RATE_RANGE)
         self.adam.learning_rate.mul_(factor).clamp_(low, high)
 

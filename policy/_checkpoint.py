@@ -92,7 +92,9 @@ def load_checkpoint(run: str | Path, *, best: bool = False) -> Checkpoint:
         raise ConfigError(f"{run} is not a run folder. Name the one that pronk train printed.")
     if best:
         if not (run / "checkpoints" / BEST).exists():
-            raise ConfigError(f"{run} has no best policy, as too few episodes ended. Use its latest.")
+            raise ConfigError(
+                f"{run} has no best policy, as too few episodes ended. Use its latest."
+            )
         return Checkpoint.load(run / "checkpoints" / BEST)
     for path in checkpoint_paths(run):
         try:

@@ -118,7 +118,9 @@ class UserEncoder(nn.Module):
             parameter.default is parameter.empty and parameter.kind <= 1  # positional
             for parameter in inspect.signature(factory).parameters.values()
         )
-        self.module = factory(self._gym_space(space, iter(self.shapes))) if wants_space else factory()
+        self.module = (
+            factory(self._gym_space(space, iter(self.shapes))) if wants_space else factory()
+        )
         if not isinstance(self.module, nn.Module):
             raise ConfigError(f"{name} returned {self.module!r:.60}. Return a torch.nn.Module.")
         self.module.eval()

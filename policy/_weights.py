@@ -34,10 +34,13 @@ class WeightsLayout:
             if tensor.numel():
                 self._entries.append((tensor, dtype, slice(self.size, end)))
             self.size = -(-end // _ALIGNMENT) * _ALIGNMENT
-        self._block = torch.zeros(self.size, dtype=torch.uint8, device=model.policy_head.bias.device)
+        self._block = torch.zeros(
+            self.size, dtype=torch.uint8, device=model.policy_head.bias.device
+        )
         self._tensors = [tensor for tensor, _, _ in self._entries]
         self._views = [
-            self._block[span].view(dtype).view(tensor.shape) for tensor, dtype, span in self._entries
+            self._block[span].view(dtype).view(tensor.shape)
+            for tensor, dtype, span in self._entries
         ]
 
     def pack(self) -> Tensor:

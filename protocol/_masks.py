@@ -24,7 +24,9 @@ def _pieces(mask: Any, space: Space) -> list[np.ndarray]:
     if isinstance(mask, Mapping):
         pairs = zip(space.keys, space.children, strict=True)
         return [piece for key, child in pairs for piece in _pieces(mask.get(key), child)]
-    if isinstance(mask, list | tuple) and any(part is None or not np.isscalar(part) for part in mask):
+    if isinstance(mask, list | tuple) and any(
+        part is None or not np.isscalar(part) for part in mask
+    ):
         children = space.children if len(space.children) == len(mask) else [space] * len(mask)
         pairs = zip(mask, children, strict=True)
         return [piece for part, child in pairs for piece in _pieces(part, child)]

@@ -118,6 +118,8 @@ class Status:
 
     amounts: dict[str, float] = field(default_factory=dict)
     actor_memory: int = 0
+    pool_memory: int = 0
+    """Of the pool itself, and of what its actors share."""
     free_memory: int = 0
 
 

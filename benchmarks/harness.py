@@ -1,0 +1,39 @@
+"""What the benchmarks share: running the real command, and naming the machine."""
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from pronk.learner._logs import read_metrics
+from pronk.protocol._machine import usable_cores
+
+ROOT = Path(__file__).resolve().parent.parent
+PRONK = [sys.executable, "-m", "pronk.launch"]
+# The benchmarks use the tests' environments and helpers.
+sys.path.append(str(ROOT / "tests"))
+_FOLDERS = [str(ROOT / "benchmarks"), str(ROOT / "tests"), os.environ.get("PYTHONPATH")]
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, _FOLDERS))
+
+
+def train(*words, keep=None, prefix=()):
+    """Run `pronk train`. Return its summary, with the lines of metrics under `metrics`."""
+    with contextlib.nullcontext(keep) if keep else tempfile.TemporaryDirectory() as run:
+        command = [*prefix, *PRONK, "train", *map(str, words), "--run-dir", str(run)]
+        result = subprocess.run(command, capture_output=True, text=True)
+        if result.returncode:
+            sys.exit(f"{' '.join(command)} failed:\n{result.stderr}")
+        summary = json.loads((Path(run) / "summary.json").read_text())
+        return summary | {"metrics": read_metrics(Path(run))}
+
+
+def machine():
+    info = Path("/proc/cpuinfo").read_text()
+    name = info.partition("model name")[2].partition(":")[2].partition("\n")[0].strip()
+    features = [
+        f for f in ("avx2", "avx512_vnni", "avx_vnni", "avx512_bf16", "amx_bf16") if f in info
+    ]
+    return f"{name}, {usable_cores():g} cores, with {', '.join(features)}"

@@ -1,0 +1,85 @@
+"""Learning curves over seeds: the steps and seconds that each task needs to reach its mark.
+
+Further flags go to `pronk train`, for example: learning.py cartpole --seeds 5 --actors 8
+"""
+
+import argparse
+import math
+import statistics
+from pathlib import Path
+
+from harness import machine, train
+
+# Each task is (environment and settings, mark, step budget).
+TASKS = {
+    "cartpole": ("CartPole-v1", 475, "100k"),
+    "cartpole-a2c": ("CartPole-v1 --algo a2c", 475, "500k"),
+    "acrobot": ("Acrobot-v1", -90, "500k"),
+    "pendulum": ("Pendulum-v1", -200, "300k"),
+    "pong": ("PongNoFrameskip-v4 --preset atari-fast", 18, "600k"),
+    "pong-sticky": ("ALE/Pong-v5 --preset atari-fast", 18, "1M"),
+    "lunar-lander": ("LunarLander-v3", 250, "1M"),
+    "hopper": ("Hopper-v5", 2400, "1M"),
+    "half-cheetah": ("HalfCheetah-v5", 4000, "1M"),
+    "cartpole-memory": ("tasks:cartpole_without_velocities --lstm", 475, "1M"),
+    "minigrid-memory": ("tasks:minigrid_memory --lstm", 0.9, "1M"),
+}
+
+
+def plot(runs, mark, path):
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(7, 3.2), layout="constrained")
+    axes = figure.add_subplot(xlabel="minutes, start-up included", ylabel="mean of the last 20")
+    for seed, run in enumerate(runs):
+        lines = [line for line in run["metrics"] if line["recent_return"] is not None]
+        minutes = [line["seconds"] / 60 for line in lines]
+        label = f"seed {seed}: {run['steps']:,} steps"
+        axes.plot(minutes, [line["recent_return"] for line in lines], label=label)
+    axes.axhline(mark, color="grey", linestyle=":")
+    axes.set_xlim(left=0)
+    axes.legend(frameon=False, loc="lower right")
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.savefig(path, dpi=110)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
+    parser.add_argument("tasks", type=lambda text: text.split(","), help=", ".join(TASKS))
+    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--to-the-end", action="store_true", help="spend the whole budget")
+    parser.add_argument("--keep", type=Path, help="a folder for the runs")
+    parser.add_argument("--plot", type=Path, help="a picture of the last task's curves")
+    args, more = parser.parse_known_args()
+    print(machine(), *more)
+    for name in args.tasks:
+        words, mark, budget = TASKS[name]
+        stop = [] if args.to_the_end else ["--stop-at-return", mark]
+        runs = []
+        for seed in range(args.seeds):
+            keep = args.keep and args.keep / f"{name}-{seed}"
+            runs.append(
+                train(*words.split(), "--steps", budget, "--seed", seed, *stop, *more, keep=keep)
+            )
+            run = runs[-1]
+            print(
+                f"  {name} seed {seed}: {run['steps']:,} steps, {run['seconds']:.0f} s, last 20 "
+                f"{run['recent_return']:.4g}, last 100 {run['mean_return']:.4g}, lag "
+                f"{run['lag_mean']:.1f}, dropped {run['dropped_steps']:,}",
+                flush=True,
+            )
+        if args.to_the_end:
+            median = statistics.median(run["mean_return"] for run in runs)
+            print(f"{name}: median return {median:.4g} after {budget} steps (mark {mark})")
+        else:
+            steps = [r["steps"] if r["stopped_by"] == "stop_at_return" else math.inf for r in runs]
+            print(
+                f"{name}: {sum(map(math.isfinite, steps))} of {len(runs)} reached {mark} within "
+                f"{budget}; median {statistics.median(steps):,.0f} steps, most {max(steps):,.0f}"
+            )
+        if args.plot:
+            plot(runs, mark, args.plot)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,116 @@
+"""pronk beside Sample Factory and Stable-Baselines3, one after another, on idle cores.
+
+Each peer is installed into a virtual environment of its own under .venv-peers/.
+"""
+
+import argparse
+import statistics
+import subprocess
+import sys
+
+from harness import ROOT, machine, train
+from pronk.launch._run import configure_torch
+from pronk.protocol._config import Config
+from pronk.protocol._machine import usable_cores
+from pronk.protocol._presets import resolve
+
+SHARED = ["torch==2.13.0"]
+PEERS = {
+    # Sample Factory pins an older Gymnasium than ale-py asks for; only ALE's core is used.
+    "Sample Factory": (
+        "sample_factory_run.py",
+        [[*SHARED, "sample-factory==2.1.1"], ["--no-deps", "ale-py==0.12.1"]],
+    ),
+    "Stable-Baselines3": (
+        "sb3_run.py",
+        [[*SHARED, "stable-baselines3==2.9.2", "ale-py==0.12.1", "opencv-python-headless"]],
+    ),
+}
+WORKLOADS = {
+    "reference": "PongNoFrameskip-v4 --preset reference",
+    "cheap": "CartPole-v1 --envs 64 --batch-steps 2048 --epochs 1 --no-normalise-observations",
+}
+
+
+def peer_python(name):
+    folder = ROOT / ".venv-peers" / name.lower().replace(" ", "-")
+    python, stamp, installs = folder / "bin" / "python", folder / "installed", PEERS[name][1]
+    if not stamp.exists() or stamp.read_text() != repr(installs):
+        subprocess.run([sys.executable, "-m", "venv", "--clear", folder], check=True)
+        for packages in installs:
+            subprocess.run([python, "-m", "pip", "install", "--quiet", *packages], check=True)
+        stamp.write_text(repr(installs))
+    return python
+
+
+def peer_rate(name, workload, seconds):
+    script = ROOT / "benchmarks" / "peers" / PEERS[name][0]
+    command = [peer_python(name), script, workload, str(seconds)]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=seconds + 600)
+    if result.returncode:
+        sys.exit(f"{name} failed:\n{result.stderr[-3000:]}")
+    return float(result.stdout.split()[-1])
+
+
+def pronk_rate(workload, seconds, *more):
+    words = [*WORKLOADS[workload].split(), "--device", "cpu", "--seconds", seconds + 7, *more]
+    return train(*words)["steps_per_second"]
+
+
+def component_costs(seconds):
+    """CPU seconds a step for the reference workload's parts, each alone on one thread."""
+    configure_torch()
+    import torch
+    from pronk.actors._open_group import open_group
+    from pronk.launch._measure import measure_actor, measure_learner
+    from pronk.learner._learner import starting_model
+    from pronk.learner._trainer import Trainer
+
+    torch.set_num_threads(1)
+    config = resolve(Config(env="PongNoFrameskip-v4"), "reference")
+    model = starting_model(config, open_group(config, 1, 0).spaces, None)
+    actor = measure_actor(config, model, config.envs, seconds)
+    learner = measure_learner(Trainer(config, model, torch.device("cpu")), seconds)
+    return {"emulator": actor.simulator, "inference": actor.inference, "training": learner.cpu}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workload", nargs="?", choices=WORKLOADS, default="reference")
+    parser.add_argument("--seconds", type=int, default=40)
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--install-only", action="store_true")
+    args = parser.parse_args()
+    for name in PEERS:
+        peer_python(name)
+    if args.install_only:
+        return
+    print(f"{args.workload} workload on {machine()}", flush=True)
+    rates = {}
+    for _ in range(args.repeats):
+        found = {"pronk": pronk_rate(args.workload, args.seconds)}
+        if args.workload == "reference":
+            found["pronk, float32 only"] = pronk_rate(
+                "reference", args.seconds, "--precision", "float32"
+            )
+        found |= {name: peer_rate(name, args.workload, args.seconds) for name in PEERS}
+        for name, rate in found.items():
+            rates.setdefault(name, []).append(rate)
+    medians = {name: statistics.median(runs) for name, runs in rates.items()}
+    fastest_peer = max(medians[name] for name in PEERS)
+    for name, rate in medians.items():
+        runs = ", ".join(f"{run:,.0f}" for run in rates[name])
+        print(
+            f"{name:22}{rate:9,.0f} steps/s  {rate / fastest_peer:.2f}x the faster peer  ({runs})"
+        )
+    if args.workload == "reference":
+        costs = component_costs(8)
+        limit = usable_cores() / sum(costs.values())
+        parts = ", ".join(f"{name} {1e6 * cost:.0f} µs" for name, cost in costs.items())
+        print(
+            f"{'component limit':22}{limit:9,.0f} steps/s  pronk reaches {medians['pronk'] / limit:.0%}  ({parts})"
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,64 @@
+"""`pronk check`: try an environment and a network, and explain what turns up."""
+
+from ..actors._probe import Probe, Trial
+from ..protocol._config import Config
+from ..protocol._spaces import Spaces
+from . import _prepare as prepare
+from ._display import amount
+from ._run import configure_torch
+
+_SECONDS = 3.0
+
+
+def check(asked: Config) -> int:
+    """Print the findings. Return 1 if one of them would spoil training, else 0."""
+    prepare.require_env(asked)
+    with Probe(prepare.as_probed(asked), None, _SECONDS, thorough=True) as probe:
+        facts = probe.facts()
+        config, spaces = prepare.complete(asked, facts), facts.spaces
+        print(f"observation  {spaces.observation}")
+        print(f"action       {spaces.action}{', with a mask' * spaces.masked}")
+        print(f"preset       {config.preset}", flush=True)
+        trial = probe.trial(_SECONDS + config.stall_seconds) or Trial(
+            problems=[
+                f"A step did not return within {config.stall_seconds:g} s. "
+                "If one can take that long, raise stall_seconds."
+            ]
+        )
+    if trial.steps:
+        kind = "computing" if prepare.cpu_share(trial) > 0.5 else "waiting, so many actors help"
+        print(
+            f"simulator    {1e6 * trial.step_seconds:,.0f} µs a step "
+            f"({amount(1 / trial.step_seconds)} steps/s in one actor), mostly {kind}"
+        )
+        print(f"tried        {trial.steps:,} random steps; {trial.episodes:,} episodes ended")
+    problems = trial.problems + _check_network(config, spaces)
+    for label, findings in ("note", trial.remarks), ("PROBLEM", problems):
+        for finding in findings:
+            print(f"{label:12} {finding}")
+    print("Fix the problems above before a long run." if problems else "Ready to train.")
+    return 1 if problems else 0
+
+
+def _check_network(config: Config, spaces: Spaces) -> list[str]:
+    configure_torch()
+    import torch
+
+    from ..learner._device import choose_device
+    from ..learner._learner import starting_model
+    from ..learner._trainer import Trainer
+    from ._measure import measure_learner
+
+    torch.set_num_threads(1)
+    model, device = starting_model(config, spaces, None), choose_device(config.device)
+    before = [parameter.detach().clone() for parameter in model.encoder.parameters()]
+    costs = measure_learner(Trainer(config, model, device), seconds=0.5)
+    print(
+        f"network      {config.network}{' with an LSTM' * config.lstm}, "
+        f"{amount(sum(p.numel() for p in model.parameters()))} parameters; the update takes "
+        f"{1e6 * costs.seconds:,.0f} µs a step on {'the GPU' if device.type == 'cuda' else 'one core'}"
+    )
+    pairs = zip(before, model.encoder.parameters(), strict=True)
+    if before and all(torch.equal(old, new.cpu()) for old, new in pairs):
+        return ["An update changed none of the network's weights: its gradient is 0 or not finite."]
+    return []

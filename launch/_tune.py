@@ -1,0 +1,205 @@
+"""`pronk tune`: measure the parts, fit the model, and confirm it with short real runs."""
+
+import dataclasses
+import json
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from ..actors._probe import Probe
+from ..protocol._config import Config, given
+from ..protocol._config_file import settings_text
+from ..protocol._errors import ConfigError
+from ..protocol._files import write_atomically
+from ..protocol._machine import usable_cores
+from . import _prepare as prepare
+from ._display import amount, output_discarded, size
+from ._forecast import Forecaster, Hardware
+from ._run import configure_torch, start_run
+
+_PART_SECONDS = 2.5
+_CONFIRM_SECONDS = 8.0
+_LONGEST_CONFIRM_SECONDS = 40.0
+_NOT_FOR_TRIALS = dict(
+    steps=10**15, seconds=None, stop_at_return=None, listen=None, hosts=(), cluster=None,
+    wandb=None, eval_seconds=None, init_from=None,
+)  # fmt: skip
+
+
+def tune_command(config: Config, hardware: Hardware, output: Path | None, *, as_json: bool) -> None:
+    prepare.require_env(config)
+    if output and not output.parent.is_dir():
+        raise ConfigError(f"Cannot write {output}: its folder does not exist.")
+    with output_discarded():
+        result = tune(config, hardware)
+    if output:
+        defaults = given(Config())
+        settings = {k: v for k, v in given(config).items() if k not in defaults or v != defaults[k]}
+        chosen = result["forecast"] or result
+        settings |= {name: chosen[name] for name in ("actors", "envs_per_actor")}
+        write_atomically(output, settings_text(settings).encode())
+    print(json.dumps(result) if as_json else _text(result, output))
+
+
+def tune(asked: Config, hardware: Hardware) -> dict[str, Any]:
+    _say("Measuring the simulator, inference, encoding and the update, each alone...")
+    model = _measure(asked)
+    runs = []
+    for actors in _candidates(model):
+        envs = model.envs_per_actor(actors)
+        _say(f"Confirming {actors} actors x {envs} environments with a short run...")
+        runs.append(_confirm(model.config, actors, envs))
+    model = _refit(model, runs)
+    fastest = max(run["steps_per_second"] for run in runs)
+    best = model.best()
+    if fastest:
+        good = [run for run in runs if run["steps_per_second"] >= 0.97 * fastest]
+        best = model.point(good[0]["actors"], good[0]["envs_per_actor"])
+    curve = model.curve()
+    full = [p["actors"] for p in curve if p["limited_by"] == "learner"]
+    forecast = None
+    if hardware != Hardware():
+        other, assumptions = model.on(hardware)
+        forecast = other.sizing() | {"assumptions": assumptions}
+    parts = model.large
+    return best | {
+        "env": asked.env,
+        "cores": model.cores,
+        "seconds_per_step": {
+            "simulator": parts.simulator,
+            "inference": parts.inference + parts.weights,
+            "encode": parts.encode,
+            "update": model.learner_seconds,
+        },
+        "learner_steps_per_second": 1 / model.learner_seconds,
+        "learner_saturates_at_actors": min(full, default=None),
+        "curve": curve,
+        "runs": [
+            {name: run[name] for name in ("actors", "envs_per_actor", "steps_per_second")}
+            for run in runs
+        ],
+        "forecast": forecast,
+    }
+
+
+def _measure(asked: Config) -> Forecaster:
+    with Probe(prepare.as_probed(asked), None, 0.5) as probe:
+        facts = probe.facts()
+        config = prepare.complete(asked, facts)
+        trial = probe.trial(config.stall_seconds)
+    if trial is None or not trial.steps:
+        raise ConfigError(f"{config.env} did not finish a step. pronk check says more.")
+    configure_torch()
+    import torch
+
+    from ..learner._device import choose_device
+    from ..learner._learner import starting_model
+    from ..learner._trainer import Trainer
+    from ..policy._weights import WeightsLayout
+    from ._balancer import first_threads, threads_help
+    from ._measure import measure_actor, measure_learner
+
+    device = choose_device(config.device)
+    torch.set_num_threads(1)
+    model = starting_model(config, facts.spaces, None)
+    sizes = [config.envs_per_actor] * 2 if config.envs_per_actor else [1, min(config.envs, 16)]
+    small, large = (
+        measure_actor(config, model, envs, _PART_SECONDS, trial.step_seconds) for envs in sizes
+    )
+    weights = WeightsLayout(model, narrow=config.precision == "auto").size
+    torch.set_num_threads(first_threads(config, model, device))
+    learner = measure_learner(Trainer(config, model, device), _PART_SECONDS)
+    return Forecaster(
+        config, small, large, learner.seconds, learner.cpu,
+        threads_help(model) and device.type == "cpu", weights, learner.device_memory, usable_cores(),
+    )  # fmt: skip
+
+
+def _candidates(model: Forecaster) -> list[int]:
+    """The predicted best first, then a neighbour on each side."""
+    best, most = model.best()["actors"], len(model.curve())
+    around = [best, min(most, max(best + 1, round(1.4 * best))), max(1, int(0.7 * best))]
+    return list(dict.fromkeys(around))
+
+
+def _confirm(config: Config, actors: int, envs: int) -> dict[str, Any]:
+    lines: list[dict[str, Any]] = []
+
+    def enough(metrics: dict[str, Any]) -> bool:
+        lines.append(metrics)
+        warm = [line for line in lines if line["batches"] >= 2]
+        measured = metrics["seconds"] - warm[0]["seconds"] if warm else 0.0
+        done = measured >= _CONFIRM_SECONDS - 1 and metrics["batches"] >= 6
+        return done or metrics["seconds"] > _LONGEST_CONFIRM_SECONDS
+
+    with tempfile.TemporaryDirectory(prefix="pronk-") as folder:
+        settings = _NOT_FOR_TRIALS | dict(actors=actors, envs_per_actor=envs, run_dir=folder)
+        outcome = start_run(dataclasses.replace(config, **settings), None, enough, quiet=True)
+    if outcome.signal:
+        raise KeyboardInterrupt
+    rate = outcome.summary["steps_per_second"]
+    return lines[-1] | {"actors": actors, "envs_per_actor": envs, "steps_per_second": rate}
+
+
+def _refit(model: Forecaster, runs: list[dict[str, Any]]) -> Forecaster:
+    """Take from the fastest real run what cannot be measured alone: sharing, and memory."""
+    run = max(runs, key=lambda run: run["steps_per_second"])
+    host = run["hosts"].get("local", {"actors": 0, "actor_memory_bytes": 0})
+    envs_memory = run["envs_per_actor"] * model.large.memory // model.large.envs
+    model = dataclasses.replace(
+        model,
+        base_memory=run["memory_bytes"] - host["actors"] * host["actor_memory_bytes"],
+        actor_memory=max(0, host["actor_memory_bytes"] - envs_memory),
+    )
+    busy, rate = 1 - run["learner_time"]["wait"], run["steps_per_second"]
+    if not rate or busy < 0.5:
+        return model
+    if model.threads_help:
+        actor_cpu = model.pipeline(run["envs_per_actor"]).actor_cpu
+        cpu = max(model.learner_cpu, run["cpu_use"] * model.cores / rate - actor_cpu)
+        return dataclasses.replace(model, learner_cpu=cpu)
+    slower = busy / rate / model.learner_seconds
+    return dataclasses.replace(
+        model, learner_seconds=busy / rate, learner_cpu=slower * model.learner_cpu
+    )
+
+
+def _text(result: dict[str, Any], output: Path | None) -> str:
+    costs = ", ".join(f"{k} {1e6 * x:,.1f} µs" for k, x in result["seconds_per_step"].items())
+    lines = [f"One step of {result['env']} costs: {costs}.", ""]
+    lines.append("actors  envs each  predicted steps/s  measured  memory    limited by")
+    measured = {run["actors"]: run["steps_per_second"] for run in result["runs"]}
+    for point in result["curve"]:
+        if (count := point["actors"]) in measured or count.bit_count() == 1:
+            lines.append(
+                f"{count:6}  {point['envs_per_actor']:9}  "
+                f"{amount(point['predicted_steps_per_second']):>17}  "
+                f"{amount(measured.get(count)):>8}  {size(point['predicted_memory_bytes']):8}  "
+                f"{point['limited_by']}"
+            )
+    full, speed = result["learner_saturates_at_actors"], amount(result["learner_steps_per_second"])
+    where = f"saturates at {full} actors" if full else "is never saturated on this machine"
+    lines += ["", f"The learner can train {speed} steps/s, and {where}."]
+    lines.append(
+        f"Best here: --actors {result['actors']} --envs-per-actor {result['envs_per_actor']}"
+    )
+    if f := result["forecast"]:
+        hours = f", {f['hours']:.2g} hours for the step budget" if f["hours"] else ""
+        lines += [
+            "",
+            f"Forecast (not measured) for {f['cores']:g} cores, with {f['actors']} actors x "
+            f"{f['envs_per_actor']} environments:",
+            f"  {amount(f['predicted_steps_per_second'])} steps/s, limited by {f['limited_by']}{hours}",
+            f"  RAM {size(f['predicted_memory_bytes'])}; with a GPU, {size(f['gpu_memory_bytes'])} on it",
+            f"  remote actors would send {f['upstream_mbps']:.2g} Mbit/s in all, and each host "
+            f"receive {f['downstream_mbps_per_host']:.2g} Mbit/s",
+            *(f"  assumes that {assumption}" for assumption in f["assumptions"]),
+        ]
+    return "\n".join(
+        lines + ([f"Wrote {output}. Use it: pronk train --config {output}"] if output else [])
+    )
+
+
+def _say(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)

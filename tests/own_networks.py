@@ -1,0 +1,26 @@
+"""Networks as users write them."""
+
+import math
+
+import torch
+from gymnasium import spaces
+from torch import nn
+
+
+class Flat(nn.Module):
+    def __init__(self, observation_space):
+        super().__init__()
+        self.layer = nn.Linear(spaces.flatdim(observation_space), 32)
+
+    def forward(self, observation):
+        leaves = torch.utils._pytree.tree_leaves(observation)
+        return self.layer(torch.cat([x.reshape(x.shape[0], -1) for x in leaves], 1)).tanh()
+
+
+def with_batch_norm(observation_space):
+    width = math.prod(observation_space.shape)
+    return nn.Sequential(nn.Flatten(), nn.Linear(width, 16), nn.BatchNorm1d(16), nn.Dropout())
+
+
+def without_a_batch_axis():
+    return nn.Flatten(0)

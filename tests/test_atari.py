@@ -1,0 +1,102 @@
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from parts import Rig
+from pronk.actors import _atari_group
+from pronk.actors._inference import Inference, Int8Inference, NumpyInference, fastest_inference
+from pronk.learner._batch import stack_frames
+from pronk.protocol._unroll import RESET, TERMINATED, TRUNCATED
+
+
+class Watching(Inference):
+    """Keeps every observation that the policy was shown."""
+
+    def __init__(self, model):
+        super().__init__(model)
+        self.seen = []
+
+    def __call__(self, observations, state):
+        self.seen.append(observations[0].copy())
+        return np.zeros((len(state), self.model.policy_head.out_features), "f4"), state
+
+
+@pytest.mark.parametrize("depth", [4, 3])
+def test_the_learner_rebuilds_the_stacks_the_actor_saw(depth):
+    limit = {"max_num_frames_per_episode": 640}
+    rig = Rig(
+        "BreakoutNoFrameskip-v4", 3, 50, preset="atari-fast", env_kwargs=limit, frame_stack=depth
+    )
+    kinds, games, resets = set(), 0, 0
+    for _ in range(10):
+        watching = Watching(rig.model)
+        arrays = {name: torch.tensor(x) for name, x in rig.arrays(watching).items()}
+        seen = np.stack([*watching.seen, rig.group.observations[0]], 1)
+        assert np.array_equal(stack_frames(arrays["observations0"], arrays["flags"], depth), seen)
+        for final, (row, t) in zip(
+            arrays["finals0"], (arrays["flags"] & TRUNCATED).nonzero(), strict=True
+        ):
+            assert np.array_equal(final[:-1], seen[row, t, 1:])
+        kinds |= set(arrays["flags"].flatten().tolist())
+        games += len(arrays["episodes"])
+        resets += int((arrays["flags"] & RESET > 0).sum())
+        assert (arrays["episodes"][:, 1] > 100).all()  # whole games, not lives
+    assert kinds == {0, TERMINATED, TERMINATED | RESET, TRUNCATED | RESET}
+    assert games == resets
+
+
+def test_scores_are_raw():
+    rig = Rig("SpaceInvadersNoFrameskip-v4", 1, 1500, preset="atari-fast")
+    arrays = rig.arrays(Watching(rig.model))
+    points, length = arrays["episodes"][0]
+    assert arrays["rewards"].max() >= 5
+    assert points == arrays["rewards"][0, : int(length)].sum()
+
+
+@pytest.mark.parametrize(("name", "sticky"), [("ALE/Pong-v5", 0.25), ("PongNoFrameskip-v4", 0.0)])
+def test_each_name_has_its_own_sticky_actions(name, sticky, monkeypatch):
+    import ale_py
+
+    real, asked = ale_py.ALEVectorInterface, {}
+    monkeypatch.setattr(ale_py, "ALEVectorInterface", lambda **kw: asked.update(kw) or real(**kw))
+    assert isinstance(Rig(name, 1, preset="atari-fast").group, _atari_group.AtariGroup)
+    assert asked["repeat_action_probability"] == sticky
+
+
+def test_an_action_that_would_hang_the_emulator_is_refused():
+    with pytest.raises(ValueError, match="hang"):
+        Rig("ALE/Pong-v5", 1, preset="atari-fast").group.step(np.array([[6]]), np.zeros((1, 0)))
+
+
+def int8_error(preset):
+    rig = Rig("PongNoFrameskip-v4", 2, 40, preset=preset).with_opinions()
+    with torch.inference_mode():
+        fast = Int8Inference(rig.model)
+        fast.refresh(rig.group.observations)
+        rig.arrays()  # Judge it on other frames than it was calibrated on.
+        expected = Inference(rig.model).features(rig.group.observations)
+        return float((fast.features(rig.group.observations) - expected).norm() / expected.norm())
+
+
+@pytest.mark.parametrize("preset", ["atari-fast", "reference"])
+def test_int8_agrees_with_float32(preset):
+    assert 0 < int8_error(preset) < 0.08
+
+
+def test_int8_does_not_saturate_without_vnni():
+    script = "import test_atari; assert test_atari.int8_error('atari') < 0.08"
+    limited = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
+    assert subprocess.run([sys.executable, "-c", script], env=limited).returncode == 0
+
+
+@torch.inference_mode()
+def test_a_fast_path_that_disagrees_falls_back_and_says_so(monkeypatch):
+    rig, told = Rig("CartPole-v1"), []
+    arguments = rig.model, rig.config, rig.group.observations, told.append
+    assert type(fastest_inference(*arguments)) is NumpyInference
+    monkeypatch.setattr(NumpyInference, "features", lambda *_: torch.ones(4, 64))
+    assert type(fastest_inference(*arguments)) is Inference
+    assert "differs" in told[0]

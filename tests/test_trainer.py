@@ -1,0 +1,148 @@
+import copy
+
+import numpy as np
+import pytest
+import torch
+from parts import Rig
+from pronk.learner import _device
+from pronk.learner._adam import Adam
+from pronk.learner._graph import agree
+from pronk.learner._losses import importance_weights, ppo_losses
+from pronk.learner._trainer import STATISTICS
+from pronk.policy._normalisers import ObservationNormaliser, ValueHead
+from pronk.protocol._unroll import RESET, TERMINATED, TRUNCATED
+from torch.testing import assert_close
+from torch.utils._python_dispatch import TorchDispatchMode
+
+
+@pytest.mark.parametrize("lstm", [False, True])
+@pytest.mark.parametrize("env", ["ThreeRooms", "MaskedMemory", "HybridAction"])
+@torch.no_grad()
+def test_the_learner_sees_what_stepping_the_policy_sees(env, lstm):
+    """Log-probabilities equal the actor's, and targets bootstrap from the right observation."""
+    with torch.enable_grad():
+        rig = Rig(f"awkward_envs:{env}", unroll_steps=13, lstm=lstm, gae_lambda=0.0).with_opinions()
+    trainer, model, batch = rig.trainer(), rig.model, rig.batch().tensors
+    for leaf in model.leaves:
+        leaf.observe = lambda _: None
+    expected, finals = torch.zeros(4, 13), iter(batch["finals0"])
+    for row in range(4):
+        state, seen = batch["state"][row, None], batch["observations0"][row]
+        for t, flags in enumerate(batch["flags"][row]):
+            _, state = model.act([seen[t, None]], state)
+            following = next(finals) if flags & TRUNCATED else seen[t + 1]
+            future = 0 if flags & TERMINATED else model.value([following[None]], state).item()
+            expected[row, t] = batch["rewards"][row, t] + rig.config.gamma * future
+            state = state * 0 if flags & RESET else state
+    inputs = trainer.prepare(batch)
+    table, _ = trainer._targets(inputs, *trainer._whole_batch(inputs))
+    assert_close(table[:, 0], batch["log_probs"].flatten(), atol=1e-4, rtol=1e-4)
+    targets = table[:, 2] * model.value_head.std + model.value_head.mean
+    assert_close(targets, expected.flatten(), atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize("lstm", [False, True])
+def test_minibatches_line_up_with_the_target_pass(lstm):
+    """With weights that barely move, pi equals p on every shuffled step."""
+    rig = Rig("awkward_envs:MaskedMemory", lstm=lstm, minibatch_steps=16, learning_rate=1e-12)
+    statistics = rig.with_opinions().trainer().update(rig.batch(), 1, 0.0)
+    assert statistics[STATISTICS.index("kl")] < 1e-8
+
+
+def test_ppo_loss_is_the_weighted_clipped_objective():
+    ratios, lag, advantages = torch.rand(200) * 2, 2 * torch.randn(200), torch.randn(200)
+    expected = [
+        -min(4, np.exp(w)) * min(r * a, min(max(r, 0.8), 1.2) * a)
+        for r, w, a in zip(ratios.tolist(), lag.tolist(), advantages.tolist(), strict=True)
+    ]
+    losses = ppo_losses(ratios, importance_weights(lag, 4) * advantages, 0.2)
+    assert_close(losses, torch.tensor(expected, dtype=torch.float32))
+
+
+def test_adam_matches_torchs_with_clipping_and_skips_a_nan():
+    ours = torch.nn.Conv2d(3, 4, 2).to(memory_format=torch.channels_last)
+    theirs = copy.deepcopy(ours)
+    adam, reference = Adam(ours, 0.01, 0.5), torch.optim.Adam(theirs.parameters(), 0.01, eps=1e-5)
+    for scale in 1, 1e-3, 10:
+        x = torch.randn(5, 3, 4, 4)
+        adam.step(ours(x).square().mean() * scale)
+        adam.step(ours(x).sum() * torch.nan)
+        reference.zero_grad()
+        (theirs(x).square().mean() * scale).backward()
+        torch.nn.utils.clip_grad_norm_(theirs.parameters(), 0.5)
+        reference.step()
+    assert_close(ours.state_dict(), theirs.state_dict())
+
+
+def test_moving_the_value_statistics_keeps_the_predictions():
+    head, features = ValueHead(5), torch.randn(7, 5)
+    head.update(torch.tensor(3.0), torch.tensor(4.0))
+    before = head.in_reward_units(features)
+    head.update(torch.tensor(500.0), torch.tensor(900.0))
+    assert head.mean == pytest.approx(251.5)
+    assert_close(head.in_reward_units(features), before, atol=1e-3, rtol=1e-3)
+
+
+def test_observation_statistics_are_those_of_all_batches():
+    normaliser, batches = ObservationNormaliser((3,), pixels=False), torch.randn(6, 50, 3) * 4 + 9
+    batches[3:] += 5
+    for batch in batches:
+        normaliser.update(batch)
+    assert_close(normaliser.mean, batches.flatten(0, 1).mean(0))
+    assert_close(normaliser.variance, batches.flatten(0, 1).var(0, correction=0))
+
+
+@pytest.mark.parametrize(("kl", "factor"), [(0.05, 1 / 1.5), (0.01, 1), (0.001, 1.5)])
+def test_the_learning_rate_follows_the_kl(kl, factor):
+    trainer = Rig("CartPole-v1", schedule="kl").trainer()
+    trainer._follow_kl(torch.tensor(kl))
+    assert trainer.adam.learning_rate.item() == pytest.approx(1e-3 * factor)
+
+
+def test_bf16_moves_the_weights_as_float32_does(monkeypatch):
+    weights = []
+    for native in False, True:
+        monkeypatch.setattr(_device, "has_native_bf16", lambda _, native=native: native)
+        rig = Rig("awkward_envs:ImageAndVector", epochs=1)
+        before, trainer = copy.deepcopy(list(rig.model.parameters())), rig.trainer()
+        assert trainer.bf16 == native
+        trainer.update(rig.batch(), 0, 0.0)
+        weights.append([p.detach() for p in rig.model.parameters()])
+    assert agree([p.detach() for p in before], *weights)
+    assert not torch.equal(weights[0][0], weights[1][0])
+
+
+class Operations(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.names = set()
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        self.names.add(func.overloadpacket.__name__)
+        return func(*args, **kwargs or {})
+
+
+@pytest.mark.parametrize(
+    ("env", "settings"),
+    [
+        ("PongNoFrameskip-v4", dict(preset="atari-fast")),
+        ("awkward_envs:ThreeRooms", dict(algo="a2c")),
+        ("awkward_envs:HybridAction", {}),
+        ("awkward_envs:MaskInInfo", {}),
+    ],
+)
+def test_the_update_has_no_operation_that_would_wait_for_a_gpu(env, settings):
+    rig = Rig(env, rows=2, **settings)
+    trainer, batch = rig.trainer(), rig.batch()
+    with Operations() as operations:
+        trainer.update(batch, 0, 0.0)
+    assert "_fused_adam_" in operations.names
+    waiting = {
+        "_local_scalar_dense",
+        "nonzero",
+        "masked_select",
+        "is_nonzero",
+        "equal",
+        "lift_fresh",
+    }
+    assert not operations.names & waiting
