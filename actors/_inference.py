@@ -66,7 +66,6 @@ class NumpyInference(Inference):
             for layer in (*model.encoder.mlp, model.policy_head)
             if isinstance(layer, nn.Linear)
         )
-        self._tanh = isinstance(model.encoder.mlp[1], nn.Tanh)
         self._statistics = None
         if (normaliser := model.leaves[0].normaliser) is not None:
             self._statistics = normaliser.mean.numpy(), normaliser.scale.numpy(), normaliser.clip
@@ -83,8 +82,7 @@ class NumpyInference(Inference):
             mean, scale, clip = self._statistics
             x = np.minimum(np.maximum((x - mean) * scale, -clip), clip)
         for weight, bias in self._hidden:
-            x = x @ weight + bias
-            x = np.tanh(x) if self._tanh else np.maximum(x, 0)
+            x = np.maximum(x @ weight + bias, 0)
         return x
 
 

@@ -3,12 +3,14 @@
 import contextlib
 import json
 import os
+import socket
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 from pronk.learner._logs import read_metrics
+from pronk.protocol._keys import read_or_create_key
 from pronk.protocol._machine import usable_cores
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -37,3 +39,21 @@ def machine():
         f for f in ("avx2", "avx512_vnni", "avx_vnni", "avx512_bf16", "amx_bf16") if f in info
     ]
     return f"{name}, {usable_cores():g} cores, with {', '.join(features)}"
+
+
+def train_with_pool(*words, actors, route=lambda address: address, prefix=(), pool_prefix=()):
+    """Run a learner alone, and one remote pool that reaches it by `route`."""
+    with tempfile.TemporaryDirectory() as folder:
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            address = f"{'node0' if prefix else '127.0.0.1'}:{free.getsockname()[1]}"
+        key = f"{folder}/key"
+        read_or_create_key(key)
+        join = ["actors", route(address), "--actors", str(actors), "--key-file", key]
+        allow = ["--allow", "awkward_envs,tasks"]
+        quiet = dict(stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        with subprocess.Popen([*pool_prefix, *PRONK, *join, *allow], **quiet) as pool:
+            try:
+                alone = "--actors", 0, "--listen", address, "--key-file", key
+                return train(*words, *alone, prefix=prefix)
+            finally:
+                pool.terminate()

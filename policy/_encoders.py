@@ -33,10 +33,9 @@ def orthogonal(layer: Layer, gain: float = math.sqrt(2)) -> Layer:
 
 
 def mlp(inputs: int, widths: Sequence[int]) -> nn.Sequential:
-    """Narrow networks learn best with tanh, and wide ones with ReLU."""
-    activation = nn.Tanh if max(widths) <= 128 else nn.ReLU
+    """With ReLU: on centred inputs tanh is slow to fit an even function, as values often are."""
     pairs = itertools.pairwise([inputs, *widths])
-    return nn.Sequential(*(m for a, b in pairs for m in (nn.Linear(a, b), activation())))
+    return nn.Sequential(*(m for a, b in pairs for m in (nn.Linear(a, b), nn.ReLU(True))))
 
 
 class FlattenChannelsLast(nn.Module):

@@ -1,0 +1,94 @@
+"""`--actors auto` and `pronk tune` against a grid of real runs, and predictions against measurements.
+
+Usage: python tuning.py [cartpole pong computing waiting predictions timers]
+"""
+
+import json
+import subprocess
+import sys
+import time
+import timeit
+
+from harness import PRONK, machine, train
+from pronk.protocol._timing import PhaseTimer
+
+# Each is (environment and settings, seconds for a run, the grid's (actors, environments each)).
+SMALL = [(1, 8), (1, 16), (1, 32), (2, 8), (2, 16), (4, 4)]
+GRIDS = {
+    "cartpole": ("CartPole-v1", 7, SMALL),
+    "pong": ("PongNoFrameskip-v4 --preset atari-fast", 24, [(1, 32), (2, 8), (2, 16), (4, 8)]),
+    "computing": ("tasks:Computes", 7, SMALL),
+    "waiting": (
+        "awkward_envs:SlowButAlive --env-kwargs step_seconds=0.005",
+        8,
+        [(4, 4), (16, 1), (24, 2), (32, 1), (40, 1), (48, 1)],
+    ),
+}
+# The learner saturates between 16 and 32 actors, and the batch has room for 64 environments.
+ACROSS_THE_KNEE = (
+    "awkward_envs:SlowButAlive --env-kwargs step_seconds=0.004 --epochs 22 --max-lag 3"
+)
+
+
+def tune(words):
+    start = time.monotonic()
+    result = json.loads(
+        subprocess.check_output(
+            [*PRONK, "tune", *words.split(), "--json"], stderr=subprocess.DEVNULL
+        )
+    )
+    return result, time.monotonic() - start
+
+
+def run_at(words, seconds, actors, envs):
+    return train(*words.split(), "--seconds", seconds, "--actors", actors, "--envs-per-actor", envs)
+
+
+def grid(name):
+    words, seconds, points = GRIDS[name]
+    tuned, took = tune(words)
+    chosen = tuned["actors"], tuned["envs_per_actor"]
+    rates = {
+        point: run_at(words, seconds, *point)["steps_per_second"]
+        for point in dict.fromkeys([*points, chosen])
+    }
+    best = max(rates.values())
+    lines = train(*words.split(), "--seconds", seconds + 16)["metrics"]
+    settled = next(line for line in lines if line["seconds"] > 14)
+    auto = (lines[-1]["steps"] - settled["steps"]) / (lines[-1]["seconds"] - settled["seconds"])
+    print(f"{name}: " + ", ".join(f"{a}x{e} {rate:,.0f}" for (a, e), rate in rates.items()))
+    print(
+        f"  tuned in {took:.0f} s to {chosen[0]}x{chosen[1]}: {rates[chosen] / best:.0%} of the best; "
+        f"auto {auto / best:.0%}, with actors {[line['actors'] for line in lines]}",
+        flush=True,
+    )
+
+
+def predictions():
+    curve = tune(ACROSS_THE_KNEE)[0]["curve"]
+    for actors in 1, 2, 4, 8, 16, 24, 32:
+        point = curve[actors - 1]
+        run = run_at(ACROSS_THE_KNEE, max(9, 16 // actors), actors, point["envs_per_actor"])
+        speed, memory = run["steps_per_second"], run["metrics"][-1]["memory_bytes"]
+        print(
+            f"{actors:3} actors: {speed:6,.0f} steps/s, predicted "
+            f"{point['predicted_steps_per_second'] / speed - 1:+.0%}; {memory / 1e6:.0f} MB, predicted "
+            f"{point['predicted_memory_bytes'] / memory - 1:+.0%}; limited by {point['limited_by']}",
+            flush=True,
+        )
+
+
+def timers():
+    """The cheapest workload: an actor changes phase twice for each step of its group."""
+    timer = PhaseTimer("env")
+    switch = timeit.timeit(lambda: timer.enter("env"), number=100_000) / 100_000
+    line = run_at("CartPole-v1 --epochs 1", 12, 1, 16)["metrics"][-1]
+    share = 2 * switch * line["steps_per_second"] / 16
+    print(
+        f"timers: {share:.2%} of an actor's time; reporting: {line['learner_time']['report']:.2%} of the learner's"
+    )
+
+
+print(machine())
+for name in sys.argv[1:] or [*GRIDS, "predictions", "timers"]:
+    grid(name) if name in GRIDS else {"predictions": predictions, "timers": timers}[name]()
