@@ -15,7 +15,7 @@ from ._describe import describe_space
 from ._group import Beat, EnvGroup, env_seeds
 
 # The flags and frame stacks below depend on these.
-_FIXED = dict(
+_FIXED: dict[str, Any] = dict(
     autoreset_mode="SameStep", reward_clipping=False, episodic_life=False, grayscale=True,
     continuous=False, batch_size=0,
 )  # fmt: skip

@@ -86,7 +86,7 @@ class Collector:
     def _finish(self, finals: dict[tuple[int, int], list[np.ndarray]]) -> Collected:
         """Add the sparse arrays, and leave out each environment that gave a bad number."""
         self._arrays["rewards"][:] = self._rewards
-        sound = ~(self._arrays["flags"] & INVALID).any(1)
+        sound = (self._arrays["flags"] & INVALID).max(1) == 0
         arrays = {name: x if sound.all() else x[sound] for name, x in self._arrays.items()}
         kept = [final for (row, _), final in sorted(finals.items()) if sound[row]]
         for index, now in enumerate(self.group.observations):

@@ -19,9 +19,7 @@ for actors in 8, 16:
         network.impair(1, delay_ms=25)
         hosts = dict(prefix=network.on(0), pool_prefix=network.on(1))
         far = train_with_pool(*WAITING.split(), actors=actors, **hosts)["steps_per_second"]
-    print(
-        f"{actors} actors: loopback {near:,.0f} steps/s, 50 ms round trip {far:,.0f} ({far / near:.0%})"
-    )
+    print(f"{actors} actors: loopback {near:,.0f} steps/s, 50 ms round trip {far / near:.0%}")
 
 if len(sys.argv) > 1:
     words = "PongNoFrameskip-v4 --preset atari-fast --seconds 25 --learning-rate 1e-6 --init-from"

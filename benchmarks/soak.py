@@ -1,4 +1,7 @@
-"""Memory and lag with far more actors than the learner can serve. Usage: python soak.py [SECONDS]"""
+"""Memory and lag with far more actors than the learner can serve.
+
+Usage: python soak.py [SECONDS]
+"""
 
 import sys
 
@@ -11,9 +14,11 @@ run = train(
 print(machine())
 for line in run["metrics"][10 :: len(run["metrics"]) // 6] + run["metrics"][-1:]:
     print(
-        f"{line['seconds']:5.0f} s  {line['actors']} actors, waiting {line['actor_time']['wait']:.0%}  "
+        f"{line['seconds']:5.0f} s  {line['actors']} actors, "
+        f"waiting {line['actor_time']['wait']:.0%}  {line['steps_per_second']:,.0f} steps/s  "
         f"memory {line['memory_bytes'] / 1e6:.0f} MB"
     )
 print(
-    f"lag at most {run['lag_max']} (max_lag 2), {run['dropped_steps']} of {run['steps']:,} steps dropped"
+    f"lag at most {run['lag_max']} (max_lag 2), "
+    f"{run['dropped_steps']} of {run['steps']:,} steps dropped"
 )

@@ -108,7 +108,8 @@ def main():
         limit = usable_cores() / sum(costs.values())
         parts = ", ".join(f"{name} {1e6 * cost:.0f} µs" for name, cost in costs.items())
         print(
-            f"{'component limit':22}{limit:9,.0f} steps/s  pronk reaches {medians['pronk'] / limit:.0%}  ({parts})"
+            f"{'component limit':22}{limit:9,.0f} steps/s  "
+            f"pronk reaches {medians['pronk'] / limit:.0%}  ({parts})"
         )
 
 

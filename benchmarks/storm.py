@@ -27,6 +27,7 @@ with tempfile.TemporaryDirectory() as folder:
         machine(), *(f"{count:4} {fault}" for fault, count in sorted(storm.made.items())), sep="\n"
     )
     print(
-        f"Survived in {time.monotonic() - start:.0f} s: {result['steps']:,} steps trained of at most "
-        f"{8 * os.path.getsize('tally'):,} taken, best return {result['best_return']:.0f}."
+        f"Survived in {time.monotonic() - start:.0f} s: {result['steps']:,} steps trained "
+        f"of at most {8 * os.path.getsize('tally'):,} taken, "
+        f"best return {result['best_return']:.0f}."
     )

@@ -1,4 +1,4 @@
-"""`--actors auto` and `pronk tune` against a grid of real runs, and predictions against measurements.
+"""`--actors auto` and `pronk tune` against a grid of real runs, and predictions against runs.
 
 Usage: python tuning.py [cartpole pong computing waiting predictions timers]
 """
@@ -58,8 +58,8 @@ def grid(name):
     auto = (lines[-1]["steps"] - settled["steps"]) / (lines[-1]["seconds"] - settled["seconds"])
     print(f"{name}: " + ", ".join(f"{a}x{e} {rate:,.0f}" for (a, e), rate in rates.items()))
     print(
-        f"  tuned in {took:.0f} s to {chosen[0]}x{chosen[1]}: {rates[chosen] / best:.0%} of the best; "
-        f"auto {auto / best:.0%}, with actors {[line['actors'] for line in lines]}",
+        f"  tuned in {took:.0f} s to {chosen[0]}x{chosen[1]}: {rates[chosen] / best:.0%} "
+        f"of the best; auto {auto / best:.0%}, with actors {[line['actors'] for line in lines]}",
         flush=True,
     )
 
@@ -72,8 +72,9 @@ def predictions():
         speed, memory = run["steps_per_second"], run["metrics"][-1]["memory_bytes"]
         print(
             f"{actors:3} actors: {speed:6,.0f} steps/s, predicted "
-            f"{point['predicted_steps_per_second'] / speed - 1:+.0%}; {memory / 1e6:.0f} MB, predicted "
-            f"{point['predicted_memory_bytes'] / memory - 1:+.0%}; limited by {point['limited_by']}",
+            f"{point['predicted_steps_per_second'] / speed - 1:+.0%}; {memory / 1e6:.0f} MB, "
+            f"predicted {point['predicted_memory_bytes'] / memory - 1:+.0%}; "
+            f"limited by {point['limited_by']}",
             flush=True,
         )
 
@@ -85,7 +86,8 @@ def timers():
     line = run_at("CartPole-v1 --epochs 1", 12, 1, 16)["metrics"][-1]
     share = 2 * switch * line["steps_per_second"] / 16
     print(
-        f"timers: {share:.2%} of an actor's time; reporting: {line['learner_time']['report']:.2%} of the learner's"
+        f"timers: {share:.2%} of an actor's time; "
+        f"reporting: {line['learner_time']['report']:.2%} of the learner's"
     )
 
 

@@ -56,7 +56,8 @@ def _check_network(config: Config, spaces: Spaces) -> list[str]:
     print(
         f"network      {config.network}{' with an LSTM' * config.lstm}, "
         f"{amount(sum(p.numel() for p in model.parameters()))} parameters; the update takes "
-        f"{1e6 * costs.seconds:,.0f} µs a step on {'the GPU' if device.type == 'cuda' else 'one core'}"
+        f"{1e6 * costs.seconds:,.0f} µs a step "
+        f"on {'the GPU' if device.type == 'cuda' else 'one core'}"
     )
     pairs = zip(before, model.encoder.parameters(), strict=True)
     if before and all(torch.equal(old, new.cpu()) for old, new in pairs):

@@ -32,7 +32,7 @@ class Forecaster:
     config: Config
     small: "ActorCosts"
     large: "ActorCosts"
-    """Costs at two group sizes. Between them, each is a constant plus a share of a cost per call."""
+    """Costs at two group sizes. At any other, each is a constant plus a share of a call's cost."""
     learner_seconds: float
     learner_cpu: float
     threads_help: bool

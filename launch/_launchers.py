@@ -44,7 +44,7 @@ class TetheredPool:
     """A command that runs a pool for as long as its input stays open, restarted if it ends."""
 
     def __init__(self, name: str, command: Sequence[str], orders: bytes, *, vital: bool) -> None:
-        """A `vital` pool that keeps failing fails the run. Any other is retried, ever more slowly."""
+        """A `vital` pool that keeps failing fails the run. Others are retried ever slower."""
         self._name, self._command, self._orders, self._vital = name, command, orders, vital
         self._quick_exits = 0
         self._restart_at: float | None = None

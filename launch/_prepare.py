@@ -26,7 +26,8 @@ def complete(config: Config, facts: EnvFacts) -> Config:
         if config.envs_per_actor not in (None, facts.fixed_size):
             raise ConfigError(
                 f"envs_per_actor is {config.envs_per_actor}, but {config.env} always holds "
-                f"{facts.fixed_size} environments. Leave it out, or have the callable take num_envs."
+                f"{facts.fixed_size} environments. "
+                "Leave it out, or have the callable take num_envs."
             )
         config = dataclasses.replace(config, envs_per_actor=facts.fixed_size)
     if "frame_stack" not in given(config) and config.preset == "auto":

@@ -56,7 +56,7 @@ def start_run(
         source = _load(config.init_from) if config.init_from else None
         if source:
             inherited = {name: getattr(source.config, name) for name in _NETWORK_SETTINGS}
-            lstm = {"lstm": config.lstm or source.config.lstm}
+            lstm: dict[str, Any] = {"lstm": config.lstm or source.config.lstm}
             config = Config(**inherited | given(config) | lstm)
         with folder.new_folder(config) as run:
             return _run(config, run, display, started, source, False, factory, callback)

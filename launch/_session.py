@@ -188,16 +188,14 @@ class Session:
         return summary
 
     def _announce(self) -> None:
-        trainer, config, progress = (
-            self._learner.trainer,
-            self._learner.config,
-            self._learner.progress,
-        )
+        trainer, progress = self._learner.trainer, self._learner.progress
+        config = trainer.config
         precision = "bf16" if trainer.bf16 else "float32"
         log.info(
             "%s %s with %s (preset %s), learner on %s in %s. Run folder: %s",
             f"Resuming at {amount(progress.steps)} steps:" if progress.resumes else "Training",
-            config.env, config.algo.upper(), config.preset, trainer.device.type, precision, self._run,
+            config.env, config.algo.upper(), config.preset, trainer.device.type, precision,
+            self._run,
         )  # fmt: skip
         if config.deterministic and progress.resumes:
             log.warning(

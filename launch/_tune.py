@@ -112,7 +112,8 @@ def _measure(asked: Config) -> Forecaster:
     learner = measure_learner(Trainer(config, model, device), _PART_SECONDS)
     return Forecaster(
         config, small, large, learner.seconds, learner.cpu,
-        threads_help(model) and device.type == "cpu", weights, learner.device_memory, usable_cores(),
+        threads_help(model) and device.type == "cpu", weights, learner.device_memory,
+        usable_cores(),
     )  # fmt: skip
 
 
@@ -190,8 +191,10 @@ def _text(result: dict[str, Any], output: Path | None) -> str:
             "",
             f"Forecast (not measured) for {f['cores']:g} cores, with {f['actors']} actors x "
             f"{f['envs_per_actor']} environments:",
-            f"  {amount(f['predicted_steps_per_second'])} steps/s, limited by {f['limited_by']}{hours}",
-            f"  RAM {size(f['predicted_memory_bytes'])}; with a GPU, {size(f['gpu_memory_bytes'])} on it",
+            f"  {amount(f['predicted_steps_per_second'])} steps/s, "
+            f"limited by {f['limited_by']}{hours}",
+            f"  RAM {size(f['predicted_memory_bytes'])}; "
+            f"with a GPU, {size(f['gpu_memory_bytes'])} on it",
             f"  remote actors would send {f['upstream_mbps']:.2g} Mbit/s in all, and each host "
             f"receive {f['downstream_mbps_per_host']:.2g} Mbit/s",
             *(f"  assumes that {assumption}" for assumption in f["assumptions"]),

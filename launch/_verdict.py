@@ -68,6 +68,10 @@ class _Case:
         self.window, self.config, self.machine = window, config, machine
         self.learner_wait = window.learner_shares["wait"]
         self.actor_wait = window.actor_shares["wait"]
+        self.waits = (
+            f"the learner waits {self.learner_wait:.0%} of the time "
+            f"and actors {self.actor_wait:.0%}"
+        )
 
     def verdict(self) -> Verdict:
         window, machine = self.window, self.machine
@@ -95,8 +99,7 @@ class _Case:
         return Verdict(
             "balanced",
             "balanced",
-            f"Both sides are busy: the learner waits {self.learner_wait:.0%} of the time and "
-            f"actors {self.actor_wait:.0%}.",
+            f"Both sides are busy: {self.waits}.",
             Advice("Only more cores together with a cheaper update would help"),
         )
 
@@ -194,7 +197,7 @@ class _Case:
 
     def _both_wait(self, pipeline: Pipeline) -> Verdict:
         window, config = self.window, self.config
-        waits = f"the learner waits {self.learner_wait:.0%} of the time and actors {self.actor_wait:.0%}"
+        waits = self.waits
         gain = 1 / max(1 - self.learner_wait, 1 - self.actor_wait)
         linked = [host for host in window.remote if host["transfers"]]
         slowest = max(linked, key=lambda h: h["transfer_seconds"] / h["transfers"], default=None)
@@ -264,8 +267,8 @@ def _warnings(
             )
         elif view.actors and view.wanted > view.actors:
             warnings["parked"] = (
-                f"{view.wanted - view.actors} actors{where} are parked, because their data would be "
-                "too old. A larger --batch-steps or --max-lag would put them to work."
+                f"{view.wanted - view.actors} actors{where} are parked, because their data would "
+                "be too old. A larger --batch-steps or --max-lag would put them to work."
             )
         if host["dropped_steps"] > max(0.2 * host["delivered_steps"], config.unroll_steps):
             share = min(1.0, host["dropped_steps"] / max(1.0, host["delivered_steps"]))

@@ -37,7 +37,7 @@ class Rows:
 @dataclass(frozen=True)
 class Batch:
     tensors: dict[str, Tensor]
-    """The layout's fields on the device, and `final_steps`: the flat index of each TRUNCATED step."""
+    """The layout's fields on the device, and `final_steps`: each TRUNCATED step's flat index."""
     steps: int
     lags: np.ndarray
     """One for each row."""

@@ -1,6 +1,6 @@
 """The learner's picture of the pools and their actors."""
 
-from collections import Counter, deque
+from collections import defaultdict, deque
 from dataclasses import dataclass, field
 
 from ..protocol._messages import Assignment, Credit, Hello, Status
@@ -23,7 +23,7 @@ class Host:
     unconfirmed: dict[int, float] = field(default_factory=dict)
     """When each version that is still on its way was sent."""
     failures_in_a_row: int = 0
-    totals: Counter[str] = field(default_factory=Counter)
+    totals: defaultdict[str, float] = field(default_factory=lambda: defaultdict(int))
     status: Status = field(default_factory=Status)
     """Its latest heartbeat."""
 

@@ -109,7 +109,7 @@ class Intake:
                 self.publisher.confirm(host, message.version)
             case messages.Status():
                 for key in message.amounts.keys() & set(messages.WORK_KEYS):
-                    host.totals[key] += max(0, message.amounts[key])  # pyright: ignore[reportArgumentType]
+                    host.totals[key] += max(0, message.amounts[key])
                 host.status = message
             case messages.Ready():
                 if (seat := host.seats.get(message.actor)) and not seat.ready:
@@ -163,7 +163,7 @@ class Intake:
         finally:
             self.ledger.settle(seat, rows, min(unroll.newest, host.sent), time.monotonic())
         host.failures_in_a_row = 0
-        host.totals["delivered_steps"] += len(rows) * self.layout.steps
+        host.totals["delivered_steps"] += unroll.envs * self.layout.steps
         if unroll.invalid_steps:
             self.totals["invalid_steps"] += unroll.invalid_steps
             self._teller.now_and_then(
@@ -183,8 +183,8 @@ class Intake:
             self._give_up(host, ConfigError(failure.what))
         elif host.failures_in_a_row >= limit:
             self._give_up(host, RunError(
-                f"{detail}{who} {what}.\n{limit} actors in a row failed before finishing an unroll, "
-                "so no more are started. Fix the environment; pronk check tries it alone."
+                f"{detail}{who} {what}.\n{limit} actors in a row failed before finishing an "
+                "unroll, so no more are started. Fix the environment; pronk check tries it alone."
             ))  # fmt: skip
         else:
             self.totals["actor_restarts"] += 1

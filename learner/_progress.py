@@ -63,4 +63,5 @@ class Progress:
             "recent_return": self.recent_return,
             "mean_episode_steps": fmean(self.lengths) if self.lengths else None,
             "lag_max": self.lag_max,
-        } | {name: self.counts.get(name, 0) for name in counts}
+            **{name: self.counts.get(name, 0) for name in counts},
+        }

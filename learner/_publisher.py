@@ -36,7 +36,8 @@ class Publisher:
 
     def confirm(self, host: Host, version: int) -> None:
         if (sent := host.unconfirmed.pop(version, None)) is not None:
-            host.totals.update(transfers=1, transfer_seconds=time.monotonic() - sent)
+            host.totals["transfers"] += 1
+            host.totals["transfer_seconds"] += time.monotonic() - sent
             self.top_up(host)
 
     def _transmit(self, host: Host, version: int) -> None:

@@ -17,8 +17,8 @@ _CONTINUOUS = _DISCRETE | dict(
     gamma=0.95, gae_lambda=0.95, unroll_steps=64, batch_steps=1024, epochs=8
 )
 _MUJOCO = _DISCRETE | dict(
-    hidden=(256, 256), initial_std=0.4, gae_lambda=0.95, learning_rate=3e-4, unroll_steps=128, batch_steps=2048,
-    epochs=10, max_lag=1,
+    hidden=(256, 256), initial_std=0.4, gae_lambda=0.95, learning_rate=3e-4, unroll_steps=128,
+    batch_steps=2048, epochs=10, max_lag=1,
 )  # fmt: skip
 _IMAGE = _DISCRETE | dict(
     lstm_size=256,
@@ -68,7 +68,8 @@ def suitable_preset(spaces: Spaces, *, atari: bool, mujoco: bool) -> str:
 
 def resolve(config: Config, preset: str) -> Config:
     """Fill every setting left out. The preset's sizes give way to the sizes that were set."""
-    chosen = given(config) | {"preset": preset if config.preset == "auto" else config.preset}
+    chosen = given(config)
+    chosen["preset"] = preset if config.preset == "auto" else config.preset
     base = dict(PRESETS[chosen["preset"]])
     if config.algo == "a2c":
         sizes = _A2C_IMAGE if base["entropy_weight"] else _A2C_VECTOR

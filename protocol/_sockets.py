@@ -17,7 +17,7 @@ from ._messages import MAX_HEADER_BYTES, WEIGHTS_CHUNK_BYTES
 Frame = bytes | memoryview
 _HEADROOM = 1 << 16  # CURVE's overhead counts toward the size limit.
 _QUEUED_MESSAGES = 8192  # Room for 1 GB of weights in chunks. Credits bound the real traffic.
-_LINK_EVENTS = {
+_LINK_EVENTS: dict[int, str] = {
     zmq.EVENT_CONNECTED: "connected",
     zmq.EVENT_CONNECT_RETRIED: "retried",
     zmq.EVENT_HANDSHAKE_SUCCEEDED: "secured",
@@ -87,7 +87,7 @@ class Server(_Socket):
             try:
                 self.socket.bind(f"tcp://{numeric}")
             except zmq.ZMQError as error:
-                problem = zmq.strerror(error.errno).lower()
+                problem = zmq.strerror(error.errno or 0).lower()
                 continue
             endpoint = self.socket.getsockopt_string(zmq.LAST_ENDPOINT)
             return Address(address.host, int(endpoint.rpartition(":")[2]))

@@ -83,7 +83,7 @@ class Command:
         return self.until(lambda: re.search(pattern, self.output), repr(pattern), seconds)
 
     def until_it_trains(self, run="run"):
-        """Wait until the step count has risen in two lines of metrics, so that it is not old news."""
+        """Wait until the step count has risen in two lines of metrics, so that it is news."""
         for _ in range(1 + bool(latest(run)["steps"])):
             before = latest(run)["steps"]
             self.until(lambda before=before: latest(run)["steps"] > before, "more steps")

@@ -62,7 +62,8 @@ def test_pools_over_ssh(tmp_path, monkeypatch):
     Path("/run/sshd").mkdir(exist_ok=True)
     Path("sshd_config").write_text(
         f"HostKey {tmp_path}/host_key\nAuthorizedKeysFile {tmp_path}/user_key.pub\nStrictModes no\n"
-        f"PidFile none\nPermitRootLogin yes\nSetEnv PRONK_TEST_MARK={os.environ['PRONK_TEST_MARK']}\n"
+        f"PidFile none\nPermitRootLogin yes\n"
+        f"SetEnv PRONK_TEST_MARK={os.environ['PRONK_TEST_MARK']}\n"
     )
     # ssh reads its settings from the real home folder, so a wrapper points it at the test's keys.
     Path("ssh").write_text(
@@ -92,7 +93,8 @@ def test_pools_follow_ray_nodes(monkeypatch):
     with Network(3) as network:
 
         def node(n, role):
-            words = f"start --block {role} --node-ip-address {network.address(n)} --object-store-memory 80000000"
+            words = f"start --block {role} --node-ip-address {network.address(n)}"
+            words += " --object-store-memory 80000000"
             started = Command(words, network.on(n), [BIN / "ray"])
             started.until_it_says("Ray runtime started")
             return started
