@@ -5,6 +5,7 @@ import time
 
 import torch
 
+from ..learner._device import threads_help
 from ..learner._learner import Learner
 from ..learner._roster import useful_actors
 from ..policy._model import Model
@@ -18,11 +19,6 @@ _SETTLE_SECONDS = 1.0
 _LEAST_WINDOW_SECONDS = 1.5
 _HEADROOM = 1.3
 _SPARE_MEMORY = 0.2
-_WORTH_THREADS = 200_000  # parameters
-
-
-def threads_help(model: Model) -> bool:
-    return model.convolutional or sum(p.numel() for p in model.parameters()) > _WORTH_THREADS
 
 
 def first_threads(config: Config, model: Model, device: torch.device) -> int:

@@ -7,7 +7,7 @@ from typing import Any
 import psutil
 import torch
 
-from ..learner._device import why_no_gpu
+from ..learner._device import threads_help, why_no_gpu
 from ..learner._learner import Learner
 from ..protocol._machine import cpu_quota, usable_cores, visible_cores
 from ._gauges import Gpu, busy_cpu_seconds, own_queued_seconds
@@ -32,7 +32,7 @@ class Monitor:
             quota=cpu_quota(),
             on_gpu=on_gpu,
             unused_gpu=why_no_gpu() if unused else None,
-            threads_help=learner.trainer.model.convolutional,
+            threads_help=threads_help(learner.trainer.model),
         )
         self._samples = deque([self._sample()], maxlen=_MOST_SAMPLES)
         self._warm_start: Sample | None = None

@@ -93,11 +93,11 @@ def _measure(asked: Config) -> Forecaster:
     configure_torch()
     import torch
 
-    from ..learner._device import choose_device
+    from ..learner._device import choose_device, threads_help
     from ..learner._learner import starting_model
     from ..learner._trainer import Trainer
     from ..policy._weights import WeightsLayout
-    from ._balancer import first_threads, threads_help
+    from ._balancer import first_threads
     from ._measure import measure_actor, measure_learner
 
     device = choose_device(config.device)

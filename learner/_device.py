@@ -1,7 +1,8 @@
-"""Choosing the learner's device and precision."""
+"""The learner's device: choosing it and its precision, and reading back from it."""
 
 import logging
 import shutil
+from collections.abc import Callable
 
 import torch
 
@@ -9,6 +10,7 @@ from ..policy._model import Model
 from ..protocol._config import Config
 from ..protocol._errors import ConfigError
 
+_WORTH_THREADS = 200_000  # parameters
 log = logging.getLogger("pronk")
 
 
@@ -26,6 +28,11 @@ def why_no_gpu() -> str:
     return "torch sees no GPU" + (
         " (check the driver and CUDA_VISIBLE_DEVICES)" if shutil.which("nvidia-smi") else ""
     )
+
+
+def threads_help(model: Model) -> bool:
+    """Whether the update is heavy enough to gain from more threads, or from a GPU."""
+    return model.convolutional or sum(p.numel() for p in model.parameters()) > _WORTH_THREADS
 
 
 def has_native_bf16(device: torch.device) -> bool:
@@ -55,3 +62,18 @@ def use_bf16(config: Config, model: Model, device: torch.device) -> bool:
     if error > 0.05:
         log.warning("The learner trains in float32: bf16 differs from it by %.0f%%.", 100 * error)
     return error <= 0.05
+
+
+def read_back(block: torch.Tensor) -> Callable[[], bytes]:
+    """Start copying a tensor's bytes. On a GPU, only whoever calls the result waits for them."""
+    if not block.is_cuda:
+        data = block.numpy().tobytes()
+        return lambda: data
+    pinned = block.to("cpu", non_blocking=True)
+    copied = torch.cuda.current_stream().record_event()
+
+    def finish() -> bytes:
+        copied.synchronize()
+        return pinned.numpy().tobytes()
+
+    return finish

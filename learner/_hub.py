@@ -4,7 +4,7 @@ import contextlib
 import queue
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 import torch
@@ -47,7 +47,7 @@ class Hub:
         self._servers: dict[Server, bool] = {}  # to whether it is the local one
         # `step` stages no batch beyond the next, so this holds two at most.
         self._ready: queue.SimpleQueue[Batch | BaseException] = queue.SimpleQueue()
-        self._published: tuple[int, bytes] | None = None
+        self._published: tuple[int, Callable[[], bytes]] | None = None
         self._bell = Doorbell()
         self._lock = threading.Lock()
         self._thread = threading.Thread(target=self._serve, name="pronk-hub", daemon=True)
@@ -63,7 +63,8 @@ class Hub:
     def start(self) -> None:
         self._thread.start()
 
-    def publish(self, version: int, block: bytes) -> None:
+    def publish(self, version: int, block: Callable[[], bytes]) -> None:
+        """`block` is called on the hub's thread."""
         self._published = version, block
         self._bell.ring()
 
@@ -123,8 +124,8 @@ class Hub:
         if rung:
             self._bell.clear()
         with self._lock:
-            if self._published and self._published[0] > intake.publisher.version:
-                intake.publisher.publish(*self._published)
+            if (newest := self._published) and newest[0] > intake.publisher.version:
+                intake.publisher.publish(newest[0], newest[1]())
                 for host in intake.hosts.values():
                     intake.publisher.top_up(host)
             drained = True

@@ -16,6 +16,7 @@ from ..protocol._errors import ConfigError, RunError
 from ..protocol._spaces import Spaces
 from ..protocol._timing import PhaseTimer
 from ._batch import Batch
+from ._device import read_back
 from ._hub import Hub
 from ._intake import Intake
 from ._keeper import Keeper
@@ -123,7 +124,7 @@ class Learner:
         return tensors_sha256(self.trainer.model.state_dict())
 
     def _publish(self) -> None:
-        self.hub.publish(self.progress.version, self._weights.pack().cpu().numpy().tobytes())
+        self.hub.publish(self.progress.version, read_back(self._weights.pack()))
 
     def _record(self, batch: Batch, statistics: dict[str, float]) -> None:
         now = time.monotonic()

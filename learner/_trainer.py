@@ -134,8 +134,9 @@ class Trainer:
         )
         live = (flags & FILLER == 0).float()
         target_mean, target_variance = losses.moments(targets, live)
+        mean_error, error_variance = losses.moments(targets - values[:, :-1], live)
         head = model.value_head
-        head.update(target_mean, target_variance)
+        head.update(target_mean, target_variance, mean_error)
         if config.algo == "ppo":
             mean, variance = losses.moments(advantages, live)
             advantages = (advantages - mean) / (variance.sqrt() + 1e-6 * head.std)
@@ -144,7 +145,7 @@ class Trainer:
             advantages = advantages / head.std
             weights = losses.importance_weights(log_ratios, losses.A2C_WEIGHT_CAP)
         columns = [log_p, advantages * weights * live, (targets - head.mean) / head.std, live]
-        unexplained = losses.moments(targets - values[:, :-1], live)[1] / (target_variance + 1e-30)
+        unexplained = error_variance / (target_variance + 1e-30)
         summary = torch.stack([_kl(log_ratios), (1 - unexplained).clamp(min=-1)])
         return torch.stack([column.flatten() for column in columns], 1), summary
 

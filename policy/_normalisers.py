@@ -70,13 +70,18 @@ class ValueHead(nn.Module):
         return self(features) * self.std + self.mean
 
     @torch.no_grad()
-    def update(self, target_mean: Tensor, target_variance: Tensor) -> None:
+    def update(self, target_mean: Tensor, target_variance: Tensor, mean_error: Tensor) -> None:
+        """Follow the targets' moments, and raise every prediction by `mean_error`.
+
+        Left to gradient descent, a common drift of the targets would bend the whole network. Where
+        rewards are costs, that makes unfamiliar states look bad, and the policy stops exploring.
+        """
         old_mean, old_std, first = self.mean.clone(), self.std.clone(), self.batches == 0
         self.batches.add_(1)
         rate = self.batches.reciprocal().clamp(min=self.SLOWEST_RATE)
         _blend(self.mean, self.variance, target_mean, target_variance, rate)
         self.std.copy_((self.variance + (1e-2 * self.mean).square() + 1e-20).sqrt())
         ratio = torch.where(first, 1.0, old_std / self.std)
-        shift = torch.where(first, 0.0, (old_mean - self.mean) / self.std)
+        shift = torch.where(first, 0.0, (old_mean + mean_error - self.mean) / self.std)
         self.linear.weight.mul_(ratio)
         self.linear.bias.mul_(ratio).add_(shift)

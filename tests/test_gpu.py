@@ -2,6 +2,7 @@ import pytest
 import torch
 from parts import Rig
 from pronk.learner._batch import Rows, Stager
+from pronk.learner._device import read_back
 from pronk.learner._graph import GraphedUpdate, agree
 from running import pronk, summary
 
@@ -45,6 +46,17 @@ def test_the_update_is_a_graph_and_never_synchronises(env, settings):
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert statistics.isfinite().all()
+
+
+def test_weights_are_read_back_as_they_were_without_waiting():
+    block = torch.full((1 << 22,), 7, dtype=torch.uint8, device="cuda")
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        finish = read_back(block)
+        block.zero_()
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert finish() == bytes([7]) * len(block)
 
 
 def test_a_run_learns_on_the_gpu_and_resumes_on_the_cpu():

@@ -74,13 +74,13 @@ def test_adam_matches_torchs_with_clipping_and_skips_a_nan():
     assert_close(ours.state_dict(), theirs.state_dict())
 
 
-def test_moving_the_value_statistics_keeps_the_predictions():
+def test_moving_the_value_statistics_changes_predictions_only_by_the_mean_error():
     head, features = ValueHead(5), torch.randn(7, 5)
-    head.update(torch.tensor(3.0), torch.tensor(4.0))
+    head.update(*torch.tensor([3.0, 4.0, 3.0]))
     before = head.in_reward_units(features)
-    head.update(torch.tensor(500.0), torch.tensor(900.0))
+    head.update(*torch.tensor([500.0, 900.0, 7.0]))
     assert head.mean == pytest.approx(251.5)
-    assert_close(head.in_reward_units(features), before, atol=1e-3, rtol=1e-3)
+    assert_close(head.in_reward_units(features), before + 7, atol=1e-3, rtol=1e-3)
 
 
 def test_observation_statistics_are_those_of_all_batches():
