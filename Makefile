@@ -26,6 +26,7 @@ test-cluster: .venv/.dev
 
 test-gpu: .venv/.dev
 	$(BIN)/pytest -m gpu -rs
+	$(BIN)/python benchmarks/gpu.py
 
 benchmark: .venv/.pronk
 	$(BIN)/python benchmarks/speed.py

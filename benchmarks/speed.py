@@ -28,7 +28,8 @@ PEERS = {
 }
 WORKLOADS = {
     "reference": "PongNoFrameskip-v4 --preset reference",
-    "cheap": "CartPole-v1 --envs 64 --batch-steps 2048 --epochs 1 --no-normalise-observations",
+    "cheap": "CartPole-v1 --envs 64 --unroll-steps 32 --batch-steps 2048 --epochs 1 "
+    "--no-normalise-observations",
 }
 
 

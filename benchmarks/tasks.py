@@ -33,3 +33,20 @@ class Computes(Plain):
         while time.thread_time() < until:
             sum(range(200))
         return super().step(action)
+
+
+class Wide(gym.Env):
+    """A simulator that costs nothing, with an observation of any size."""
+
+    action_space = gym.spaces.Discrete(2)
+
+    def __init__(self, size=500):
+        self.observation_space = gym.spaces.Box(0, 1, (size,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.observation = self.np_random.random(self.observation_space.shape, np.float32)
+        return self.observation, {}
+
+    def step(self, action):
+        return self.observation, float(action), self.np_random.random() < 0.01, False, {}

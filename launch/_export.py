@@ -87,6 +87,8 @@ def export_onnx(checkpoint: Checkpoint, path: Path) -> str:
             cause = str(error.__cause__ or error).strip().splitlines()[0]
             raise RunError(f"torch cannot export this network to ONNX: {cause}") from None
     program.model.metadata_props["pronk_format"] = str(FORMAT)
+    for node in program.model.graph.all_nodes():
+        node.metadata_props.clear()  # Stack traces, with this machine's paths.
     data = program.model_proto.SerializeToString()
     session = onnxruntime.InferenceSession(data, providers=["CPUExecutionProvider"])
     _verify(session, greedy, samples)

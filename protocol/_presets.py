@@ -8,26 +8,20 @@ from ._spaces import Spaces
 
 _DISCRETE: dict[str, Any] = dict(
     steps=1_000_000, envs=16, max_lag=2, frame_stack=1, network="auto", hidden=(64, 64),
-    lstm_size=64, normalise_observations=True, initial_std=1.0, gamma=0.99, gae_lambda=0.98,
-    learning_rate=1e-3, schedule="linear", unroll_steps=32, batch_steps=512, minibatch_steps=256,
+    lstm_size=64, normalise_observations=True, initial_std=1.0, gamma=0.995, gae_lambda=0.98,
+    learning_rate=1e-3, schedule="linear", unroll_steps=64, batch_steps=1024, minibatch_steps=256,
     epochs=4, clip=0.2, entropy_weight=0.0, value_weight=0.5, max_grad_norm=0.5,
     clip_rewards=False,
 )  # fmt: skip
-_CONTINUOUS = _DISCRETE | dict(
-    gamma=0.95, gae_lambda=0.95, unroll_steps=64, batch_steps=1024, epochs=8
-)
+_CONTINUOUS = _DISCRETE | dict(gamma=0.95, gae_lambda=0.95, epochs=8)
 _MUJOCO = _DISCRETE | dict(
-    hidden=(256, 256), initial_std=0.4, gae_lambda=0.95, learning_rate=3e-4, unroll_steps=128,
-    batch_steps=2048, epochs=10, max_lag=1,
+    hidden=(128, 128), initial_std=0.4, gamma=0.99, gae_lambda=0.95, learning_rate=5e-4,
+    unroll_steps=128, batch_steps=2048, epochs=10, max_lag=1,
 )  # fmt: skip
 _IMAGE = _DISCRETE | dict(
-    lstm_size=256,
-    gae_lambda=0.95,
-    learning_rate=5e-4,
-    entropy_weight=0.01,
-    max_grad_norm=1.0,
-    epochs=3,
-)
+    lstm_size=256, gamma=0.99, gae_lambda=0.95, learning_rate=5e-4, unroll_steps=32,
+    batch_steps=512, epochs=3, entropy_weight=0.01, max_grad_norm=1.0,
+)  # fmt: skip
 _ATARI = _IMAGE | dict(
     steps=10_000_000, envs=32, frame_stack=4, network="nature-cnn", schedule="kl",
     unroll_steps=64, batch_steps=2048, clip_rewards=True,

@@ -42,18 +42,18 @@ def test_stop_and_resume_keep_everything():
     assert len(checkpoint_paths(Path("run"))) == 3
     assert "already holds a run" in pronk("train CartPole-v1 --run-dir run", status=2)
 
-    total = before.progress["steps"] + 3 * 512
+    total = before.progress["steps"] + 3 * 1024
     pronk(f"resume run --actors 1 --steps {total}")
     after = load_checkpoint("run")
     assert summary()["steps"] == total and summary()["seconds"] > before.progress["seconds"]
     assert summary()["recent_return"] > 8
-    assert after.trainer["n/policy_head.bias"] == before.trainer["n/policy_head.bias"] + 3 * 8
-    assert after.trainer["learning_rate"] == pytest.approx(1e-3 * 512 / total)
-    assert after.model["inputs.0.normaliser.batches"] == total / 512
+    assert after.trainer["n/policy_head.bias"] == before.trainer["n/policy_head.bias"] + 3 * 16
+    assert after.trainer["learning_rate"] == pytest.approx(1e-3 * 1024 / total)
+    assert after.model["inputs.0.normaliser.batches"] == total / 1024
     assert read_metrics(Path("run"))[: len(lines)] == lines
 
-    warm = train("awkward_envs:Plain", init_from="run", steps=512, run_dir="next")
-    assert warm["steps"] == 512 and warm["recent_return"] > 8
+    warm = train("awkward_envs:Plain", init_from="run", steps=1024, run_dir="next")
+    assert warm["steps"] == 1024 and warm["recent_return"] > 8
 
 
 @pytest.mark.parametrize(
@@ -89,8 +89,8 @@ def test_after_sigkill_nothing_is_left_and_a_damaged_checkpoint_is_passed_over()
     data[-5] ^= 1
     newest.write_bytes(data)
     steps = int(sound.stem.removeprefix("step-"))
-    said = pronk(f"resume run --steps {steps + 512}")
-    assert f"{newest} is damaged" in said and summary()["steps"] == steps + 512
+    said = pronk(f"resume run --steps {steps + 1024}")
+    assert f"{newest} is damaged" in said and summary()["steps"] == steps + 1024
     counts = [line["steps"] for line in read_metrics(Path("run"))]
     assert counts == sorted(counts)
 

@@ -47,7 +47,7 @@ def test_numbers_as_people_type_them(text):
         (dict(algo="a2c", epochs=3), "A2C makes one step"),
         (dict(batch_steps=100), "multiple of unroll_steps"),
         (dict(batch_steps=128, minibatch_steps=256), "more than batch_steps"),
-        (dict(batch_steps=64, envs_per_actor=50), "only 6 environments"),
+        (dict(batch_steps=128, envs_per_actor=50), "only 6 environments"),
         (dict(batch_steps=512, envs_per_actor=3, max_lag=0), "must divide"),
         (dict(network="nature"), "nature-cnn"),
         (dict(env_kwargs={"a": object()}), "plain values"),

@@ -45,7 +45,7 @@ def test_a_stored_run_resumes():
     shutil.copytree(STORED / "run", "run")
     before = summary()
     assert Config(**read_settings("run/config.toml")).hidden == (8,)
-    assert run(["resume", "run", "--steps", str(before["steps"] + 512)]) == 0
+    assert run(["resume", "run", "--steps", str(before["steps"] + 1024)]) == 0
     assert summary().keys() >= before.keys() and summary()["recent_return"] > 8
 
 

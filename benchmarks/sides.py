@@ -1,0 +1,207 @@
+"""Each side of a run alone, how their costs grow, and start-up.
+
+Usage: python sides.py [actors data-path scaling start-up]
+"""
+
+import contextlib
+import multiprocessing
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+from harness import machine, train
+from pronk.actors._open_group import open_group
+from pronk.launch._launchers import local_pool
+from pronk.launch._measure import random_rows
+from pronk.launch._run import configure_torch
+from pronk.learner._hub import Hub
+from pronk.learner._intake import Intake
+from pronk.learner._learner import starting_model
+from pronk.learner._roster import Roster
+from pronk.policy._weights import WeightsLayout
+from pronk.protocol._addresses import Address
+from pronk.protocol._config import Config
+from pronk.protocol._keys import Key
+from pronk.protocol._machine import usable_cores
+from pronk.protocol._presets import resolve
+
+# isort: split
+from light_client import LightClient, serve_all
+from parts import Rig
+
+PONG, KEY, SECONDS = "PongNoFrameskip-v4", Key("0" * 64), 5
+
+
+class DiscardingLearner:
+    """The real intake, batching and publishing, with the update left out."""
+
+    def __init__(self, config, weights=None):
+        with contextlib.closing(open_group(config, 1, 0)) as group:
+            self.config, self.spaces = config, group.spaces
+        model = starting_model(config, self.spaces, None)
+        self.weights = weights or WeightsLayout(model, narrow=True).pack().numpy().tobytes()
+        intake = Intake(config, self.spaces, Roster(config, 1.0, 0), 0)
+        self.hub, self.version = Hub(config, intake, torch.device("cpu")), 0
+        self.hub.publish(0, lambda: self.weights)
+
+    def run(self, seconds):
+        """Take batches for this long. Return the steps a second, and CPU seconds for a step."""
+        self._next()
+        start, cpu, steps = time.monotonic(), time.process_time(), 0
+        while time.monotonic() < start + seconds:
+            steps += self._next()
+        return steps / (time.monotonic() - start), (time.process_time() - cpu) / steps
+
+    def _next(self):
+        batch = self.hub.take(120) or sys.exit("No batch came.")
+        self.version += 1
+        self.hub.publish(self.version, lambda: self.weights)
+        return batch.steps
+
+
+def emulator_rate(_=None):
+    """Steps a second of the bare emulator on one core, under random actions."""
+    group = open_group(resolve(Config(env=PONG), "atari"), 16, 0)
+    rng, start, steps = np.random.default_rng(0), time.monotonic(), 0
+    while time.monotonic() < start + SECONDS:
+        group.env.step(rng.integers(6, size=16))
+        steps += 16
+    return steps / (time.monotonic() - start)
+
+
+def actors():
+    cores = int(usable_cores())
+    config = resolve(Config(env=PONG, actors=cores, envs=16 * cores), "atari")
+    ratios = []
+    for _ in range(3):
+        with multiprocessing.get_context("spawn").Pool(cores) as workers:
+            bare = sum(workers.map(emulator_rate, range(cores), chunksize=1))
+        learner = DiscardingLearner(config)
+        with tempfile.TemporaryDirectory() as folder:
+            learner.hub.bind_private(f"{folder}/learner")
+            learner.hub.start()
+            pool = local_pool(config, Path(folder, "learner"), Path(folder), None)
+            with contextlib.closing(pool):
+                learner.run(1)
+                rate, _ = learner.run(2 * SECONDS)
+                learner.hub.close(finished=True)
+        ratios.append(rate / bare)
+        print(f"  {cores} actors {rate:,.0f} steps/s, the bare emulator {bare:,.0f}")
+    print(f"actors alone: {statistics.median(ratios):.0%} of the bare emulator")
+
+
+def replay(address, hosts, actors_each, recorded):
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[1:])
+    rows = (lambda *_: recorded) if recorded else random_rows
+    clients = [LightClient(address, KEY, actors=actors_each, rows=rows) for _ in range(hosts)]
+    while True:
+        serve_all(clients)
+
+
+@contextlib.contextmanager
+def replayed(config, hosts, actors_each=1, recorded=None, weights=b"none"):
+    """A discarding learner on one core, fed over encrypted TCP from the others."""
+    cores = os.sched_getaffinity(0)
+    spawn = multiprocessing.get_context("spawn")
+    ours, theirs = spawn.Pipe()
+    clients = spawn.Process(target=_replay_when_told, args=(theirs,), daemon=True)
+    clients.start()
+    os.sched_setaffinity(0, [min(cores)])  # Threads started from here on inherit it.
+    learner = DiscardingLearner(config, weights)
+    ours.send((learner.hub.listen(Address("127.0.0.1", 0), KEY), hosts, actors_each, recorded))
+    learner.hub.start()
+    try:
+        learner.run(1)
+        yield learner
+    finally:
+        clients.kill()
+        learner.hub.close(finished=True)
+        os.sched_setaffinity(0, cores)
+
+
+def _replay_when_told(pipe):
+    replay(*pipe.recv())
+
+
+def data_path():
+    config = resolve(Config(env=PONG, envs_per_actor=16), "atari-large")
+    rig = Rig(PONG, 16, config.unroll_steps, preset="atari")
+    recorded = [rig.arrays() for _ in range(3)][-1]
+    bare = emulator_rate()
+    with replayed(config, 32, recorded=recorded) as learner:
+        rate = statistics.median(learner.run(SECONDS)[0] for _ in range(3))
+    print(f"data path: {rate:,.0f} steps/s on one core, {rate / bare:.0f} times the emulator's")
+    config = resolve(Config(env=PONG, envs_per_actor=8), "atari-large")
+    recorded = Rig(PONG, 8, config.unroll_steps, preset="atari").arrays()
+    with replayed(config, 64, recorded=recorded, weights=None) as learner:
+        own = time.thread_time()
+        first, (rate, cpu) = learner.version, learner.run(SECONDS)
+        own = (time.thread_time() - own) / (learner.version - first)
+    print(
+        f"with {len(learner.weights) / 1e6:.1f} MB of weights to 64 hosts: {rate:,.0f} steps/s, "
+        f"{1e3 * cpu * config.batch_steps:.0f} ms of CPU for each version, "
+        f"{1e3 * own:.2f} ms of it on the update's thread"
+    )
+
+
+def scaling():
+    """A batch's cost on the data path, then whole runs for the sizes that the update feels."""
+    costs = []
+    for hosts in 20, 200:
+        sizes = dict(envs_per_actor=4, unroll_steps=32, batch_steps=hosts * 4 * 32)
+        with replayed(resolve(Config(env="CartPole-v1", **sizes), "discrete"), hosts) as learner:
+            costs.append(learner.run(SECONDS)[1] * sizes["batch_steps"])
+    print(f"10x the actors: {costs[1] / costs[0]:.1f}x the learner's CPU for a round of unrolls")
+    for name, flags, work in (
+        ("unroll length", ["--unroll-steps 32", "--unroll-steps 320"], 10),
+        ("observation size", ["--env-kwargs size=500", "--env-kwargs size=5000"], 1),
+    ):
+        small, large = (
+            train("tasks:Wide", "--actors", 1, "--seconds", 9, *words.split()) for words in flags
+        )
+        slower = work * small["steps_per_second"] / large["steps_per_second"]
+        memory = large["metrics"][-1]["memory_bytes"] / small["metrics"][-1]["memory_bytes"]
+        print(f"10x the {name}: {slower:.1f}x the time for a batch, {memory:.1f}x the memory")
+
+
+def start_up():
+    build = (
+        "import torch; from ale_py.vector_env import AtariVectorEnv as Env; "
+        "Env('pong', 32, num_threads=1).reset()"
+    )
+    cases = (
+        ("CartPole-v1", "import torch, gymnasium; gymnasium.make_vec('CartPole-v1', 16, 'sync')"),
+        (PONG, build),
+    )
+    for env, code in cases:
+        floors, firsts = [], []
+        for _ in range(3):
+            start = time.time()
+            # Both times end before the interpreter's own slow exit.
+            subprocess.run([sys.executable, "-c", f"{code}; import os; os._exit(0)"], check=True)
+            floors.append(time.time() - start)
+            with tempfile.TemporaryDirectory() as run:
+                start = time.time()
+                train(env, "--steps", 1, keep=run)
+                (saved,) = Path(run).glob("checkpoints/step-*")
+                firsts.append(saved.stat().st_mtime - start)
+        first, floor = statistics.median(firsts), statistics.median(floors)
+        print(
+            f"{env}: first update made and saved after {first:.1f} s, {first / floor:.1f}x the "
+            f"{floor:.1f} s of importing torch and building the environments"
+        )
+
+
+if __name__ == "__main__":
+    configure_torch()
+    torch.set_num_threads(1)
+    print(machine())
+    parts = {"actors": actors, "data-path": data_path, "scaling": scaling, "start-up": start_up}
+    for name in sys.argv[1:] or parts:
+        parts[name]()

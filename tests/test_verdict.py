@@ -1,0 +1,91 @@
+"""The verdict and the pipeline model, on timer readings whose cause is known."""
+
+import heapq
+
+import pytest
+from pronk.launch._pipeline import Pipeline
+from pronk.launch._verdict import Machine, judge
+from pronk.launch._window import Sample, Window
+from pronk.learner._hub import HostView
+from pronk.protocol._config import Config
+from pronk.protocol._messages import Status
+from pronk.protocol._presets import resolve
+
+SECONDS = 10
+
+
+def host(name="local", actors=2, wanted=None, cores=8, steps=10_000, **amounts):
+    """A host whose actors waited whenever `amounts` gives them nothing else to do."""
+    working = amounts.get("env", 0) + amounts.get("inference", 0)
+    totals = dict(steps=steps, delivered_steps=steps, wait=actors * SECONDS - working, cpu=working)
+    return HostView(
+        name, name, name == "local", False, cores, wanted or actors, actors, actors, 4, Status(),
+        totals | amounts,
+    )  # fmt: skip
+
+
+def verdict(hosts, update, machine=None, averages=None, **settings):
+    steps = sum(h.totals["steps"] - h.totals.get("dropped_steps", 0) for h in hosts)
+    learner = dict(
+        update=update, wait=SECONDS - update, cpu=update, steps=steps, batches=20, queued=0, busy=0
+    )
+    window = Window(Sample(0, dict.fromkeys(learner, 0), []), Sample(SECONDS, learner, hosts))
+    config = resolve(Config(env="any", **settings), "discrete")
+    return judge(window, config, machine or Machine(8, 8), averages or {})
+
+
+def test_a_busy_simulator_with_free_cores_wants_more_actors():
+    found = verdict([host(env=19, inference=1)], update=4)
+    assert (found.bottleneck, found.cause) == ("actors", "simulator")
+    assert found.advice.change == {"actors": 5} and found.advice.gain == pytest.approx(2.5)
+
+
+def test_full_cores_are_told_how_many_more_would_fill_the_learner():
+    found = verdict([host(cores=2, env=4, inference=15)], update=1, machine=Machine(2, 2))
+    assert found.cause == "inference" and found.advice.change == {"cores": 19}
+
+
+def test_waiting_actors_point_to_the_learner():
+    found = verdict([host(env=4)], update=10, epochs=8)
+    assert found.bottleneck == "learner" and found.advice.change == {"epochs": 4}
+
+
+def test_when_both_sides_wait_it_is_the_link_or_the_lag_bound():
+    slow = host("far", env=4, transfers=20, transfer_seconds=9, bytes_down=1e7)
+    assert verdict([slow], update=2).bottleneck == "network"
+    assert verdict([host(env=10)], update=5, max_lag=0).advice.change == {"max_lag": 2}
+
+
+def test_a_quota_is_named_with_the_gain_of_lifting_it():
+    hosts = [host(cores=1, env=20, cpu=9)]
+    found = verdict(hosts, update=1, machine=Machine(1, 8, quota=1), actors=2)
+    assert found.cause == "quota" and found.advice.gain == pytest.approx(2 / 0.9)
+
+
+@pytest.mark.parametrize(
+    ("warning", "hosts", "more"),
+    [
+        (None, [host(env=20)], {}),
+        ("oversubscribed", [host(actors=12, wanted=36, cores=2, env=20)], {}),
+        ("parked", [host(actors=2, wanted=4, env=20)], {}),
+        ("slow_host", [host(env=20), host("far", env=20, dropped_steps=6000)], {}),
+        ("cpu_fallback", [host(env=20)], dict(machine=Machine(8, 8, unused_gpu="no driver"))),
+        ("lag", [host(env=20)], dict(averages={"lag": 20, "lag_kl": 0.3})),
+    ],
+)
+def test_each_warning_comes_alone(warning, hosts, more):
+    assert list(verdict(hosts, update=4, **more).warnings) == [warning] * bool(warning)
+
+
+@pytest.mark.parametrize("max_lag", [0, 1, 3])
+@pytest.mark.parametrize("update_seconds", [0.1, 1.0, 5.0])
+def test_the_model_agrees_with_a_simulated_pipeline(max_lag, update_seconds):
+    """Two actors each make a whole batch in a second, once the version that it needs exists."""
+    free, published = [0.0, 0.0], []
+    for batch in range(2000):
+        allowed = published[batch - max_lag - 1] if batch > max_lag else 0.0
+        made = max(free[0], allowed) + 1.0
+        heapq.heapreplace(free, made)
+        published.append(max([made, *published[-1:]]) + update_seconds)
+    model = Pipeline(0.0, 1 / 512, update_seconds / 512, 1e-9, 512, 32, max_lag)
+    assert model.rate(2, 16, cores=8) == pytest.approx(512 * 2000 / published[-1], rel=0.01)
