@@ -57,11 +57,11 @@ def build_learner(
             torch.use_deterministic_algorithms(strict or config.deterministic)
         trainer, progress = Trainer(config, model, device), Progress()
         if source and resumed:
-            trainer.adam.load(source.trainer)
+            trainer.optimiser.load(source.trainer)
             progress = Progress(**source.progress)
             progress.resumes += 1
             if config.schedule == "constant":
-                trainer.adam.learning_rate.fill_(config.learning_rate)
+                trainer.optimiser.learning_rate.fill_(config.learning_rate)
         yield Learner(trainer, progress, run, cpu_share, started)
     except torch.OutOfMemoryError:
         raise RunError(

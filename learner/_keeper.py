@@ -38,7 +38,7 @@ class Keeper:
             self._best.save(self._folder / BEST)
             self._best = None
         path = self._folder / f"step-{self._progress.steps}.safetensors"
-        self.snapshot(self._trainer.adam.state).save(path)
+        self.snapshot(self._trainer.optimiser.state).save(path)
         for old in checkpoint_paths(self._run)[_KEPT:]:
             old.unlink()
         return path

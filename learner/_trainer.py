@@ -10,10 +10,10 @@ from ..policy._model import Model
 from ..protocol._config import Config
 from ..protocol._unroll import FILLER, RESET, TERMINATED, TRUNCATED
 from . import _losses as losses
-from ._adam import Adam
 from ._batch import Batch, stack_frames
 from ._device import use_bf16
 from ._graph import GraphedUpdate, Tensors
+from ._optimiser import Optimiser
 from ._vtrace import vtrace
 
 STATISTICS = (
@@ -29,13 +29,15 @@ class Trainer:
 
     def __init__(self, config: Config, model: Model, device: torch.device) -> None:
         self.config, self.model, self.device = config, model.to(device), device
-        self.adam = Adam(model, config.learning_rate, config.max_grad_norm)
+        self.optimiser = Optimiser(
+            model, config.learning_rate, config.max_grad_norm, muon=config.optimiser == "muon"
+        )
         self.bf16 = use_bf16(config, model, device)
         self._generator = torch.Generator(device)
         self._length = config.unroll_steps
         self.optimise: Callable[[Tensors], Tensor] = self._optimise
         if device.type == "cuda" and model.memory is None and not config.deterministic:
-            state = [*model.state_dict().values(), *self.adam.state.values()]
+            state = [*model.state_dict().values(), *self.optimiser.state.values()]
             self.optimise = GraphedUpdate(self._optimise, state)
 
     def update(self, batch: Batch, version: int, fraction_done: float) -> Tensor:
@@ -43,7 +45,7 @@ class Trainer:
         if batch.arrived is not None:
             batch.arrived.wait()
         if self.config.schedule == "linear":
-            self.adam.learning_rate.fill_(self.config.learning_rate * max(0.0, 1 - fraction_done))
+            self.optimiser.learning_rate.fill_(self.config.learning_rate * max(0.0, 1 - fraction_done))
         self._generator.manual_seed((self.config.seed * 1_000_003 + version) % 2**63)
         return self.optimise(self.prepare(batch.tensors))
 
@@ -92,7 +94,7 @@ class Trainer:
         statistics = torch.stack(last_epoch).mean(0)
         if config.schedule == "kl":
             self._follow_kl(statistics[STATISTICS.index("kl")])
-        return torch.cat([statistics, summary, self.adam.learning_rate[None]])
+        return torch.cat([statistics, summary, self.optimiser.learning_rate[None]])
 
     def _whole_batch(self, inputs: Tensors) -> tuple[Tensor, Tensor, Tensor]:
         """Policy and value features [B, T + 1, F], and the final observations' values [B, T]."""
@@ -183,7 +185,7 @@ class Trainer:
         loss = torch.add(policy_loss, value_loss, alpha=config.value_weight)
         if config.entropy_weight:
             loss = torch.sub(loss, entropy, alpha=config.entropy_weight)
-        norm = self.adam.step(loss)
+        norm = self.optimiser.step(loss)
         with torch.no_grad():
             return torch.stack([policy_loss, value_loss, entropy, _kl(log_ratios), norm])
 
@@ -192,7 +194,7 @@ class Trainer:
             kl > _KL_HIGH, 1 / _RATE_STEP, torch.where(kl < _KL_LOW, _RATE_STEP, 1)
         )
         low, high = (bound * self.config.learning_rate for bound in _RATE_RANGE)
-        self.adam.learning_rate.mul_(factor).clamp_(low, high)
+        self.optimiser.learning_rate.mul_(factor).clamp_(low, high)
 
     def _observations(self, inputs: Tensors) -> list[Tensor]:
         return [inputs[f"observations{index}"] for index in range(len(self.model.leaves))]

@@ -81,7 +81,8 @@ class Config:
     algo: Literal["ppo", "a2c"] = _setting("learning", "the loss; both use V-trace", "ppo")
     gamma: float = _setting("learning", "discount", least=0, most=1)
     gae_lambda: float = _setting("learning", "trace decay", least=0, most=1)
-    learning_rate: float = _setting("learning", "Adam's first step size", above=0)
+    optimiser: Literal["adam", "muon"] = _setting("learning", "for the hidden layers' weights")
+    learning_rate: float = _setting("learning", "the first step size", above=0)
     schedule: Literal["constant", "linear", "kl"] = _setting("learning", "of the learning rate")
     unroll_steps: int = _setting("learning", "steps in one environment's unroll", least=1)
     batch_steps: int = _setting("learning", "steps in a batch", least=2)
@@ -151,7 +152,8 @@ def spelled_plainly(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Accept dashes and capitals in names, but not one setting under two spellings."""
     plain: dict[str, Any] = {}
     for typed, value in settings.items():
-        name = typed.strip().lower().replace("-", "_").replace("normalize", "normalise")
+        name = typed.strip().lower().replace("-", "_")
+        name = name.replace("normalize", "normalise").replace("optimizer", "optimiser")
         if name in plain:
             raise ConfigError(f"{name} is set twice, in two spellings. Remove one.")
         plain[name] = value

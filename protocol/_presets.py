@@ -11,7 +11,7 @@ _DISCRETE: dict[str, Any] = dict(
     lstm_size=64, normalise_observations=True, initial_std=1.0, gamma=0.995, gae_lambda=0.98,
     learning_rate=1e-3, schedule="linear", unroll_steps=64, batch_steps=1024, minibatch_steps=256,
     epochs=4, clip=0.2, entropy_weight=0.0, value_weight=0.5, max_grad_norm=0.5,
-    clip_rewards=False,
+    optimiser="adam", clip_rewards=False,
 )  # fmt: skip
 _CONTINUOUS = _DISCRETE | dict(gamma=0.95, gae_lambda=0.95, epochs=8)
 _MUJOCO = _DISCRETE | dict(
@@ -33,7 +33,11 @@ PRESETS: dict[str, dict[str, Any]] = {
     "image": _IMAGE,
     "mujoco": _MUJOCO,
     "atari": _ATARI,
-    "atari-fast": _ATARI | dict(steps=1_000_000, network="small-cnn"),
+    "atari-fast": _ATARI | dict(
+        steps=1_000_000, envs=16, max_lag=1, network="small-cnn", gamma=0.98, gae_lambda=0.9,
+        optimiser="muon", learning_rate=8e-4, batch_steps=1024, minibatch_steps=512, epochs=4,
+        value_weight=3.0,
+    ),
     "atari-large": _ATARI | dict(envs=256, batch_steps=16_384, minibatch_steps=2048),
     "reference": _ATARI | dict(
         unroll_steps=32, batch_steps=1024, epochs=1, normalise_observations=False,

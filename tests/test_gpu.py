@@ -62,5 +62,5 @@ def test_weights_are_read_back_as_they_were_without_waiting():
 def test_a_run_learns_on_the_gpu_and_resumes_on_the_cpu():
     pronk("train awkward_envs:ImageAndVector --steps 30720 --run-dir run")
     assert summary()["device"] == "cuda" and summary()["recent_return"] > 8
-    pronk("resume run --device cpu --steps 31232")
+    pronk("resume run --device cpu --steps 31744")
     assert summary()["device"] == "cpu" and summary()["recent_return"] > 8

@@ -120,9 +120,9 @@ def test_bad_messages_are_counted_and_change_nothing():
     client = LightClient(Address.parse(learner.address()), read_key("key"))
     client.answering = False
     spoilers = [
-        lambda header, frames: frames.__setitem__(1, np.full(512, np.nan, "f4").tobytes()),
+        lambda header, frames: frames.__setitem__(1, np.float32("nan").tobytes() + frames[1][4:]),
         lambda header, frames: frames.__setitem__(8, bytes(400_000)),
-        lambda header, frames: frames.__setitem__(3, np.full(512, 7, "i4").tobytes()),
+        lambda header, frames: frames.__setitem__(3, np.int32(7).tobytes() + frames[3][4:]),
         lambda header, frames: frames.extend([b""] * 2000),
         lambda header, frames: dataclasses.replace(header, version=10**9),
         lambda header, frames: dataclasses.replace(header, envs=-1),

@@ -5,9 +5,10 @@ import pytest
 import torch
 from parts import Rig
 from pronk.learner import _device
-from pronk.learner._adam import Adam
 from pronk.learner._graph import agree
 from pronk.learner._losses import importance_weights, ppo_losses
+from pronk.learner._muon import orthogonalised
+from pronk.learner._optimiser import Optimiser
 from pronk.learner._trainer import STATISTICS
 from pronk.policy._normalisers import ObservationNormaliser, ValueHead
 from pronk.protocol._unroll import RESET, TERMINATED, TRUNCATED
@@ -62,7 +63,7 @@ def test_ppo_loss_is_the_weighted_clipped_objective():
 def test_adam_matches_torchs_with_clipping_and_skips_a_nan():
     ours = torch.nn.Conv2d(3, 4, 2).to(memory_format=torch.channels_last)
     theirs = copy.deepcopy(ours)
-    adam, reference = Adam(ours, 0.01, 0.5), torch.optim.Adam(theirs.parameters(), 0.01, eps=1e-5)
+    adam, reference = Optimiser(ours, 0.01, 0.5), torch.optim.Adam(theirs.parameters(), 0.01, eps=1e-5)
     for scale in 1, 1e-3, 10:
         x = torch.randn(5, 3, 4, 4)
         adam.step(ours(x).square().mean() * scale)
@@ -72,6 +73,28 @@ def test_adam_matches_torchs_with_clipping_and_skips_a_nan():
         torch.nn.utils.clip_grad_norm_(theirs.parameters(), 0.5)
         reference.step()
     assert_close(ours.state_dict(), theirs.state_dict())
+
+
+@pytest.mark.parametrize("shape", [(16, 256), (64, 20), (32, 32)])
+def test_orthogonalising_keeps_the_singular_vectors_and_levels_the_values(shape):
+    u, _, v = torch.linalg.svd(torch.randn(shape), full_matrices=False)
+    for scale in 1e-6, 1e3:
+        levelled = u.T @ orthogonalised(scale * u * torch.logspace(0, -2, len(v)) @ v) @ v.T
+        assert_close(levelled, levelled.diagonal().diag(), atol=0.02, rtol=0)
+        assert levelled.diagonal().min() > 0.65 and levelled.max() < 1.25
+    assert not orthogonalised(torch.zeros(shape)).any()
+
+
+def test_muon_descends_by_its_stated_size_and_skips_a_nan():
+    layer = torch.nn.Conv2d(8, 16, 2).to(memory_format=torch.channels_last)
+    optimiser, before = Optimiser(layer, 0.01, 1.0, muon=True), layer.weight.detach().clone()
+    optimiser.step(layer.weight.sum() * torch.nan)
+    assert torch.equal(layer.weight, before)
+    gradient = torch.randn_like(before)
+    optimiser.step((layer.weight * gradient).sum())
+    u, _, v = torch.linalg.svd(gradient.flatten(1), full_matrices=False)
+    exact = -0.01 * 0.6 * 32**0.5 * u @ v
+    assert ((layer.weight - before).flatten(1) - exact).norm() < 0.3 * exact.norm()
 
 
 def test_moving_the_value_statistics_changes_predictions_only_by_the_mean_error():
@@ -96,7 +119,7 @@ def test_observation_statistics_are_those_of_all_batches():
 def test_the_learning_rate_follows_the_kl(kl, factor):
     trainer = Rig("CartPole-v1", schedule="kl").trainer()
     trainer._follow_kl(torch.tensor(kl))
-    assert trainer.adam.learning_rate.item() == pytest.approx(1e-3 * factor)
+    assert trainer.optimiser.learning_rate.item() == pytest.approx(1e-3 * factor)
 
 
 def test_bf16_moves_the_weights_as_float32_does(monkeypatch):

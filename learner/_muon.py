@@ -1,0 +1,46 @@
+"""Muon's step for weight matrices: the gradient's momentum, with its singular values made alike.
+
+Adam's steps mostly follow the few directions that all inputs share. These follow the rare ones as
+far, which is where a small moving object shows.
+"""
+
+import math
+
+import torch
+from torch import Tensor
+
+# Five rounds of this odd polynomial bring any singular value from 0.003 to 1 into 0.65 to 1.25.
+_ROUNDS, _POLYNOMIAL = 5, (3.4445, -4.775, 2.0315)
+_MOMENTUM = 0.9
+_STEP_SIZE = 0.6  # the root mean square of a step, in learning rates
+_LEAST_SIDE = 16
+
+
+def suits(weight: Tensor) -> bool:
+    return weight.ndim > 1 and min(len(weight), weight[0].numel()) >= _LEAST_SIDE
+
+
+def orthogonalised(matrix: Tensor) -> Tensor:
+    """Nearly U Vᵀ, where the matrix is U S Vᵀ. The rounds work on the small Gram matrix."""
+    if matrix.shape[0] > matrix.shape[1]:
+        return orthogonalised(matrix.T).T
+    gram = matrix @ matrix.T
+    squared_norm = gram.trace() + 1e-30
+    gram, factor = gram / squared_norm, None
+    for rounds_left in reversed(range(_ROUNDS)):
+        step = torch.addmm(gram, gram, gram, beta=_POLYNOMIAL[1], alpha=_POLYNOMIAL[2])
+        step.diagonal().add_(_POLYNOMIAL[0])
+        factor = step * squared_norm.rsqrt() if factor is None else step @ factor
+        if rounds_left:
+            gram = step @ gram @ step
+    assert factor is not None
+    return factor @ matrix
+
+
+def descend(weight: Tensor, momentum: Tensor, gradient: Tensor, learning_rate: Tensor) -> None:
+    momentum.lerp_(gradient, 1 - _MOMENTUM)
+    if weight.ndim == 4:  # In the order of channels-last memory, so that flattening copies nothing.
+        weight, momentum = weight.permute(0, 2, 3, 1), momentum.permute(0, 2, 3, 1)
+    step = orthogonalised(momentum.flatten(1))
+    size = _STEP_SIZE * math.sqrt(max(step.shape))
+    weight.addcmul_(step.reshape(weight.shape), learning_rate, value=-size)
