@@ -154,7 +154,8 @@ class Display(logging.Handler):
         ]  # fmt: skip
         for name, host in list(m["hosts"].items())[:_MOST_HOSTS]:
             parked = f" (+{host['parked_actors']} parked)" if host["parked_actors"] else ""
-            crew = f"{host['actors']} actors{parked} x {host['envs_per_actor']} envs"
+            noun = "actor" if host["actors"] == 1 else "actors"
+            crew = f"{host['actors']} {noun}{parked} x {host['envs_per_actor']} envs"
             rows.append((name[:16], f"{crew}   {amount(host['steps_per_second'])} steps/s", ""))
         if len(m["hosts"]) > _MOST_HOSTS:
             rows.append(("", f"and {len(m['hosts']) - _MOST_HOSTS} more hosts", ""))

@@ -7,6 +7,7 @@ from typing import Any
 
 from ..protocol._errors import ConfigError
 from ._launchers import POOL_COMMAND
+from ._signals import handlers_kept
 
 _POLL_SECONDS = 2.0
 log = logging.getLogger("pronk")
@@ -34,12 +35,15 @@ class RayPools:
         self._connected_here = not ray.is_initialized()
         try:
             if self._connected_here:
-                ray.init(address="auto", logging_level=logging.ERROR, log_to_driver=False)
+                with handlers_kept():  # Ray installs its own, which would exit without saving.
+                    ray.init(address="auto", logging_level=logging.ERROR, log_to_driver=False)
         except ConnectionError:
             raise ConfigError(
                 "cluster is ray, but no Ray cluster is running here. "
                 "Start one with ray start --head, or set RAY_ADDRESS."
             ) from None
+        except ray.exceptions.RayError as error:  # pyright: ignore[reportAttributeAccessIssue]
+            raise ConfigError(f"cluster is ray, but Ray refused to connect: {error}") from None
         self._orders = orders
         self._skipped = ray.get_runtime_context().get_node_id() if skip_own_node else None
         self._task = self._ray.remote(num_cpus=0, max_retries=0)(_serve)

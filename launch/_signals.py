@@ -1,7 +1,9 @@
 """Turning SIGINT, SIGTERM, SIGHUP and SIGUSR1 into a request to save and stop."""
 
+import contextlib
 import signal
 import threading
+from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
@@ -42,3 +44,15 @@ class StopSignals:
         again, self.received = self.received is not None, self.received or number
         if number == signal.SIGINT if again else not self._deferred:
             raise Interrupted(number)
+
+
+@contextlib.contextmanager
+def handlers_kept() -> Iterator[None]:
+    """Put back the handlers that a library replaces."""
+    before = {number: signal.getsignal(number) for number in _STOPPING}
+    try:
+        yield
+    finally:
+        if threading.current_thread() is threading.main_thread():
+            for number, handler in before.items():
+                signal.signal(number, handler or signal.SIG_DFL)

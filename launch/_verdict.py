@@ -276,6 +276,14 @@ def _warnings(
                 f"{share:.0%} of the data from {view.name} arrives too old and is dropped. "
                 "Raise --max-lag, or do without that host."
             )
+    busy = window.learner["busy"] / window.seconds
+    others = busy - window.local_cpu
+    full = machine.cores == machine.visible_cores and busy > _SATURATED * machine.cores
+    if pipeline and window.local and full and others > machine.cores / 3:
+        warnings["other_processes"] = (
+            f"Other programs, or processes that the simulator started, use {others:.1f} of this "
+            f"machine's {machine.cores:g} cores."
+        )
     if machine.unused_gpu:
         warnings["cpu_fallback"] = f"This machine has a GPU, but {machine.unused_gpu}."
     if averages.get("lag", 0) > 4 and averages.get("lag_kl", 0) > _HARMFUL_LAG_KL:

@@ -45,7 +45,9 @@ class Trainer:
         if batch.arrived is not None:
             batch.arrived.wait()
         if self.config.schedule == "linear":
-            self.optimiser.learning_rate.fill_(self.config.learning_rate * max(0.0, 1 - fraction_done))
+            self.optimiser.learning_rate.fill_(
+                self.config.learning_rate * max(0.0, 1 - fraction_done)
+            )
         self._generator.manual_seed((self.config.seed * 1_000_003 + version) % 2**63)
         return self.optimise(self.prepare(batch.tensors))
 
@@ -117,8 +119,9 @@ class Trainer:
     def _targets(
         self, inputs: Tensors, policy: Tensor, value: Tensor, final_values: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """A row for each step: log p, the weighted advantage, the normalised target, and its weight
-        in the other losses. Also lag_kl and explained_variance. Moves the value statistics."""
+        """A row for each step: log p, log(p / mu), the weighted advantage, the normalised target,
+        1 unless it is filler, and the tether's strength. Also lag_kl and explained_variance.
+        Moves the value statistics."""
         config, model, flags = self.config, self.model, inputs["flags"]
         outputs = model.policy_head(policy)[:, :-1].flatten(0, 1)
         log_p = model.distribution.score(outputs, *(inputs[name] for name in _ACTION_FIELDS))[0]
@@ -146,9 +149,13 @@ class Trainer:
         else:
             advantages = advantages / head.std
             weights = losses.importance_weights(log_ratios, losses.A2C_WEIGHT_CAP)
-        columns = [log_p, advantages * weights * live, (targets - head.mean) / head.std, live]
+        lag_kl = losses.divergences(log_ratios).mean()
+        columns = [
+            log_p, log_ratios, advantages * weights * live, (targets - head.mean) / head.std, live,
+            losses.tether_strength(lag_kl) * live,
+        ]  # fmt: skip
         unexplained = error_variance / (target_variance + 1e-30)
-        summary = torch.stack([_kl(log_ratios), (1 - unexplained).clamp(min=-1)])
+        summary = torch.stack([lag_kl, (1 - unexplained).clamp(min=-1)])
         return torch.stack([column.flatten() for column in columns], 1), summary
 
     def _minibatch(self, inputs: Tensors, table: Tensor, chosen: Tensor) -> Tensor:
@@ -173,7 +180,7 @@ class Trainer:
         self, policy: Tensor, value: Tensor, table: Tensor, actions: list[Tensor]
     ) -> Tensor:
         config, model = self.config, self.model
-        log_p, advantages, targets, live = table.unbind(1)
+        log_p, lag_log_ratios, advantages, targets, live, tether = table.unbind(1)
         log_probs, entropies = model.distribution.score(model.policy_head(policy), *actions)
         log_ratios = (log_probs - log_p).clamp(max=20)
         if config.algo == "ppo":
@@ -185,9 +192,13 @@ class Trainer:
         loss = torch.add(policy_loss, value_loss, alpha=config.value_weight)
         if config.entropy_weight:
             loss = torch.sub(loss, entropy, alpha=config.entropy_weight)
+        if config.algo == "ppo" and config.max_lag > losses.HARMLESS_LAG:
+            loss = loss + losses.tether_losses(log_ratios + lag_log_ratios, tether).mean()
         norm = self.optimiser.step(loss)
         with torch.no_grad():
-            return torch.stack([policy_loss, value_loss, entropy, _kl(log_ratios), norm])
+            weights = losses.importance_weights(lag_log_ratios, losses.PPO_WEIGHT_CAP)
+            kl = (weights * losses.divergences(log_ratios)).mean()
+            return torch.stack([policy_loss, value_loss, entropy, kl, norm])
 
     def _follow_kl(self, kl: Tensor) -> None:
         factor = torch.where(
@@ -217,8 +228,3 @@ class Trainer:
         chunks = zip(*(x.tensor_split(count) for x in observations), strict=True)
         features = torch.cat([self._encode(list(chunk))[0] for chunk in chunks])
         return features, features
-
-
-def _kl(log_ratios: Tensor) -> Tensor:
-    """An estimate of the KL divergence that is never negative."""
-    return (log_ratios.clamp(max=20).expm1() - log_ratios).mean()

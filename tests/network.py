@@ -22,14 +22,20 @@ def missing(*programs):
 class Network(contextlib.ExitStack):
     """Host n is node<n> at 10.77.0.<n + 1>. All hang on one bridge, in a namespace of its own."""
 
-    def __init__(self, hosts):
+    def __init__(self, hosts, *, loopback_only=False):
+        """With `loopback_only`, the hosts share one namespace that has no other interface."""
         super().__init__()
         self._tag = f"pronk{secrets.token_hex(3)}"
-        self._switch = self._namespace("switch")
-        self._ip(self._switch, "link add name hub up type bridge")
         self.folder = Path(self.enter_context(tempfile.TemporaryDirectory()))
         names = "".join(f"{self.address(n)} node{n}\n" for n in range(hosts))
         (self.folder / "hosts").write_text(f"127.0.0.1 localhost\n{names}")
+        if loopback_only:
+            self._hosts = [self._namespace("hosts")] * hosts
+            addresses = (f"address add {self.address(n)}/32 dev lo" for n in range(hosts))
+            self._ip(self._hosts[0], *addresses)
+            return
+        self._switch = self._namespace("switch")
+        self._ip(self._switch, "link add name hub up type bridge")
         self._hosts = [self._namespace(f"host{n}") for n in range(hosts)]
         for n, host in enumerate(self._hosts):
             self._ip(

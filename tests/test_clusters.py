@@ -90,7 +90,7 @@ def test_pools_over_ssh(tmp_path, monkeypatch):
 def test_pools_follow_ray_nodes(monkeypatch):
     Path("ray_bootstrap_config.yaml").write_text("{}")  # Without it, Ray asks which cloud this is.
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
-    with Network(3) as network:
+    with Network(3, loopback_only=True) as network:
 
         def node(n, role):
             words = f"start --block {role} --node-ip-address {network.address(n)}"
@@ -99,6 +99,7 @@ def test_pools_follow_ray_nodes(monkeypatch):
             started.until_it_says("Ray runtime started")
             return started
 
+        Command("get-auth-token --generate", network.on(0), [BIN / "ray"]).finish()
         monkeypatch.setenv("PYTHONUNBUFFERED", "1")
         monkeypatch.setenv("RAY_ADDRESS", head := f"{network.address(0)}:6379")
         node(0, f"--head --num-cpus 0 --include-dashboard false --temp-dir {network.folder}/ray")

@@ -6,7 +6,13 @@ import torch
 from parts import Rig
 from pronk.learner import _device
 from pronk.learner._graph import agree
-from pronk.learner._losses import importance_weights, ppo_losses
+from pronk.learner._losses import (
+    divergences,
+    importance_weights,
+    ppo_losses,
+    tether_losses,
+    tether_strength,
+)
 from pronk.learner._muon import orthogonalised
 from pronk.learner._optimiser import Optimiser
 from pronk.learner._trainer import STATISTICS
@@ -38,7 +44,7 @@ def test_the_learner_sees_what_stepping_the_policy_sees(env, lstm):
     inputs = trainer.prepare(batch)
     table, _ = trainer._targets(inputs, *trainer._whole_batch(inputs))
     assert_close(table[:, 0], batch["log_probs"].flatten(), atol=1e-4, rtol=1e-4)
-    targets = table[:, 2] * model.value_head.std + model.value_head.mean
+    targets = table[:, 3] * model.value_head.std + model.value_head.mean
     assert_close(targets, expected.flatten(), atol=1e-3, rtol=1e-3)
 
 
@@ -63,7 +69,10 @@ def test_ppo_loss_is_the_weighted_clipped_objective():
 def test_adam_matches_torchs_with_clipping_and_skips_a_nan():
     ours = torch.nn.Conv2d(3, 4, 2).to(memory_format=torch.channels_last)
     theirs = copy.deepcopy(ours)
-    adam, reference = Optimiser(ours, 0.01, 0.5), torch.optim.Adam(theirs.parameters(), 0.01, eps=1e-5)
+    adam, reference = (
+        Optimiser(ours, 0.01, 0.5),
+        torch.optim.Adam(theirs.parameters(), 0.01, eps=1e-5),
+    )
     for scale in 1, 1e-3, 10:
         x = torch.randn(5, 3, 4, 4)
         adam.step(ours(x).square().mean() * scale)
@@ -95,6 +104,14 @@ def test_muon_descends_by_its_stated_size_and_skips_a_nan():
     u, _, v = torch.linalg.svd(gradient.flatten(1), full_matrices=False)
     exact = -0.01 * 0.6 * 32**0.5 * u @ v
     assert ((layer.weight - before).flatten(1) - exact).norm() < 0.3 * exact.norm()
+
+
+def test_the_tether_is_the_divergence_from_the_acting_policy_and_slack_near_it():
+    mu, pi = torch.tensor([0.7, 0.2, 0.1]), torch.tensor([0.3, 0.3, 0.4])
+    kl = (mu * (mu / pi).log()).sum()
+    assert_close(mu @ divergences((pi / mu).log()), kl)
+    assert_close(mu @ tether_losses((pi / mu).log(), torch.tensor(2.0)), 2 * kl)
+    assert_close(tether_strength(torch.tensor([0.02, 0.06, 9])), torch.tensor([0, 0.5, 2]))
 
 
 def test_moving_the_value_statistics_changes_predictions_only_by_the_mean_error():
@@ -148,7 +165,7 @@ class Operations(TorchDispatchMode):
 @pytest.mark.parametrize(
     ("env", "settings"),
     [
-        ("PongNoFrameskip-v4", dict(preset="atari-fast")),
+        ("PongNoFrameskip-v4", dict(preset="atari-fast", max_lag=8)),
         ("awkward_envs:ThreeRooms", dict(algo="a2c")),
         ("awkward_envs:HybridAction", {}),
         ("awkward_envs:MaskInInfo", {}),

@@ -24,11 +24,11 @@ def host(name="local", actors=2, wanted=None, cores=8, steps=10_000, **amounts):
     )  # fmt: skip
 
 
-def verdict(hosts, update, machine=None, averages=None, **settings):
+def verdict(hosts, update, machine=None, averages=None, busy=0, **settings):
     steps = sum(h.totals["steps"] - h.totals.get("dropped_steps", 0) for h in hosts)
     learner = dict(
-        update=update, wait=SECONDS - update, cpu=update, steps=steps, batches=20, queued=0, busy=0
-    )
+        update=update, wait=SECONDS - update, cpu=update, steps=steps, batches=20, queued=0
+    ) | {"busy": busy}
     window = Window(Sample(0, dict.fromkeys(learner, 0), []), Sample(SECONDS, learner, hosts))
     config = resolve(Config(env="any", **settings), "discrete")
     return judge(window, config, machine or Machine(8, 8), averages or {})
@@ -69,6 +69,7 @@ def test_a_quota_is_named_with_the_gain_of_lifting_it():
         ("oversubscribed", [host(actors=12, wanted=36, cores=2, env=20)], {}),
         ("parked", [host(actors=2, wanted=4, env=20)], {}),
         ("slow_host", [host(env=20), host("far", env=20, dropped_steps=6000)], {}),
+        ("other_processes", [host(env=20)], dict(busy=78)),
         ("cpu_fallback", [host(env=20)], dict(machine=Machine(8, 8, unused_gpu="no driver"))),
         ("lag", [host(env=20)], dict(averages={"lag": 20, "lag_kl": 0.3})),
     ],
