@@ -54,7 +54,7 @@ class AtariGroup(EnvGroup):
         self.env = AtariVectorEnv(spec.kwargs["game"], size, **kwargs | config.env_kwargs | _FIXED)
         observation = describe_space(self.env.single_observation_space, "observation")
         action = describe_space(self.env.single_action_space, "action")
-        super().__init__(Spaces(observation, action, stacked_frames=stack), size)
+        super().__init__(Spaces(observation, action, stacked_frames=stack), size, config.log_info)
         self._beat = beat
         self.observations[0], info = self.env.reset(seed=env_seeds(seed, size))
         self._game_starts = _game_starts(info)
@@ -65,6 +65,9 @@ class AtariGroup(EnvGroup):
             raise ValueError(f"{actions} holds an action that would hang the emulator")
         self.observations[0], self.rewards[:], terminated, truncated, info = self.env.step(actions)
         self._beat()
+        for key in self.log_info:
+            if key in info and np.ndim(info[key]) == 1:
+                self.info[key] += info[key].tolist()
         starts = _game_starts(info)
         reset, self._game_starts = starts != self._game_starts, starts
         cut = truncated & reset & ~terminated

@@ -152,6 +152,9 @@ def tune(parser: Parser, words: list[str]) -> int:
     parser.settings(_TRAINING_FLAGS, config_file=True)
     arguments = parser.parse(words)
     config = Config(**chosen_settings(arguments))
+    from ._run import configure_torch
+
+    configure_torch()
     from ._forecast import Hardware
     from ._tune import tune_command
 

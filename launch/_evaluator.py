@@ -18,6 +18,7 @@ from ..learner._learner import Learner
 from ..policy._checkpoint import Checkpoint
 
 _EPISODES, _MAX_STEPS = 10, 27_000
+_OVERDUE_SECONDS = 1800.0
 log = logging.getLogger("pronk")
 
 
@@ -40,6 +41,9 @@ class Evaluator:
                     "eval_return": result["mean_return"],
                     "eval_at_steps": result["trained_steps"],
                 }
+            self.close()
+        if self._process and time.monotonic() > self._due + _OVERDUE_SECONDS:
+            log.warning("An evaluation is half an hour overdue, and is ended; see %s.", self._log)
             self.close()
         if self._process is None and time.monotonic() >= self._due:
             self._due = time.monotonic() + (self._learner.config.eval_seconds or 0)

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal, NoReturn, get_args, get_origin
 
-from ..protocol._config import FROM_PRESET, SETTINGS, check_name, parse_setting, spelled_plainly
+from ..protocol._config import FROM_PRESET, SETTINGS, likely_setting, parse_setting, spelled_plainly
 from ..protocol._config_file import read_settings
 from ..protocol._errors import ConfigError
 from ..protocol._values import coerce, describe, nearest
@@ -30,10 +30,9 @@ class Parser(argparse.ArgumentParser):
             if re.match(r"--?[a-z]", flag) and flag not in known:
                 hint = nearest(flag, known)
                 if "--gamma" in known:
-                    try:
-                        check_name(flag.lstrip("-").replace("-", "_"))
-                    except ConfigError as error:
-                        hint = "--" + str(error).split("'")[-2].replace("_", "-")
+                    name = flag.lstrip("-").replace("-", "_")
+                    if name not in SETTINGS:
+                        hint = "--" + likely_setting(name).replace("_", "-")
                 self.error(f"There is no flag {flag}. Did you mean {hint}?")
         return self.parse_intermixed_args(words)
 
@@ -45,9 +44,7 @@ class Parser(argparse.ArgumentParser):
     def number(self, flag: str, kind: type, text: str, default: float | None = None) -> None:
         """A flag that is no setting, and takes a positive number."""
         shown = text if default is None else f"{text} ({default:,})"
-        self.add_argument(
-            flag, type=_positive(flag, kind), default=default, metavar="N", help=shown
-        )
+        self.add_argument(flag, type=_positive(kind), default=default, metavar="N", help=shown)
 
     def settings(self, names: Iterable[str], *, config_file: bool = False) -> None:
         groups: dict[str, Any] = {}
@@ -96,7 +93,7 @@ def _plain_flag(word: str) -> str:
     return "--" + next(iter(spelled_plainly({flag[2:]: None}))).replace("_", "-") + equals + value
 
 
-def _positive(flag: str, kind: type) -> Callable[[str], Any]:
+def _positive(kind: type) -> Callable[[str], Any]:
     def parse(text: str) -> Any:
         try:
             if (value := coerce(kind, text)) > 0:

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from ..actors._processes import descendants, describe_exit, kill_all, module_command
+from ..actors._uplink import FIRST_WAIT_SECONDS
 from ..protocol._addresses import Address
 from ..protocol._config import Config
 from ..protocol._errors import ConfigError, RunError
@@ -23,6 +24,7 @@ from ..protocol._keys import Key
 
 POOL_COMMAND = module_command("actors._tethered")
 _STABLE_SECONDS = 5.0
+_REMOTE_STABLE_SECONDS = 2 * FIRST_WAIT_SECONDS  # One that cannot reach us gives up only slowly.
 _MOST_QUICK_EXITS = 5
 log = logging.getLogger("pronk")
 
@@ -60,7 +62,8 @@ class TetheredPool:
             if now >= self._restart_at:
                 self._start()
         elif (code := self._process.poll()) is not None:
-            quick = now - self._started < _STABLE_SECONDS and code >= 0
+            stable = _STABLE_SECONDS if self._vital else _REMOTE_STABLE_SECONDS
+            quick = now - self._started < stable and code >= 0
             self._quick_exits = self._quick_exits + 1 if quick else 0
             self._output.seek(max(0, self._output.seek(0, os.SEEK_END) - 2000))
             said = self._output.read().decode(errors="replace").strip()
@@ -129,7 +132,7 @@ class HostPools:
         if self._alone and all(pool.hopeless for pool in self._pools):
             raise RunError(
                 "No host's pool stays up; the lines above say why. Each host needs pronk at "
-                f"{sys.executable}, and a login that asks for no password."
+                f"{sys.executable}, a login with no password, and a way to this host's port."
             )
 
     def close(self) -> None:

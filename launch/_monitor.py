@@ -105,8 +105,7 @@ class Monitor:
 
     def _sample(self) -> Sample:
         learner = self._learner
-        counts, hosts = learner.hub.view()
-        learner.progress.counts = {name: int(count) for name, count in counts.items()}
+        hosts = learner.catch_up()
         totals = learner.timer.totals() | {
             "steps": learner.progress.steps,
             "batches": learner.progress.version,

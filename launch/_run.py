@@ -59,7 +59,7 @@ def start_run(
             lstm: dict[str, Any] = {"lstm": config.lstm or source.config.lstm}
             config = Config(**inherited | given(config) | lstm)
         with folder.new_folder(config) as run:
-            return _run(config, run, display, started, source, False, factory, callback)
+            return _run(config, run, display, started, source, factory, callback)
 
 
 def resume_run(name: str, overrides: dict[str, Any]) -> Outcome:
@@ -68,10 +68,10 @@ def resume_run(name: str, overrides: dict[str, Any]) -> Outcome:
         config = Config(**read_settings(run / folder.CONFIG) | overrides)
         require_importable(config.env, "pronk resume")
         if any((run / "checkpoints").glob("step-*")):
-            return _run(config, run, display, started, _load(run), True)
+            return _run(config, run, display, started, _load(run), resumed=True)
         log.info("%s stopped before its first checkpoint, so it starts again.", run)
         source = _load(config.init_from) if config.init_from else None
-        return _run(config, run, display, started, source, False)
+        return _run(config, run, display, started, source)
 
 
 def configure_torch() -> None:
@@ -94,9 +94,10 @@ def _run(
     display: Display,
     started: float,
     source: "Checkpoint | None",
-    resumed: bool,
     factory: bytes | None = None,
     callback: Callback | None = None,
+    *,
+    resumed: bool = False,
 ) -> Outcome:
     _check_reach(config)
     try:
@@ -115,7 +116,7 @@ def _run(
                 from ._session import Session, build_learner
 
                 trial = probe.trial(patience_seconds=0.5)
-            for remark in trial.remarks if trial else ():
+            for remark in (*trial.problems, *trial.remarks) if trial else ():
                 log.warning("%s", remark)
             learner = cleanup.enter_context(
                 build_learner(

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from ..learner._device import choose_device
@@ -144,7 +145,7 @@ class Session:
             metrics = self._report()
             self._balancer.adjust(self._monitor)
             self._watch_local_pool(now, "local" in metrics["hosts"])
-            if self._callback and self._callback(metrics) is True:
+            if self._callback and _says_stop(self._callback(metrics)):
                 self._ending = "callback"
         if now >= self._next_save:
             self._learner.timer.enter("save")
@@ -203,3 +204,8 @@ class Session:
             )
         if trainer.device.type == "cuda" and config.lstm:
             log.info("The update runs without a CUDA graph, since an LSTM's shapes vary.")
+
+
+def _says_stop(answer: object) -> bool:
+    """Only a real True does, since a callback may return anything by accident."""
+    return isinstance(answer, bool | np.bool_) and bool(answer)

@@ -187,13 +187,12 @@ class _Case:
                 advice = Advice(text, gain, {"epochs": epochs})
         return Verdict("learner", "learner", evidence, advice)
 
-    def _rate(self, pipeline: Pipeline, cores: float | None = None) -> float:
+    def _rate(self, pipeline: Pipeline) -> float:
         """The model's rate for the actors that there are now."""
         window = self.window
         local, size = window.local.view.actors if window.local else 0, window.hosts[0].view
         remote_rate = (window.actors - local) / pipeline.actor_seconds
-        cores = cores or self.machine.cores
-        return pipeline.rate(local, max(1, size.envs_per_actor), cores, remote_rate)
+        return pipeline.rate(local, max(1, size.envs_per_actor), self.machine.cores, remote_rate)
 
     def _both_wait(self, pipeline: Pipeline) -> Verdict:
         window, config = self.window, self.config

@@ -42,6 +42,7 @@ class GraphedUpdate:
             plain_output = self._update(self._inputs)
         torch.cuda.current_stream().wait_stream(side)
         expected = self._snapshot()
+        stream = torch.cuda.current_stream()
         try:
             graph = torch.cuda.CUDAGraph()
             with torch.cuda.graph(graph, capture_error_mode="thread_local"):
@@ -53,6 +54,7 @@ class GraphedUpdate:
             else:
                 log.warning("The update runs without a CUDA graph, which gave other weights.")
         except RuntimeError as error:
+            torch.cuda.set_stream(stream)  # A capture that fails leaves its own stream current.
             log.warning("The update runs without a CUDA graph: %s", str(error).splitlines()[0])
         self._restore(expected)
         return plain_output

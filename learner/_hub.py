@@ -4,6 +4,7 @@ import contextlib
 import queue
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
@@ -47,7 +48,7 @@ class Hub:
         self._servers: dict[Server, bool] = {}  # to whether it is the local one
         # `step` stages no batch beyond the next, so this holds two at most.
         self._ready: queue.SimpleQueue[Batch | BaseException] = queue.SimpleQueue()
-        self._published: tuple[int, Callable[[], bytes]] | None = None
+        self._published: deque[tuple[int, Callable[[], bytes]]] = deque()  # likewise
         self._bell = Doorbell()
         self._lock = threading.Lock()
         self._thread = threading.Thread(target=self._serve, name="pronk-hub", daemon=True)
@@ -65,7 +66,7 @@ class Hub:
 
     def publish(self, version: int, block: Callable[[], bytes]) -> None:
         """`block` is called on the hub's thread."""
-        self._published = version, block
+        self._published.append((version, block))
         self._bell.ring()
 
     def take(self, timeout_seconds: float) -> Batch | None:
@@ -124,8 +125,9 @@ class Hub:
         if rung:
             self._bell.clear()
         with self._lock:
-            if (newest := self._published) and newest[0] > intake.publisher.version:
-                intake.publisher.publish(newest[0], newest[1]())
+            while self._published:
+                version, block = self._published.popleft()
+                intake.publisher.publish(version, block())
                 for host in intake.hosts.values():
                     intake.publisher.top_up(host)
             drained = True

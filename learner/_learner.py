@@ -17,7 +17,7 @@ from ..protocol._spaces import Spaces
 from ..protocol._timing import PhaseTimer
 from ._batch import Batch
 from ._device import read_back
-from ._hub import Hub
+from ._hub import HostView, Hub
 from ._intake import Intake
 from ._keeper import Keeper
 from ._progress import Progress
@@ -116,8 +116,14 @@ class Learner:
         recent, self._recent = self._recent, defaultdict(list)
         return {name: fmean(values) for name, values in recent.items()}
 
+    def catch_up(self) -> list[HostView]:
+        """Bring the hub's counters into `progress`, and return its hosts."""
+        counts, hosts = self.hub.view()
+        self.progress.counts = {name: int(count) for name, count in counts.items()}
+        return hosts
+
     def save(self) -> Path:
-        self.progress.counts = {name: int(count) for name, count in self.hub.view()[0].items()}
+        self.catch_up()
         return self.keeper.save()
 
     def weights_sha256(self) -> str:

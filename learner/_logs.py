@@ -39,10 +39,10 @@ class Logs:
     def __init__(self, run: Path, config: Config, steps: int) -> None:
         """What was logged after `steps` describes work that a resumed run has lost, and goes."""
         self._run, self._first_steps = run, steps
+        self._wandb = _start_wandb(run, config) if config.wandb else None  # It may refuse.
         kept = (json.dumps(line) + "\n" for line in read_metrics(run) if line["steps"] <= steps)
         write_atomically(run / METRICS, "".join(kept).encode())
         self._events = run / f"events.out.tfevents.{int(time.time())}.{os.getpid()}"
-        self._wandb = _start_wandb(run, config) if config.wandb else None
 
     def write(self, metrics: Mapping[str, Any]) -> None:
         line = json.dumps({"format": FORMAT} | json_ready(metrics))

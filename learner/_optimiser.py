@@ -38,6 +38,8 @@ class Optimiser:
 
     def step(self, loss: Tensor) -> Tensor:
         """Descend, and return the gradient's norm. A gradient that is not finite is skipped."""
+        for parameter in self._parameters:
+            parameter.grad = None
         loss.backward()
         with torch.no_grad():
             grads = {p: torch.zeros_like(p) if p.grad is None else p.grad for p in self._parameters}
@@ -53,6 +55,4 @@ class Optimiser:
                 lr=self.learning_rate, beta1=0.9, beta2=0.999, eps=1e-5, weight_decay=0.0,
                 grad_scale=excess, found_inf=(~finite).float(),
             )  # fmt: skip
-        for parameter in self._parameters:
-            parameter.grad = None
         return norm

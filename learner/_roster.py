@@ -24,6 +24,8 @@ def group_size(config: Config, actors: int, cpu_share: float) -> int:
     """Divide the run's environments among actors, adding some only as far as lag allows."""
     if config.envs_per_actor:
         return config.envs_per_actor
+    if config.deterministic:
+        return fixed_groups(config)[1]
     size = -(-config.envs // actors)
     if cpu_share > 0.5:
         size = max(size, min(_EFFICIENT_GROUP, _comfortable_envs(config) // actors))

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -24,6 +25,19 @@ _KL_LOW, _KL_HIGH, _RATE_STEP, _RATE_RANGE = 0.0075, 0.03, 1.5, (1 / 50, 6.0)
 _ACTION_FIELDS = ("masks", "discrete", "continuous")
 
 
+class Targets(NamedTuple):
+    """What the losses need for each step. They are kept as the columns of one table."""
+
+    log_p: Tensor
+    lag_log_ratios: Tensor
+    """log(p / mu)"""
+    weighted_advantages: Tensor
+    normalised_values: Tensor
+    live: Tensor
+    """0 for a filler step, and else 1."""
+    tether_strengths: Tensor
+
+
 class Trainer:
     """Without an LSTM, nothing here reads a tensor's content, so a GPU is never waited for."""
 
@@ -32,6 +46,8 @@ class Trainer:
         self.optimiser = Optimiser(
             model, config.learning_rate, config.max_grad_norm, muon=config.optimiser == "muon"
         )
+        if model.memory is not None:
+            model.memory.train()  # cuDNN keeps no gradients otherwise. It has no dropout.
         self.bf16 = use_bf16(config, model, device)
         self._generator = torch.Generator(device)
         self._length = config.unroll_steps
@@ -119,9 +135,7 @@ class Trainer:
     def _targets(
         self, inputs: Tensors, policy: Tensor, value: Tensor, final_values: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """A row for each step: log p, log(p / mu), the weighted advantage, the normalised target,
-        1 unless it is filler, and the tether's strength. Also lag_kl and explained_variance.
-        Moves the value statistics."""
+        """The table of `Targets`, then lag_kl and explained_variance. Moves the value head."""
         config, model, flags = self.config, self.model, inputs["flags"]
         outputs = model.policy_head(policy)[:, :-1].flatten(0, 1)
         log_p = model.distribution.score(outputs, *(inputs[name] for name in _ACTION_FIELDS))[0]
@@ -150,10 +164,10 @@ class Trainer:
             advantages = advantages / head.std
             weights = losses.importance_weights(log_ratios, losses.A2C_WEIGHT_CAP)
         lag_kl = losses.divergences(log_ratios).mean()
-        columns = [
+        columns = Targets(
             log_p, log_ratios, advantages * weights * live, (targets - head.mean) / head.std, live,
             losses.tether_strength(lag_kl) * live,
-        ]  # fmt: skip
+        )  # fmt: skip
         unexplained = error_variance / (target_variance + 1e-30)
         summary = torch.stack([lag_kl, (1 - unexplained).clamp(min=-1)])
         return torch.stack([column.flatten() for column in columns], 1), summary
@@ -180,7 +194,7 @@ class Trainer:
         self, policy: Tensor, value: Tensor, table: Tensor, actions: list[Tensor]
     ) -> Tensor:
         config, model = self.config, self.model
-        log_p, lag_log_ratios, advantages, targets, live, tether = table.unbind(1)
+        log_p, lag_log_ratios, advantages, targets, live, tether = Targets(*table.unbind(1))
         log_probs, entropies = model.distribution.score(model.policy_head(policy), *actions)
         log_ratios = (log_probs - log_p).clamp(max=20)
         if config.algo == "ppo":

@@ -116,10 +116,13 @@ _OTHER_NAMES = {
 }  # fmt: skip
 
 
+def likely_setting(name: str) -> str:
+    return _OTHER_NAMES.get(name) or nearest(name, SETTINGS)
+
+
 def check_name(name: str) -> None:
     if name not in SETTINGS:
-        hint = _OTHER_NAMES.get(name) or nearest(name, SETTINGS)
-        raise ConfigError(f"There is no setting {name!r}. Did you mean {hint!r}?")
+        raise ConfigError(f"There is no setting {name!r}. Did you mean {likely_setting(name)!r}?")
 
 
 def parse_setting(name: str, value: Any) -> Any:

@@ -53,6 +53,8 @@ def _decode(data: bytes) -> str:
     except UnicodeDecodeError as error:
         line = data[: error.start].count(b"\n") + 1
         raise ConfigError(f"line {line} is not UTF-8. Save the file as UTF-8.") from None
+    # Pasted from a web page, the spaces around an equals sign may be non-breaking ones.
+    text = re.sub(r"(?m)^([\w\s-]*=\s*)", lambda found: found[1].replace("\xa0", " "), text)
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 

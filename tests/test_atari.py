@@ -100,3 +100,9 @@ def test_a_fast_path_that_disagrees_falls_back_and_says_so(monkeypatch):
     monkeypatch.setattr(NumpyInference, "features", lambda *_: torch.ones(4, 64))
     assert type(fastest_inference(*arguments)) is Inference
     assert "differs" in told[0]
+
+
+def test_numbers_from_the_emulators_info_are_logged():
+    rig = Rig("BreakoutNoFrameskip-v4", 2, 4, preset="atari-fast", log_info=["lives"])
+    rig.arrays()
+    assert rig.group.info == {"lives": [5] * 8}

@@ -7,8 +7,11 @@ from collections import Counter
 
 import numpy as np
 import pytest
+from parts import Rig
 from pronk.learner._batch import Rows
 from pronk.learner._hosts import Host, Seat
+from pronk.learner._hub import Hub
+from pronk.learner._intake import Intake
 from pronk.learner._ledger import Ledger
 from pronk.learner._roster import Roster
 from pronk.protocol._config import Config, env_capacity
@@ -100,3 +103,14 @@ def test_environments_are_divided_and_surplus_actors_parked(wanted, cpu_share, a
     assert ([len(seats) for seats in plan.values()], roster.size) == (at_work, size)
     seeds = [seat.assignment.groups[0].seed for seats in plan.values() for seat in seats.values()]
     assert len(set(seeds)) == len(seeds)
+
+
+def test_a_deterministic_run_keeps_versions_that_are_published_in_a_burst():
+    rig = Rig("CartPole-v1", deterministic=True)
+    intake = Intake(rig.config, rig.spaces, Roster(rig.config, 1.0, 0), 0)
+    hub = Hub(rig.config, intake, rig.device)
+    for version in range(3):
+        hub.publish(version, lambda: b"weights")
+    hub.step()
+    hub.close(finished=True)
+    assert list(intake.publisher._blocks) == [0, 1, 2]

@@ -8,9 +8,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import gymnasium as gym
+import numpy as np
 import psutil
 import pytest
-from pronk.launch import train
+from pronk.launch import ConfigError, train
 from pronk.learner._logs import read_metrics
 from pronk.policy._checkpoint import checkpoint_paths, load_checkpoint
 from running import Command, latest, marked_processes, pronk, summary, wait_for
@@ -138,6 +140,16 @@ def test_a_script_needs_no_main_guard_and_may_pass_a_lambda():
 
 
 @pytest.mark.slow
+def test_a_callback_stops_the_run_with_numpys_true_too():
+    result = train("CartPole-v1", steps="1B", callback=lambda metrics: np.int64(1) > 0)
+    assert result["stopped_by"] == "callback"
+
+
+def test_settings_too_large_to_send_are_refused():
+    with pytest.raises(ConfigError, match="a file's name in env_kwargs"):
+        train(lambda prices: gym.make("CartPole-v1"), env_kwargs={"prices": [0.5] * 40_000})
+
+
 def test_weights_and_biases_gets_the_metrics_offline(monkeypatch):
     monkeypatch.setenv("WANDB_MODE", "offline")
     monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")

@@ -143,3 +143,7 @@ def test_cpu_quotas_of_both_cgroup_versions(tmp_path, membership, files, cores):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
     assert cpu_quota(tmp_path, tmp_path / "membership") == cores
+
+
+def test_non_breaking_spaces_around_the_equals_sign():
+    assert from_file(CLEAN.replace(" ", "\xa0")) == from_file(CLEAN)

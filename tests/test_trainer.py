@@ -15,7 +15,7 @@ from pronk.learner._losses import (
 )
 from pronk.learner._muon import orthogonalised
 from pronk.learner._optimiser import Optimiser
-from pronk.learner._trainer import STATISTICS
+from pronk.learner._trainer import STATISTICS, Targets
 from pronk.policy._normalisers import ObservationNormaliser, ValueHead
 from pronk.protocol._unroll import RESET, TERMINATED, TRUNCATED
 from torch.testing import assert_close
@@ -42,9 +42,9 @@ def test_the_learner_sees_what_stepping_the_policy_sees(env, lstm):
             expected[row, t] = batch["rewards"][row, t] + rig.config.gamma * future
             state = state * 0 if flags & RESET else state
     inputs = trainer.prepare(batch)
-    table, _ = trainer._targets(inputs, *trainer._whole_batch(inputs))
-    assert_close(table[:, 0], batch["log_probs"].flatten(), atol=1e-4, rtol=1e-4)
-    targets = table[:, 3] * model.value_head.std + model.value_head.mean
+    table = Targets(*trainer._targets(inputs, *trainer._whole_batch(inputs))[0].T)
+    assert_close(table.log_p, batch["log_probs"].flatten(), atol=1e-4, rtol=1e-4)
+    targets = table.normalised_values * model.value_head.std + model.value_head.mean
     assert_close(targets, expected.flatten(), atol=1e-3, rtol=1e-3)
 
 
