@@ -25,7 +25,7 @@ from ._spec import ActorSpec
 from ._weight_store import WeightStore
 
 _MOST_SPOILT_UNROLLS = 20
-_MEMORY_SECONDS = 5.0
+_LONGEST_MEMORY_SECONDS = 60.0  # A reading takes about 10 ms, so they grow rarer.
 
 
 class Actor:
@@ -40,6 +40,7 @@ class Actor:
         self._steps = self._spoilt_unrolls = self._memory = 0
         self._reported: dict[str, float] | None = None
         self._next_beat = self._next_memory = 0.0
+        self._memory_seconds = 1.0
 
     def run(self) -> None:
         """Work until a signal ends the process. Any error goes to the pool."""
@@ -155,7 +156,8 @@ class Actor:
             totals = self._totals()
             amounts, self._reported = since(totals, self._reported), totals
             if now >= self._next_memory:
-                self._next_memory = now + _MEMORY_SECONDS
+                self._memory_seconds = min(3 * self._memory_seconds, _LONGEST_MEMORY_SECONDS)
+                self._next_memory = now + self._memory_seconds
                 self._memory = psutil.Process().memory_full_info().uss
         self._send(messages.Work(self._id, amounts, self._memory))
 

@@ -70,7 +70,7 @@ def main():
             )
         if args.to_the_end:
             median = statistics.median(run["mean_return"] for run in runs)
-            print(f"{name}: median return {median:.4g} after {budget} steps (mark {mark})")
+            print(f"{name}: median return {median:.4g} at the end (mark {mark})")
         else:
             steps = [r["steps"] if r["stopped_by"] == "stop_at_return" else math.inf for r in runs]
             print(

@@ -30,6 +30,10 @@ def amount(value: float | None) -> str:
     return f"{value:,.0f}" if value >= 10 or value == int(value) else f"{value:.2g}"
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
+
+
 def score(value: float | None) -> str:
     """A return in the user's units, however large or small."""
     if value is None:
@@ -154,8 +158,8 @@ class Display(logging.Handler):
         ]  # fmt: skip
         for name, host in list(m["hosts"].items())[:_MOST_HOSTS]:
             parked = f" (+{host['parked_actors']} parked)" if host["parked_actors"] else ""
-            noun = "actor" if host["actors"] == 1 else "actors"
-            crew = f"{host['actors']} {noun}{parked} x {host['envs_per_actor']} envs"
+            envs = counted(host["envs_per_actor"], "env")
+            crew = f"{counted(host['actors'], 'actor')}{parked} x {envs}"
             rows.append((name[:16], f"{crew}   {amount(host['steps_per_second'])} steps/s", ""))
         if len(m["hosts"]) > _MOST_HOSTS:
             rows.append(("", f"and {len(m['hosts']) - _MOST_HOSTS} more hosts", ""))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..learner._roster import group_size, useful_actors
 from ..protocol._config import Config, env_capacity
-from ._pipeline import Pipeline
+from ._pipeline import UNROLL_CPU_SECONDS, Pipeline
 
 if TYPE_CHECKING:
     from ._measure import ActorCosts
@@ -15,7 +15,6 @@ if TYPE_CHECKING:
 _MOST_USEFUL_THREADS = 8
 _THREAD_EFFICIENCY = 0.8
 _CUDA_CONTEXT_BYTES = 1 << 30
-_UNROLL_CPU_SECONDS = 4e-4  # for the messages of one unroll, in its actor, pool and learner
 
 
 @dataclass(frozen=True)
@@ -50,7 +49,7 @@ class Forecaster:
         part = max(0.0, (1 / envs - 1 / large.envs) / span) if span else 0.0
         cpu = large.cpu + part * (small.cpu - large.cpu)
         idle = max(0.0, large.seconds + part * (small.seconds - large.seconds) - cpu)
-        messages = _UNROLL_CPU_SECONDS / (envs * config.unroll_steps)
+        messages = UNROLL_CPU_SECONDS / (envs * config.unroll_steps)
         return Pipeline(
             cpu + messages / 2, idle, self.learner_seconds, self.learner_cpu + messages / 2,
             config.batch_steps, config.unroll_steps, config.max_lag,

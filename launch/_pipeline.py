@@ -3,6 +3,8 @@
 import math
 from dataclasses import dataclass
 
+UNROLL_CPU_SECONDS = 4e-4  # for the messages of one unroll, in its actor, pool and learner
+
 
 @dataclass(frozen=True)
 class Pipeline:

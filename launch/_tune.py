@@ -14,12 +14,13 @@ from ..protocol._errors import ConfigError
 from ..protocol._files import write_atomically
 from ..protocol._machine import usable_cores
 from . import _prepare as prepare
-from ._display import amount, output_discarded, size
+from ._display import amount, counted, output_discarded, size
 from ._forecast import Forecaster, Hardware
 from ._run import configure_torch, start_run
 
 _PART_SECONDS = 2.5
 _CONFIRM_SECONDS = 8.0
+_MOST_RUNS = 4
 _LONGEST_CONFIRM_SECONDS = 40.0
 _NOT_FOR_TRIALS = dict(
     steps=10**15, seconds=None, stop_at_return=None, listen=None, hosts=(), cluster=None,
@@ -45,11 +46,7 @@ def tune_command(config: Config, hardware: Hardware, output: Path | None, *, as_
 def tune(asked: Config, hardware: Hardware) -> dict[str, Any]:
     _say("Measuring the simulator, inference, encoding and the update, each alone...")
     model = _measure(asked)
-    runs = []
-    for actors in _candidates(model):
-        envs = model.envs_per_actor(actors)
-        _say(f"Confirming {actors} actors x {envs} environments with a short run...")
-        runs.append(_confirm(model.config, actors, envs))
+    runs = _climb(model)
     model = _refit(model, runs)
     fastest = max(run["steps_per_second"] for run in runs)
     best = model.best()
@@ -117,14 +114,24 @@ def _measure(asked: Config) -> Forecaster:
     )  # fmt: skip
 
 
-def _candidates(model: Forecaster) -> list[int]:
-    """The predicted best first, then a neighbour on each side."""
-    best, most = model.best()["actors"], len(model.curve())
-    around = [best, min(most, max(best + 1, round(1.4 * best))), max(1, int(0.7 * best))]
-    return list(dict.fromkeys(around))
+def _climb(model: Forecaster) -> list[dict[str, Any]]:
+    """Run the predicted best, then more actors while that pays, or else fewer."""
+    actors, most = model.best()["actors"], len(model.curve())
+    runs = [_confirm(model, actors)]
+    while actors < most and len(runs) < _MOST_RUNS:
+        actors = min(most, max(actors + 1, round(1.5 * actors)))
+        runs.append(_confirm(model, actors))
+        if runs[-1]["steps_per_second"] < 1.03 * runs[-2]["steps_per_second"]:
+            break
+    first = runs[0]
+    if first["actors"] > 1 and first is max(runs, key=lambda run: run["steps_per_second"]):
+        runs.append(_confirm(model, int(0.7 * first["actors"])))
+    return runs
 
 
-def _confirm(config: Config, actors: int, envs: int) -> dict[str, Any]:
+def _confirm(model: Forecaster, actors: int) -> dict[str, Any]:
+    config, envs = model.config, model.envs_per_actor(actors)
+    _say(f"Confirming {counted(actors, 'actor')} x {counted(envs, 'env')} with a short run...")
     lines: list[dict[str, Any]] = []
 
     def enough(metrics: dict[str, Any]) -> bool:
@@ -180,7 +187,7 @@ def _text(result: dict[str, Any], output: Path | None) -> str:
                 f"{point['limited_by']}"
             )
     full, speed = result["learner_saturates_at_actors"], amount(result["learner_steps_per_second"])
-    where = f"saturates at {full} actors" if full else "is never saturated on this machine"
+    where = f"saturates at {counted(full, 'actor')}" if full else "is never saturated here"
     lines += ["", f"The learner can train {speed} steps/s, and {where}."]
     lines.append(
         f"Best here: --actors {result['actors']} --envs-per-actor {result['envs_per_actor']}"
@@ -189,8 +196,8 @@ def _text(result: dict[str, Any], output: Path | None) -> str:
         hours = f", {f['hours']:.2g} hours for the step budget" if f["hours"] else ""
         lines += [
             "",
-            f"Forecast (not measured) for {f['cores']:g} cores, with {f['actors']} actors x "
-            f"{f['envs_per_actor']} environments:",
+            f"Forecast (not measured) for {f['cores']:g} cores, with "
+            f"{counted(f['actors'], 'actor')} x {counted(f['envs_per_actor'], 'env')}:",
             f"  {amount(f['predicted_steps_per_second'])} steps/s, "
             f"limited by {f['limited_by']}{hours}",
             f"  RAM {size(f['predicted_memory_bytes'])}; "

@@ -8,13 +8,15 @@ from typing import Any
 
 from ..learner._roster import group_size, useful_actors
 from ..protocol._config import Config
-from ._pipeline import Pipeline
+from ._pipeline import UNROLL_CPU_SECONDS, Pipeline
 from ._window import Window
 
 _WAITING = 0.2  # A side that waits for more than this share of its time is not the limit.
 _SATURATED = 0.85
 _WORTHWHILE = 1.1
-_HARMFUL_LAG_KL = 0.15
+_FURTHEST = 8  # Among many more processes caches are cold, and the measured costs no longer hold.
+_HARMFUL_LAG_KL = 0.05
+_MOST_CALL_SECONDS = 1e-4  # Beyond this, inference is arithmetic, which grows with the group.
 
 
 @dataclass(frozen=True)
@@ -134,19 +136,21 @@ class _Case:
         remote_rate = sum(host["steps"] for host in window.remote) / window.seconds
         if window.local and not config.deterministic:
             most = min(pipeline.env_capacity, useful_actors(cores, pipeline.cpu_share))
-            rates = {
-                n: pipeline.rate(n, group_size(config, n, pipeline.cpu_share), cores, remote_rate)
-                for n in range(1, max(local, most) + 1)
-            }
+            most = min(most, _FURTHEST * max(local, math.ceil(cores)))
+            rates = {}
+            for n in range(1, max(local, most) + 1):
+                size = group_size(config, n, pipeline.cpu_share)
+                rates[n] = self._regrouped(pipeline, size).rate(n, size, cores, remote_rate)
             best = min(n for n, rate in rates.items() if rate >= 0.97 * max(rates.values()))
             if best > local and (gain := rates[best] / window.rate) > _WORTHWHILE:
                 return Advice(f"--actors {best} would help most", gain, {"actors": best})
         gain = pipeline.learner_rate / window.rate
         needed = pipeline.actors_for(pipeline.learner_rate)
         size = config.envs_per_actor or 1
-        if (window.actors + 1) * size > config.max_lag * pipeline.env_capacity / (
-            config.max_lag + 1
-        ):
+        overlapping = config.max_lag * pipeline.env_capacity / (config.max_lag + 1)
+        if (window.actors + 1) * size > overlapping and not self._saturated():
+            if window.local and not window.remote:
+                gain = min(gain, cores / window.local_cpu)
             batch, actors = 2 * config.batch_steps, 2 * window.actors
             return Advice(
                 f"The batch has no room for more actors: --batch-steps {batch} with "
@@ -161,6 +165,14 @@ class _Case:
             gain,
             {"cores": math.ceil(cores + more)},
         )
+
+    def _regrouped(self, pipeline: Pipeline, size: int) -> Pipeline:
+        """The costs with groups of this size, which share each call of the policy."""
+        window = self.window
+        now = max(1, window.hosts[0].view.envs_per_actor)
+        call = min(now * window.total("inference") / window.total("steps"), _MOST_CALL_SECONDS)
+        extra = (call + UNROLL_CPU_SECONDS / self.config.unroll_steps) * max(0, 1 / size - 1 / now)
+        return dataclasses.replace(pipeline, actor_cpu=pipeline.actor_cpu + extra)
 
     def _learner_limits(self, pipeline: Pipeline) -> Verdict:
         window, config = self.window, self.config
