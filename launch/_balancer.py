@@ -82,6 +82,9 @@ class Balancer:
     def _most(self, host: HostWindow, window: Window, pipeline: Pipeline, cores: float) -> int:
         view = host.view
         most = useful_actors(view.cores, pipeline.cpu_share)
+        if view.local:  # These cores also pay for the update.
+            affordable_rate = cores / (pipeline.actor_cpu + pipeline.learner_cpu)
+            most = min(most, pipeline.actors_for(_HEADROOM * affordable_rate))
         # A simulator in a child process looks idle, yet fills the cores all the same.
         if view.local and window.learner["busy"] > 0.95 * cores * window.seconds:
             most = min(most, max(view.actors, math.ceil(cores)))

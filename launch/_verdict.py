@@ -142,7 +142,8 @@ class _Case:
                 size = group_size(config, n, pipeline.cpu_share)
                 rates[n] = self._regrouped(pipeline, size).rate(n, size, cores, remote_rate)
             best = min(n for n, rate in rates.items() if rate >= 0.97 * max(rates.values()))
-            if best > local and (gain := rates[best] / window.rate) > _WORTHWHILE:
+            now = max(window.rate, rates.get(local, 0.0))
+            if best > local and (gain := rates[best] / now) > _WORTHWHILE:
                 return Advice(f"--actors {best} would help most", gain, {"actors": best})
         gain = pipeline.learner_rate / window.rate
         needed = pipeline.actors_for(pipeline.learner_rate)
