@@ -22,7 +22,11 @@ TASKS = {
     "hopper": ("Hopper-v5", 2400, "1M"),
     "half-cheetah": ("HalfCheetah-v5", 4000, "1M"),
     "cartpole-memory": ("tasks:cartpole_without_velocities --lstm", 475, "1M"),
-    "minigrid-memory": ("tasks:minigrid_memory --lstm", 0.9, "1M"),
+    "minigrid-memory": (
+        "tasks:minigrid_memory --lstm --entropy-weight 0.05 --optimiser muon",
+        0.9,
+        "1M",
+    ),
 }
 
 

@@ -1,7 +1,7 @@
 """Muon's step for weight matrices: the gradient's momentum, with its singular values made alike.
 
 Adam's steps mostly follow the few directions that all inputs share. These follow the rare ones as
-far, which is where a small moving object shows.
+far, such as a cue that is seldom seen.
 """
 
 import math

@@ -34,9 +34,8 @@ PRESETS: dict[str, dict[str, Any]] = {
     "mujoco": _MUJOCO,
     "atari": _ATARI,
     "atari-fast": _ATARI | dict(
-        steps=1_000_000, envs=16, max_lag=1, network="small-cnn", gamma=0.98, gae_lambda=0.9,
-        optimiser="muon", learning_rate=8e-4, batch_steps=1024, minibatch_steps=512, epochs=4,
-        value_weight=3.0,
+        steps=1_000_000, envs=8, max_lag=1, network="small-cnn", gae_lambda=0.9, value_weight=1.0,
+        learning_rate=6e-4, schedule="constant", unroll_steps=128, batch_steps=1024,
     ),
     "atari-large": _ATARI | dict(envs=256, batch_steps=16_384, minibatch_steps=2048),
     "reference": _ATARI | dict(

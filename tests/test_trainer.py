@@ -165,7 +165,7 @@ class Operations(TorchDispatchMode):
 @pytest.mark.parametrize(
     ("env", "settings"),
     [
-        ("PongNoFrameskip-v4", dict(preset="atari-fast", max_lag=8)),
+        ("PongNoFrameskip-v4", dict(preset="atari-fast", max_lag=8, optimiser="muon")),
         ("awkward_envs:ThreeRooms", dict(algo="a2c")),
         ("awkward_envs:HybridAction", {}),
         ("awkward_envs:MaskInInfo", {}),
