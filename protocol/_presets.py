@@ -13,7 +13,7 @@ _DISCRETE: dict[str, Any] = dict(
     epochs=4, clip=0.2, entropy_weight=0.0, value_weight=0.5, max_grad_norm=0.5,
     optimiser="adam", clip_rewards=False,
 )  # fmt: skip
-_CONTINUOUS = _DISCRETE | dict(gamma=0.95, gae_lambda=0.95, epochs=8)
+_CONTINUOUS = _DISCRETE | dict(initial_std=0.5, gamma=0.95, gae_lambda=0.95, epochs=8)
 _MUJOCO = _DISCRETE | dict(
     hidden=(128, 128), initial_std=0.4, gamma=0.99, gae_lambda=0.97, learning_rate=5e-4,
     unroll_steps=128, batch_steps=2048, epochs=10, max_lag=1,
