@@ -8,6 +8,7 @@ from typing import Any
 
 from ..learner._roster import group_size, useful_actors
 from ..protocol._config import Config
+from ._display import counted
 from ._pipeline import UNROLL_CPU_SECONDS, Pipeline
 from ._window import Window
 
@@ -162,7 +163,7 @@ class _Case:
         more = max(1, math.ceil((needed - window.actors) * pipeline.cpu_share))
         room = "" if needed * size <= pipeline.env_capacity else ", with a larger --batch-steps,"
         return Advice(
-            f"About {more} more actor core{'s' * (more > 1)}{room} would fill the learner",
+            f"About {counted(more, 'more actor core')}{room} would fill the learner",
             gain,
             {"cores": math.ceil(cores + more)},
         )

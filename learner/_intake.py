@@ -9,7 +9,6 @@ from collections import Counter
 from ..protocol import _messages as messages
 from ..protocol._config import Config, given, has_remote_pools
 from ..protocol._errors import ConfigError, ProtocolError, RunError, VersionError
-from ..protocol._messages import MAX_HEADER_BYTES
 from ..protocol._sockets import Frame, Server
 from ..protocol._spaces import Spaces
 from ..protocol._unroll import UnrollLayout
@@ -38,10 +37,12 @@ class Intake:
         self._incarnation = secrets.token_hex(8)
         private = dict.fromkeys(("run_dir", "init_from", "key_file", "wandb"))
         self._welcome = messages.Welcome(given(config) | private, spaces)
-        if (size := len(messages.encode(self._welcome, self._incarnation))) > MAX_HEADER_BYTES:
+        size = len(messages.encode(self._welcome, self._incarnation))
+        if size > messages.MAX_HEADER_BYTES:
             raise ConfigError(
                 f"The settings and spaces take {size:,} bytes, but actors accept "
-                f"{MAX_HEADER_BYTES:,}. Put a file's name in env_kwargs instead of its data."
+                f"{messages.MAX_HEADER_BYTES:,}. "
+                "Put a file's name in env_kwargs instead of its data."
             )
         self._teller = Teller()
         self._plan_at: float | None = None
