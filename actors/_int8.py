@@ -8,8 +8,8 @@ from torch import Tensor, nn
 
 from ..policy._encoders import FlattenChannelsLast
 from ..policy._inputs import LeafInput
+from ..policy._weights import in_whole_steps
 
-_WEIGHT_LIMIT = 63  # Beyond ±64, sums of products saturate on a CPU without VNNI.
 _HEADROOM = 1.25
 _PEAK_DECAY = 0.9
 _ops: Any = torch.ops.onednn
@@ -65,10 +65,8 @@ class Int8Tower:
 
 def _quantised(weight: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """int8 weights, with a scale and a zero point for each output channel."""
-    rows = weight.reshape(len(weight), -1)
-    scales = torch.maximum(rows.amax(1), -rows.amin(1)).clamp_(min=1e-12) / _WEIGHT_LIMIT
-    whole = (rows * scales.reciprocal()[:, None]).round_().int().to(torch.int8).view(weight.shape)
-    return whole, scales, torch.zeros(len(weight), dtype=torch.int64)
+    whole, scales = in_whole_steps(weight.reshape(len(weight), -1))
+    return whole.view(weight.shape), scales, torch.zeros(len(weight), dtype=torch.int64)
 
 
 def _convolution(

@@ -13,6 +13,7 @@ from ..actors._collector import Collector
 from ..actors._inference import fastest_inference
 from ..actors._open_group import open_group
 from ..learner._batch import Rows, Stager
+from ..learner._replay import KEPT_BATCHES
 from ..learner._trainer import Trainer
 from ..policy._model import Model
 from ..policy._weights import WeightsLayout
@@ -126,8 +127,9 @@ def _device_memory(trainer: Trainer, rows: Rows) -> int:
     one = model.arrange([torch.from_numpy(array).to(trainer.device) for array in raw])
     with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
         model.encode(one)
-    at_once = config.batch_steps if config.algo == "a2c" else config.minibatch_steps
+    trained = (1 + config.replay) * config.batch_steps
+    at_once = trained if config.algo == "a2c" else config.minibatch_steps
     weights = 4 * sum(p.nbytes for p in model.parameters())  # with gradients and Adam's moments
-    batch = 2 * sum(x.nbytes for x in rows.arrays.values())
-    batch += 2 * config.batch_steps * sum(x.nbytes for x in one)
+    batch = (2 + KEPT_BATCHES * bool(config.replay)) * sum(x.nbytes for x in rows.arrays.values())
+    batch += 2 * trained * sum(x.nbytes for x in one)
     return weights + batch + 2 * at_once * sum(kept.values())

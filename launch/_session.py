@@ -67,7 +67,8 @@ def build_learner(
     except torch.OutOfMemoryError:
         raise RunError(
             f"The GPU ran out of memory. Lower minibatch_steps ({config.minibatch_steps}) or "
-            f"batch_steps ({config.batch_steps}), or end other programs that use it."
+            f"batch_steps ({config.batch_steps}){', set replay to 0' * bool(config.replay)}, "
+            "or end other programs that use it."
         ) from None
     finally:
         torch.set_num_threads(threads)

@@ -8,13 +8,15 @@ import torch
 from torch import Tensor
 
 from ..policy._model import Model
-from ..protocol._config import Config
+from ..protocol._config import Config, batch_unrolls
 from ..protocol._unroll import FILLER, RESET, TERMINATED, TRUNCATED
 from . import _losses as losses
 from ._batch import Batch, stack_frames
 from ._device import use_bf16
+from ._encoding import Encoding
 from ._graph import GraphedUpdate, Tensors
 from ._optimiser import Optimiser
+from ._replay import Replay
 from ._vtrace import vtrace
 
 STATISTICS = (
@@ -22,6 +24,7 @@ STATISTICS = (
     "learning_rate",
 )  # fmt: skip
 _KL_LOW, _KL_HIGH, _RATE_STEP, _RATE_RANGE = 0.0075, 0.03, 1.5, (1 / 50, 6.0)
+_ROW_FIELDS = ("flags", "rewards", "log_probs", "state")
 _ACTION_FIELDS = ("masks", "discrete", "continuous")
 
 
@@ -49,8 +52,10 @@ class Trainer:
         if model.memory is not None:
             model.memory.train()  # cuDNN keeps no gradients otherwise. It has no dropout.
         self.bf16 = use_bf16(config, model, device)
+        self._encoding = Encoding(model, bf16=self.bf16, chunk_steps=config.minibatch_steps)
         self._generator = torch.Generator(device)
-        self._length = config.unroll_steps
+        self._rows, self._length = batch_unrolls(config), config.unroll_steps
+        self._replay = Replay(config.replay, self._rows)
         self.optimise: Callable[[Tensors], Tensor] = self._optimise
         if device.type == "cuda" and model.memory is None and not config.deterministic:
             state = [*model.state_dict().values(), *self.optimiser.state.values()]
@@ -70,24 +75,27 @@ class Trainer:
     @torch.no_grad()
     def prepare(self, tensors: Tensors) -> Tensors:
         """Do all that has a varying shape, and give the rest of the update fixed ones."""
-        model, flags = self.model, tensors["flags"]
-        inputs = {name: tensors[name] for name in ("flags", "rewards", "log_probs", "state")}
-        inputs |= {name: tensors[name].flatten(0, 1) for name in _ACTION_FIELDS}
+        model, extended, fresh = self.model, self._replay.extended, self._rows
+        self._replay.draw(self._generator)
+        inputs = {name: extended(name, tensors[name]) for name in _ROW_FIELDS}
+        inputs |= {name: extended(name, tensors[name]).flatten(0, 1) for name in _ACTION_FIELDS}
+        flags = inputs["flags"]
         for index, leaf in enumerate(model.leaves):
-            raw = tensors[f"observations{index}"]
+            name = f"observations{index}"
+            raw = extended(name, tensors[name])
             if model.spaces.stacked_frames:
                 raw = stack_frames(raw, flags, model.spaces.stacked_frames)
-            inputs[f"observations{index}"] = arranged = leaf.arrange(raw.flatten(0, 1))
-            leaf.observe(arranged)
+            inputs[name] = leaf.arrange(raw.flatten(0, 1))
+            leaf.observe(inputs[name][: fresh * (self._length + 1)])
         finals = model.arrange([tensors[f"finals{i}"] for i in range(len(model.leaves))])
-        final_steps = tensors["final_steps"]
-        inputs["final_values"] = torch.zeros_like(tensors["rewards"])
+        final_steps, final_values = tensors["final_steps"], torch.zeros_like(tensors["rewards"])
         if model.memory is not None:
             inputs["final_steps"] = final_steps
-            inputs["final_features"] = self._encode_in_chunks(finals)[0]
+            inputs["final_features"] = self._encoding.in_chunks(finals)[0]
         elif len(final_steps):
-            values = model.value_head.in_reward_units(self._encode_in_chunks(finals)[1])
-            inputs["final_values"].view(-1).index_copy_(0, final_steps, values)
+            values = model.value_head.in_reward_units(self._encoding.in_chunks(finals)[1])
+            final_values.view(-1).index_copy_(0, final_steps, values)
+        inputs["final_values"] = extended("final_values", final_values)
         units = len(flags) if model.memory else flags.numel()
         shuffle = functools.partial(torch.randperm, generator=self._generator, device=self.device)
         inputs["orders"] = torch.stack([shuffle(units) for _ in range(self.config.epochs)])
@@ -103,9 +111,7 @@ class Trainer:
         else:
             with torch.no_grad():
                 table, summary = self._targets(inputs, *self._whole_batch(inputs))
-            count = min(
-                round(config.batch_steps / config.minibatch_steps), len(inputs["orders"][0])
-            )
+            count = min(round(len(table) / config.minibatch_steps), len(inputs["orders"][0]))
             last_epoch = []
             for order in inputs["orders"]:
                 last_epoch = [self._minibatch(inputs, table, x) for x in order.tensor_split(count)]
@@ -117,7 +123,7 @@ class Trainer:
     def _whole_batch(self, inputs: Tensors) -> tuple[Tensor, Tensor, Tensor]:
         """Policy and value features [B, T + 1, F], and the final observations' values [B, T]."""
         model, flags, final_values = self.model, inputs["flags"], inputs["final_values"]
-        encoded = self._encode_in_chunks(self._observations(inputs))
+        encoded = self._encoding.in_chunks(self._observations(inputs))
         policy, value = (x.unflatten(0, (len(flags), -1)) for x in encoded)
         if model.memory is None:
             return policy, value, final_values
@@ -163,7 +169,7 @@ class Trainer:
         else:
             advantages = advantages / head.std
             weights = losses.importance_weights(log_ratios, losses.A2C_WEIGHT_CAP)
-        lag_kl = losses.divergences(log_ratios).mean()
+        lag_kl = losses.divergences(log_ratios[: self._rows]).mean()
         columns = Targets(
             log_p, log_ratios, advantages * weights * live, (targets - head.mean) / head.std, live,
             losses.tether_strength(lag_kl) * live,
@@ -178,7 +184,7 @@ class Trainer:
         if memory is not None:
             steps = (chosen[:, None] * length + torch.arange(length, device=self.device)).flatten()
         places = steps + steps // length
-        policy, value = self._encode(
+        policy, value = self._encoding.at_once(
             [x.index_select(0, places) for x in self._observations(inputs)]
         )
         if memory is not None:
@@ -223,22 +229,3 @@ class Trainer:
 
     def _observations(self, inputs: Tensors) -> list[Tensor]:
         return [inputs[f"observations{index}"] for index in range(len(self.model.leaves))]
-
-    def _encode(self, observations: list[Tensor]) -> tuple[Tensor, Tensor]:
-        if not self.bf16:
-            return self.model.encode(observations)
-        with torch.autocast(self.device.type, torch.bfloat16, cache_enabled=False):
-            features = self.model.encode(observations)[0].float()
-        return features, features
-
-    def _encode_in_chunks(self, observations: list[Tensor]) -> tuple[Tensor, Tensor]:
-        """Images as floats are large, so a whole batch of them is never held at once."""
-        if not len(observations[0]):
-            nothing = torch.zeros(0, self.model.encoder.features, device=self.device)
-            return nothing, nothing
-        if self.model.value_encoder is not None:
-            return self._encode(observations)
-        count = max(1, len(observations[0]) // self.config.minibatch_steps)
-        chunks = zip(*(x.tensor_split(count) for x in observations), strict=True)
-        features = torch.cat([self._encode(list(chunk))[0] for chunk in chunks])
-        return features, features

@@ -45,6 +45,25 @@ class FlattenChannelsLast(nn.Module):
         return x.permute(0, 2, 3, 1).flatten(1)
 
 
+class FoldedConv2d(nn.Conv2d):
+    """In bf16 on a CPU, reads each stride's worth of columns as one column with more channels.
+
+    In channels-last memory that copies nothing, and oneDNN is faster without the stride.
+    """
+
+    def forward(self, input: Tensor) -> Tensor:
+        fold = self.stride[1]
+        if not (input.is_cpu and input.dtype == torch.bfloat16) or self.padding != (0, 0):
+            return super().forward(input)
+        if input.shape[3] % fold or self.kernel_size[1] % fold:
+            return super().forward(input)
+        x, weight = (
+            whole.permute(0, 2, 3, 1).unflatten(2, (-1, fold)).flatten(3).permute(0, 3, 1, 2)
+            for whole in (input, self.weight)
+        )
+        return nn.functional.conv2d(x, weight, self.bias, (self.stride[0], 1))
+
+
 class _Residual(nn.Module):
     def __init__(self, channels: int) -> None:
         super().__init__()
@@ -72,7 +91,7 @@ def cnn(name: str, height: int, width: int, channels: int) -> tuple[nn.Sequentia
             plan, features = [(16, 3, stride, stride - 1), (32, 3, stride, stride - 1)], 128
         extra = max(0, math.ceil(math.log2(math.sqrt(height * width) / _LARGEST_SIDE)))
         for filters, kernel, stride, padding in [*plan, *[(64, 3, 2, 1)] * extra]:
-            layers += [nn.Conv2d(channels, filters, kernel, stride, padding), nn.ReLU(True)]
+            layers += [FoldedConv2d(channels, filters, kernel, stride, padding), nn.ReLU(True)]
             height, width = ((n + 2 * padding - kernel) // stride + 1 for n in (height, width))
             channels = filters
     dense = nn.Linear(channels * height * width, features)

@@ -88,6 +88,7 @@ class Config:
     batch_steps: int = _setting("learning", "steps in a batch", least=2)
     minibatch_steps: int = _setting("learning", "steps in a PPO minibatch", least=1)
     epochs: int = _setting("learning", "PPO's passes over a batch", least=1)
+    replay: int = _setting("learning", "recent steps reused for each new one", least=0, most=15)
     clip: float = _setting("learning", "PPO's ratio clip", above=0)
     entropy_weight: float = _setting("learning", "of the entropy bonus", least=0)
     value_weight: float = _setting("learning", "of the value loss", least=0)
@@ -198,6 +199,11 @@ def _check_combination(config: Config) -> None:
         raise ConfigError(
             f"epochs is {config.epochs}, but A2C makes one step per batch. "
             "Leave epochs out, or use algo ppo."
+        )
+    if config.lstm and values.get("replay"):
+        raise ConfigError(
+            f"replay is {config.replay}, but an LSTM's stored states go stale. "
+            "Leave replay out, or do without lstm."
         )
     if config.algo == "a2c" and values.get("schedule") == "kl":
         raise ConfigError("schedule is kl, but A2C has no KL to follow. Use constant or linear.")

@@ -11,7 +11,7 @@ _DISCRETE: dict[str, Any] = dict(
     lstm_size=64, normalise_observations=True, initial_std=1.0, gamma=0.995, gae_lambda=0.98,
     learning_rate=1e-3, schedule="linear", unroll_steps=64, batch_steps=1024, minibatch_steps=256,
     epochs=4, clip=0.2, entropy_weight=0.0, value_weight=0.5, max_grad_norm=0.5,
-    optimiser="adam", clip_rewards=False,
+    optimiser="adam", clip_rewards=False, replay=0,
 )  # fmt: skip
 _CONTINUOUS = _DISCRETE | dict(initial_std=0.5, gamma=0.95, gae_lambda=0.95, epochs=8)
 _MUJOCO = _DISCRETE | dict(
@@ -70,7 +70,9 @@ def resolve(config: Config, preset: str) -> Config:
     base = dict(PRESETS[chosen["preset"]])
     if config.algo == "a2c":
         sizes = _A2C_IMAGE if base["entropy_weight"] else _A2C_VECTOR
-        base |= sizes | dict(epochs=1, gae_lambda=1.0, schedule="linear")
+        base |= sizes | dict(epochs=1, replay=0, gae_lambda=1.0, schedule="linear")
+    elif config.lstm and base["replay"]:
+        base |= dict(replay=0, epochs=base["epochs"] * (1 + base["replay"]))
     if config.seconds is not None:
         base["steps"] = None
     unroll = chosen.get("unroll_steps", base["unroll_steps"])

@@ -11,6 +11,7 @@ CASES = [
     ("PongNoFrameskip-v4", dict(preset="atari")),
     ("awkward_envs:ThreeRooms", dict(algo="a2c")),
     ("awkward_envs:HybridAction", {}),
+    ("PongNoFrameskip-v4", dict(preset="atari-fast")),
 ]
 
 
@@ -18,8 +19,8 @@ CASES = [
     ("env", "settings"), [*CASES, ("awkward_envs:MaskedMemory", dict(lstm=True))]
 )
 def test_gpu_and_cpu_updates_agree(env, settings):
-    """One minibatch holds the whole batch, so the devices' different shuffles do not matter."""
-    rig = Rig(env, device="cuda", precision="float32", **settings)
+    """One minibatch holds the whole batch, so the devices' different draws do not matter."""
+    rig = Rig(env, device="cuda", precision="float32", replay=0, **settings)
     on_gpu = rig.trainer()
     rig.device = torch.device("cpu")
     on_cpu, cpu_stager = rig.trainer(), Stager(rig.layout, 4, rig.device)

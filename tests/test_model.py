@@ -8,7 +8,7 @@ from pronk.launch import ConfigError
 from pronk.policy import Policy
 from pronk.policy._distribution import Distribution, Sampler
 from pronk.policy._memory import Memory
-from pronk.policy._weights import WeightsLayout
+from pronk.policy._weights import WeightsLayout, in_whole_steps
 from pronk.protocol._masks import flat_mask
 from pronk.protocol._spaces import Spaces
 from torch.testing import assert_close
@@ -135,3 +135,13 @@ def test_published_weights_reproduce_the_policy(narrow):
     seen = learner.model.arrange([torch.from_numpy(x) for x in learner.group.observations])
     outputs = [rig.model.act(seen, torch.zeros(4, 128))[0] for rig in (learner, actor)]
     assert_close(*outputs, atol=0.02 * narrow, rtol=0)
+
+
+def test_a_dense_layer_travels_in_a_byte_a_weight_and_int8_actors_lose_nothing_by_it():
+    learner, actor = (Rig("PongNoFrameskip-v4", preset="atari", seed=n).model for n in (0, 1))
+    block = WeightsLayout(learner, narrow=True).pack().numpy()
+    WeightsLayout(actor, narrow=True).unpack(block)
+    assert len(block) < 1.25 * sum(p.numel() for p in learner.parameters())
+    sent, received = (model.encoder.cnns[0][-2].weight.detach() for model in (learner, actor))
+    assert ((sent - received).abs().amax(1) <= sent.abs().amax(1) / 125).all()
+    assert_close(in_whole_steps(received), in_whole_steps(sent))

@@ -5,6 +5,7 @@ import pytest
 import torch
 from parts import Rig
 from pronk.learner import _device
+from pronk.learner._encoding import Encoding
 from pronk.learner._graph import agree
 from pronk.learner._losses import (
     divergences,
@@ -15,7 +16,9 @@ from pronk.learner._losses import (
 )
 from pronk.learner._muon import orthogonalised
 from pronk.learner._optimiser import Optimiser
+from pronk.learner._replay import KEPT_BATCHES, Replay
 from pronk.learner._trainer import STATISTICS, Targets
+from pronk.policy._encoders import FoldedConv2d
 from pronk.policy._normalisers import ObservationNormaliser, ValueHead
 from pronk.protocol._unroll import RESET, TERMINATED, TRUNCATED
 from torch.testing import assert_close
@@ -186,3 +189,54 @@ def test_the_update_has_no_operation_that_would_wait_for_a_gpu(env, settings):
         "lift_fresh",
     }
     assert not operations.names & waiting
+
+
+def test_replay_draws_whole_rows_evenly_from_the_last_batches():
+    replay, generator, ages = Replay(2, rows=4), torch.Generator(), []
+    for batch in range(400):
+        fresh = 4 * batch + torch.arange(4)
+        replay.draw(generator)
+        rows, doubled = replay.extended("a", fresh), replay.extended("b", 2 * fresh)
+        assert rows[:4].equal(fresh) and doubled.equal(2 * rows) and len(rows) == 12
+        assert len(rows[4:].unique()) == (8 if batch else 4)
+        ages += (batch - rows[4:] // 4).tolist()
+    counts = np.bincount(ages)
+    assert len(counts) == KEPT_BATCHES and counts.min() > 0.7 * counts.mean()
+
+
+@pytest.mark.parametrize("env", ["awkward_envs:ThreeRooms", "PongNoFrameskip-v4"])
+@torch.no_grad()
+def test_a_replayed_row_gets_the_targets_that_it_got_when_fresh(env):
+    """While the weights stand still, that is. ThreeRooms has time limits."""
+    with torch.enable_grad():
+        rig = Rig(env, replay=2, precision="float32").with_opinions()
+    trainer, seen = rig.trainer(), []
+    rig.model.leaves[0].observe = rig.model.value_head.update = lambda *_: None
+    for _ in range(3):
+        inputs = trainer.prepare(rig.batch().tensors)
+        table = Targets(*trainer._targets(inputs, *trainer._whole_batch(inputs))[0].T)
+        rows = torch.cat([table.log_p.view(12, -1), table.normalised_values.view(12, -1)], 1)
+        seen += rows[:4]
+        assert (rows[4:, None] - torch.stack(seen)).abs().amax(2).amin(1).max() < 1e-3
+    assert (rows[4:, None] - rows[:4]).abs().amax(2).amin(1).max() > 1e-3
+
+
+@pytest.mark.parametrize("bf16", [False, True])
+@pytest.mark.parametrize("normalise", [False, True])
+def test_the_learners_encoding_agrees_with_the_models_own(bf16, normalise):
+    rig = Rig("PongNoFrameskip-v4", preset="atari", normalise_observations=normalise)
+    images = [rig.trainer().prepare(rig.batch().tensors)["observations0"]]
+    found = Encoding(rig.model, bf16=bf16, chunk_steps=30).in_chunks(images)[0]
+    expected = rig.model.encode(images)[0]
+    assert (found - expected).norm() < (0.02 if bf16 else 1e-5) * expected.norm()
+
+
+@pytest.mark.parametrize(("width", "kernel", "stride"), [(84, 8, 4), (21, 4, 2), (20, 3, 2)])
+def test_a_folded_convolution_has_the_plain_ones_output_and_gradients(width, kernel, stride):
+    layer = FoldedConv2d(3, 8, kernel, stride).bfloat16()
+    x = torch.randn(2, 3, 20, width, dtype=torch.bfloat16, requires_grad=True)
+    outputs = layer(x), torch.nn.Conv2d.forward(layer, x)
+    found, expected = (
+        [y, *torch.autograd.grad(y.square().mean(), [x, layer.weight])] for y in outputs
+    )
+    assert all((a - b).norm() < 0.02 * b.norm() for a, b in zip(found, expected, strict=True))
