@@ -28,8 +28,11 @@ def train(*words, keep=None, prefix=()):
         result = subprocess.run(command, capture_output=True, text=True)
         if result.returncode:
             sys.exit(f"{' '.join(command)} failed:\n{result.stderr}")
-        summary = json.loads((Path(run) / "summary.json").read_text())
-        return summary | {"metrics": read_metrics(Path(run))}
+        return read_run(Path(run))
+
+
+def read_run(folder):
+    return json.loads((folder / "summary.json").read_text()) | {"metrics": read_metrics(folder)}
 
 
 def machine():

@@ -96,7 +96,8 @@ def actors():
     print(f"actors alone: {statistics.median(ratios):.0%} of the bare emulator")
 
 
-def replay(address, hosts, actors_each, recorded):
+def replay(pipe):
+    address, hosts, actors_each, recorded = pipe.recv()
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[1:])
     rows = (lambda *_: recorded) if recorded else random_rows
     clients = [LightClient(address, KEY, actors=actors_each, rows=rows) for _ in range(hosts)]
@@ -110,7 +111,7 @@ def replayed(config, hosts, actors_each=1, recorded=None, weights=b"none"):
     cores = os.sched_getaffinity(0)
     spawn = multiprocessing.get_context("spawn")
     ours, theirs = spawn.Pipe()
-    clients = spawn.Process(target=_replay_when_told, args=(theirs,), daemon=True)
+    clients = spawn.Process(target=replay, args=(theirs,), daemon=True)
     clients.start()
     os.sched_setaffinity(0, [min(cores)])  # Threads started from here on inherit it.
     learner = DiscardingLearner(config, weights)
@@ -123,10 +124,6 @@ def replayed(config, hosts, actors_each=1, recorded=None, weights=b"none"):
         clients.kill()
         learner.hub.close(finished=True)
         os.sched_setaffinity(0, cores)
-
-
-def _replay_when_told(pipe):
-    replay(*pipe.recv())
 
 
 def data_path():

@@ -44,13 +44,14 @@ def peer_python(name):
     return python
 
 
-def peer_rate(name, workload, seconds):
+def run_peer(name, workload, seconds):
+    """The numbers on the last line that its script prints."""
     script = ROOT / "benchmarks" / "peers" / PEERS[name][0]
     command = [peer_python(name), script, workload, str(seconds)]
     result = subprocess.run(command, capture_output=True, text=True, timeout=seconds + 600)
     if result.returncode:
         sys.exit(f"{name} failed:\n{result.stderr[-3000:]}")
-    return float(result.stdout.split()[-1])
+    return [float(word) for word in result.stdout.splitlines()[-1].split()]
 
 
 def pronk_rate(workload, seconds, *more):
@@ -94,7 +95,7 @@ def main():
             found["pronk, float32 only"] = pronk_rate(
                 "reference", args.seconds, "--precision", "float32"
             )
-        found |= {name: peer_rate(name, args.workload, args.seconds) for name in PEERS}
+        found |= {name: run_peer(name, args.workload, args.seconds)[0] for name in PEERS}
         for name, rate in found.items():
             rates.setdefault(name, []).append(rate)
     medians = {name: statistics.median(runs) for name, runs in rates.items()}

@@ -170,9 +170,11 @@ class Trainer:
             advantages = advantages / head.std
             weights = losses.importance_weights(log_ratios, losses.A2C_WEIGHT_CAP)
         lag_kl = losses.divergences(log_ratios[: self._rows]).mean()
+        tether = losses.tether_strength(lag_kl) * live
+        tether[self._rows :].zero_()  # Replayed rows are old by design.
         columns = Targets(
             log_p, log_ratios, advantages * weights * live, (targets - head.mean) / head.std, live,
-            losses.tether_strength(lag_kl) * live,
+            tether,
         )  # fmt: skip
         unexplained = error_variance / (target_variance + 1e-30)
         summary = torch.stack([lag_kl, (1 - unexplained).clamp(min=-1)])

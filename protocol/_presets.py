@@ -34,8 +34,9 @@ PRESETS: dict[str, dict[str, Any]] = {
     "mujoco": _MUJOCO,
     "atari": _ATARI,
     "atari-fast": _ATARI | dict(
-        steps=600_000, envs=8, max_lag=1, network="small-cnn", gae_lambda=0.9, value_weight=1.0,
-        learning_rate=7e-4, schedule="linear", unroll_steps=128, batch_steps=1024,
+        steps=300_000, envs=8, max_lag=1, network="small-cnn", gamma=0.98, gae_lambda=0.93,
+        optimiser="muon", learning_rate=7e-4, schedule="linear", unroll_steps=128,
+        batch_steps=1024, epochs=1, replay=2, entropy_weight=0.02, value_weight=4.0,
     ),
     "atari-large": _ATARI | dict(envs=256, batch_steps=16_384, minibatch_steps=2048),
     "reference": _ATARI | dict(
