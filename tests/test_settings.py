@@ -49,6 +49,7 @@ def test_numbers_as_people_type_them(text):
         (dict(batch_steps=128, minibatch_steps=256), "more than batch_steps"),
         (dict(batch_steps=128, envs_per_actor=50), "only 6 environments"),
         (dict(batch_steps=512, envs_per_actor=3, max_lag=0), "must divide"),
+        (dict(replay=1, lstm=True), "Leave replay out"),
         (dict(network="nature"), "nature-cnn"),
         (dict(env_kwargs={"a": object()}), "plain values"),
     ],
@@ -64,6 +65,11 @@ def test_every_preset_is_complete_and_survives_a_file(preset, algo):
     config = resolve(Config(algo=algo, env_kwargs={"a": None, "b": [1, "x"]}), preset)
     assert given(config).keys() == SETTINGS.keys()
     assert Config(**from_file(settings_text(given(config)))) == config
+
+
+def test_a_presets_replay_gives_way_to_an_lstm_or_a2c():
+    configs = [resolve(Config(**x), "atari-fast") for x in ({}, {"lstm": True}, {"algo": "a2c"})]
+    assert [(config.replay, config.epochs) for config in configs] == [(2, 1), (0, 3), (0, 1)]
 
 
 def test_precedence_is_preset_then_file_then_flags():
