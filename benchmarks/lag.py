@@ -1,4 +1,4 @@
-"""The steps that Pong needs to reach +18, with lag held at each of several values."""
+"""The steps that Pong needs to reach each mark, with lag held at each of several values."""
 
 import argparse
 import math
@@ -7,37 +7,40 @@ from pathlib import Path
 
 from harness import machine, read_run, train
 
-BUDGET = 400_000
+BUDGET, MARKS = 400_000, (-10, 0, 10, 18)
 WORDS = "PongNoFrameskip-v4 --preset atari-fast --deterministic --envs-per-actor 8 --actors 1"
 
 
-def steps_to_the_mark(lag, seed, folder):
+def steps_to_the_marks(lag, seed, folder):
     """A run that the folder already holds is read, and not made again."""
     kept = folder / f"lag-{lag}-seed-{seed}"
-    flags = "--max-lag", lag, "--seed", seed, "--steps", BUDGET, "--stop-at-return", 18
+    flags = "--max-lag", lag, "--seed", seed, "--steps", BUDGET, "--stop-at-return", MARKS[-1]
     run = read_run(kept) if kept.exists() else train(*WORDS.split(), *flags, keep=kept)
     divergence = statistics.mean(line["lag_kl"] for line in run["metrics"] if "lag_kl" in line)
     print(
         f"  lag {lag}, seed {seed}: {run['recent_return']:+.1f} after {run['steps']:,} steps, "
-        f"lag_kl {divergence:.2f}",
+        f"lag_kl {divergence:.3f}",
         flush=True,
     )
-    return run["steps"] if run["stopped_by"] == "stop_at_return" else math.inf
+    scored = [line for line in run["metrics"] if line["recent_return"] is not None]
+    return [
+        next((line["steps"] for line in scored if line["recent_return"] >= mark), math.inf)
+        for mark in MARKS
+    ]
 
 
-def plot(results, path):
+def plot(medians, path):
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(7, 3.2), layout="constrained")
-    axes = figure.add_subplot(xlabel="lag, in batches", ylabel="thousands of steps to +18")
-    for lag, runs in results.items():
-        for steps in runs:
-            marker = "o" if steps < math.inf else "^"
-            axes.plot(lag, min(steps, BUDGET) / 1e3, marker, color="grey", clip_on=False)
-    medians = [statistics.median(runs) / 1e3 for runs in results.values()]
-    axes.plot(list(results), medians, label="median of the seeds")
-    axes.set(xticks=list(results), ylim=(0, BUDGET / 1e3))
-    axes.legend(frameon=False, loc="lower right")
+    axes = figure.add_subplot(xlabel="lag, in batches", ylabel="thousands of steps")
+    for mark, column in zip(MARKS, zip(*medians.values(), strict=True), strict=True):
+        steps = [count / 1e3 for count in column]
+        (line,) = axes.plot(list(medians), steps, "o-", label=f"to a score of {mark}")
+        for lag in (lag for lag, count in zip(medians, column, strict=True) if count == math.inf):
+            axes.plot(lag, BUDGET / 1e3, "^", color=line.get_color(), clip_on=False)
+    axes.set(xticks=list(medians), ylim=(0, BUDGET / 1e3))
+    axes.legend(frameon=False, loc="lower right", ncols=2)
     axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(path, dpi=110)
 
@@ -47,15 +50,17 @@ def main():
     parser.add_argument("--lags", type=int, nargs="+", default=[2, 4, 8])
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--keep", type=Path, default=Path("runs/lag"), help="a folder for the runs")
-    parser.add_argument("--plot", type=Path, help="a triangle marks a run that fell short")
+    parser.add_argument("--plot", type=Path, help="a triangle marks a score not reached")
     args = parser.parse_args()
     print(machine())
-    results = {}
+    medians = {}
     for lag in args.lags:
-        results[lag] = [steps_to_the_mark(lag, seed, args.keep) for seed in args.seeds]
-        print(f"lag {lag}: median {statistics.median(results[lag]):,.0f} steps", flush=True)
+        runs = [steps_to_the_marks(lag, seed, args.keep) for seed in args.seeds]
+        medians[lag] = [statistics.median(column) for column in zip(*runs, strict=True)]
+        pairs = zip(MARKS, medians[lag], strict=True)
+        print(f"lag {lag}, medians:", "; ".join(f"{m} at {n:,.0f}" for m, n in pairs), flush=True)
     if args.plot:
-        plot(results, args.plot)
+        plot(medians, args.plot)
 
 
 if __name__ == "__main__":

@@ -170,11 +170,9 @@ class Trainer:
             advantages = advantages / head.std
             weights = losses.importance_weights(log_ratios, losses.A2C_WEIGHT_CAP)
         lag_kl = losses.divergences(log_ratios[: self._rows]).mean()
-        tether = losses.tether_strength(lag_kl) * live
-        tether[self._rows :].zero_()  # Replayed rows are old by design.
         columns = Targets(
             log_p, log_ratios, advantages * weights * live, (targets - head.mean) / head.std, live,
-            tether,
+            losses.tether_strength(lag_kl) * live,
         )  # fmt: skip
         unexplained = error_variance / (target_variance + 1e-30)
         summary = torch.stack([lag_kl, (1 - unexplained).clamp(min=-1)])
@@ -214,7 +212,7 @@ class Trainer:
         loss = torch.add(policy_loss, value_loss, alpha=config.value_weight)
         if config.entropy_weight:
             loss = torch.sub(loss, entropy, alpha=config.entropy_weight)
-        if config.algo == "ppo" and config.max_lag > losses.HARMLESS_LAG:
+        if config.algo == "ppo" and config.max_lag > losses.HARMLESS_LAG and not config.replay:
             loss = loss + losses.tether_losses(log_ratios + lag_log_ratios, tether).mean()
         norm = self.optimiser.step(loss)
         with torch.no_grad():
