@@ -83,6 +83,10 @@ def _dense(
     layer: nn.Linear, shape: list[int], scale: float, zero: int
 ) -> Callable[[Tensor], Tensor]:
     weight, scales, zeros = _quantised(layer.weight)
+    if not zero and torch.cpu.get_capabilities().get("avx512_vnni"):
+        # As fast as the packed kernel there, and packing takes up to 14 ms for each version.
+        gains, columns = scales * scale, weight.T
+        return lambda x: torch.addcmul(layer.bias, torch._int_mm(x, columns), gains).relu_()
     packed = _ops.qlinear_prepack(weight, shape)
     rest = scale, zero, packed, scales, zeros, layer.bias, 1.0, 0, torch.float32, "relu"
     return lambda x: _ops.qlinear_pointwise(x, *rest, [], "")

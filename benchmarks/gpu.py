@@ -31,5 +31,6 @@ print(
 )
 print(run["verdict"]["text"])
 
-run = train(PONG, "--preset", "atari-fast", "--stop-at-return", 18, "--seconds", 300)
+ends = "--stop-at-return", 18, "--steps", "300k", "--seconds", 300
+run = train(PONG, "--preset", "atari-fast", *ends)
 print(f"Pong at {run['recent_return']} after {run['steps']:,} steps and {run['seconds']:.0f} s")

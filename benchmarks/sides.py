@@ -165,6 +165,14 @@ def scaling():
         slower = work * small["steps_per_second"] / large["steps_per_second"]
         memory = large["metrics"][-1]["memory_bytes"] / small["metrics"][-1]["memory_bytes"]
         print(f"10x the {name}: {slower:.1f}x the time for a batch, {memory:.1f}x the memory")
+    lines = [x for x in train("CartPole-v1", "--seconds", 45)["metrics"] if x["steps"]]
+    first, last = lines[0], lines[-1]
+    early = next(x for x in lines if x["steps"] - first["steps"] >= last["steps"] / 10)
+    rates = [
+        (x["steps"] - first["steps"]) / (x["seconds"] - first["seconds"]) for x in (early, last)
+    ]
+    memory = lines[-2]["memory_bytes"] / early["memory_bytes"]
+    print(f"10x the run length: {10 * rates[0] / rates[1]:.1f}x the time, {memory:.1f}x the memory")
 
 
 def start_up():

@@ -7,6 +7,7 @@ import pytest
 import torch
 from parts import Rig
 from pronk.actors import _atari_group
+from pronk.actors import _int8
 from pronk.actors._inference import Inference, Int8Inference, NumpyInference, fastest_inference
 from pronk.learner._batch import stack_frames
 from pronk.protocol._unroll import RESET, TERMINATED, TRUNCATED
@@ -84,6 +85,15 @@ def int8_error(preset):
 @pytest.mark.parametrize("preset", ["atari-fast", "reference"])
 def test_int8_agrees_with_float32(preset):
     assert 0 < int8_error(preset) < 0.12
+
+
+def test_both_int8_dense_kernels_give_one_result(monkeypatch):
+    layer, x, outputs = torch.nn.Linear(64, 8), torch.randint(256, (3, 64)).byte(), []
+    for vnni in False, True:
+        monkeypatch.setattr(torch.cpu, "get_capabilities", lambda v=vnni: {"avx512_vnni": v})
+        with torch.inference_mode():
+            outputs.append(_int8._dense(layer, [3, 64], 0.1, 0)(x))
+    torch.testing.assert_close(*outputs, atol=1e-4, rtol=1e-4)
 
 
 def test_int8_does_not_saturate_without_vnni():
