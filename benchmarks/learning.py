@@ -17,7 +17,7 @@ TASKS = {
     "acrobot": ("Acrobot-v1", -90, "500k"),
     "pendulum": ("Pendulum-v1", -200, "300k"),
     "pong": ("PongNoFrameskip-v4 --preset atari-fast", 18, "300k"),
-    "pong-sticky": ("ALE/Pong-v5 --preset atari-fast", 18, "500k"),
+    "pong-sticky": ("ALE/Pong-v5 --preset atari-fast", 18, "300k"),
     "lunar-lander": ("LunarLander-v3", 250, "1M"),
     "hopper": ("Hopper-v5", 2400, "1M"),
     "half-cheetah": ("HalfCheetah-v5", 4000, "1M"),

@@ -65,6 +65,7 @@ class Display(logging.Handler):
         self._terminal = sys.stdout.isatty() and not quiet
         self._next_line = 0.0
         self._said: object = None
+        self._lag = 0.0
         self._curve: list[float] = []
         self._stride, self._points = 1, 0
 
@@ -86,6 +87,7 @@ class Display(logging.Handler):
         self._print(record.getMessage(), "yellow" if warning else None, to_stderr=warning)
 
     def show(self, metrics: Mapping[str, Any], config: Config) -> None:
+        self._lag = metrics.get("lag", self._lag)  # A line without an update has none.
         if self._terminal:
             with contextlib.suppress(OSError):
                 self._show_panel(metrics, config)
@@ -114,7 +116,7 @@ class Display(logging.Handler):
         self._print(
             f"{duration(m['seconds'])}  steps {amount(m['steps'])}  "
             f"{amount(m['steps_per_second'])} steps/s  return {score(m['recent_return'])}  "
-            f"lag {m.get('lag', 0):.1f}  learner waits {m['learner_time']['wait']:.0%}  "
+            f"lag {self._lag:.1f}  learner waits {m['learner_time']['wait']:.0%}  "
             f"actors wait {m['actor_time']['wait']:.0%}  left {duration(m['seconds_left'])}"
         )
         verdict = m["verdict"]
@@ -150,7 +152,7 @@ class Display(logging.Handler):
             ("steps", f"{amount(m['steps'])}{budget}   {amount(m['steps_per_second'])} steps/s   "
              f"{duration(m['seconds'])} elapsed   {duration(m['seconds_left'])} left", "bold"),
             ("return", f"{score(m['recent_return'])}  {self._spark(m)}{evaluated}", "green"),
-            ("lag", f"{m.get('lag', 0):.1f} batches (limit {config.max_lag})   "
+            ("lag", f"{self._lag:.1f} batches (limit {config.max_lag})   "
              f"{amount(m['dropped_steps'])} steps dropped", ""),
             ("learner", _phases(m["learner_time"]), ""),
             ("actors", _phases(m["actor_time"]), ""),
