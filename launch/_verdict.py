@@ -16,7 +16,8 @@ _WAITING = 0.2  # A side that waits for more than this share of its time is not 
 _SATURATED = 0.85
 _WORTHWHILE = 1.1
 _FURTHEST = 8  # Among many more processes caches are cold, and the measured costs no longer hold.
-_HARMFUL_LAG_KL = 0.05
+# Pong loses nothing at a lag of 4, and is slower at 8, where lag_kl is 0.07 or more.
+_HARMLESS_LAG, _HARMFUL_LAG_KL = 4, 0.05
 _MOST_CALL_SECONDS = 1e-4  # Beyond this, inference is arithmetic, which grows with the group.
 
 
@@ -299,9 +300,10 @@ def _warnings(
         )
     if machine.unused_gpu:
         warnings["cpu_fallback"] = f"This machine has a GPU, but {machine.unused_gpu}."
-    if averages.get("lag", 0) > 4 and averages.get("lag_kl", 0) > _HARMFUL_LAG_KL:
+    if averages.get("lag", 0) > _HARMLESS_LAG and averages.get("lag_kl", 0) > _HARMFUL_LAG_KL:
         warnings["lag"] = (
             f"Lag averages {averages['lag']:.1f} batches and the acting policy is far from the "
-            f"learner's (KL {averages['lag_kl']:.2f}), which hurts learning. Lower --max-lag."
+            f"learner's (KL {averages['lag_kl']:.2f}), which slows learning. "
+            f"Set --max-lag to {_HARMLESS_LAG} or less, and raise --batch-steps to keep the actors."
         )
     return warnings

@@ -7,7 +7,7 @@ from torch import Tensor
 
 PPO_WEIGHT_CAP = 4.0
 A2C_WEIGHT_CAP = 1.0
-HARMLESS_LAG = 2
+UNTETHERED_LAG = 2
 _SLACK_KL, _MOST_STRENGTH = 0.03, 2.0
 
 

@@ -212,7 +212,7 @@ class Trainer:
         loss = torch.add(policy_loss, value_loss, alpha=config.value_weight)
         if config.entropy_weight:
             loss = torch.sub(loss, entropy, alpha=config.entropy_weight)
-        if config.algo == "ppo" and config.max_lag > losses.HARMLESS_LAG and not config.replay:
+        if config.algo == "ppo" and config.max_lag > losses.UNTETHERED_LAG and not config.replay:
             loss = loss + losses.tether_losses(log_ratios + lag_log_ratios, tether).mean()
         norm = self.optimiser.step(loss)
         with torch.no_grad():

@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 import torch
 from parts import Rig
-from pronk.actors import _atari_group
-from pronk.actors import _int8
+from pronk.actors import _atari_group, _int8
 from pronk.actors._inference import Inference, Int8Inference, NumpyInference, fastest_inference
 from pronk.learner._batch import stack_frames
 from pronk.protocol._unroll import RESET, TERMINATED, TRUNCATED

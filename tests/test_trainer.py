@@ -168,7 +168,8 @@ class Operations(TorchDispatchMode):
 @pytest.mark.parametrize(
     ("env", "settings"),
     [
-        ("PongNoFrameskip-v4", dict(preset="atari-fast", max_lag=8, optimiser="muon")),
+        ("PongNoFrameskip-v4", dict(preset="atari-fast")),
+        ("PongNoFrameskip-v4", dict(preset="atari", max_lag=8)),
         ("awkward_envs:ThreeRooms", dict(algo="a2c")),
         ("awkward_envs:HybridAction", {}),
         ("awkward_envs:MaskInInfo", {}),
