@@ -23,7 +23,8 @@ rate = 1 / measure_learner(Trainer(config, model, device), 10).seconds
 print(f"learner alone, Nature CNN, one epoch: {rate:,.0f} steps/s")
 
 bare = usable_cores() * emulator_rate()
-run = train(PONG, "--preset", "atari-large", "--epochs", 1, "--seconds", 60)
+seconds = max(60, 10 * config.batch_steps / min(rate, bare))  # Ten batches, on a slow machine too.
+run = train(PONG, "--preset", "atari-large", "--epochs", 1, "--seconds", round(seconds))
 uses = [line["gpu_use"] for line in run["metrics"][5:] if "gpu_use" in line]
 print(
     f"end to end: {run['steps_per_second']:,.0f} steps/s, {run['steps_per_second'] / bare:.0%} of "

@@ -26,12 +26,12 @@ def first_threads(config: Config, model: Model, device: torch.device) -> int:
         return config.learner_threads
     if config.deterministic or device.type != "cpu" or not threads_help(model):
         return 1
-    return _threads(usable_cores(), learner_share=1.0 if config.actors == 0 else 0.6)
+    return _threads(usable_cores(), learner_share=1.0 if config.actors == 0 else 0.5)
 
 
 def _threads(cores: float, learner_share: float) -> int:
-    """Actors run at a lower priority, so a learner with spare threads takes nothing from them."""
-    return max(1, min(int(cores), math.ceil(cores * learner_share * _HEADROOM)))
+    """Few to spare: a thread without a core to itself stalls the others at every operation."""
+    return max(1, min(int(cores), round(cores * learner_share * _HEADROOM)))
 
 
 class Balancer:

@@ -3,6 +3,7 @@
 import heapq
 
 import pytest
+from pronk.launch._balancer import _threads
 from pronk.launch._pipeline import Pipeline
 from pronk.launch._verdict import Machine, judge
 from pronk.launch._window import Sample, Window
@@ -90,3 +91,8 @@ def test_the_model_agrees_with_a_simulated_pipeline(max_lag, update_seconds):
         published.append(max([made, *published[-1:]]) + update_seconds)
     model = Pipeline(0.0, 1 / 512, update_seconds / 512, 1e-9, 512, 32, max_lag)
     assert model.rate(2, 16, cores=8) == pytest.approx(512 * 2000 / published[-1], rel=0.01)
+
+
+@pytest.mark.parametrize(("cores", "share", "threads"), [(2, 0.5, 1), (2, 0.8, 2), (16, 1.0, 16)])
+def test_the_learner_gets_a_thread_only_where_it_would_use_a_core(cores, share, threads):
+    assert _threads(cores, share) == threads
