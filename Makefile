@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: train test lint test-slow test-cluster test-gpu benchmark
+.PHONY: train test lint test-slow test-cluster test-versions test-gpu wheels benchmark
 
 train: .venv/.pronk
 	@run=runs/CartPole-v1-$$(date +%Y%m%d-%H%M%S); \
@@ -24,9 +24,26 @@ test-slow: .venv/.dev
 test-cluster: .venv/.dev
 	$(BIN)/pytest -m cluster -rs
 
+# The tests again, on the oldest supported libraries and on the newest of everything.
+test-versions: test-on-oldest test-on-newest
+
+test-on-%:
+	test -d .venv-$* || $(PYTHON) -m venv .venv-$*
+	.venv-$*/bin/pip install --quiet --upgrade --upgrade-strategy eager --editable '.[test]' \
+		$(addprefix --constraint ,$(wildcard constraints-$*.txt))
+	.venv-$*/bin/pytest --numprocesses 2
+
 test-gpu: .venv/.dev
-	$(BIN)/pytest -m gpu -rs
 	$(BIN)/python benchmarks/gpu.py
+
+# pronk and what a typical PyTorch image lacks, for a host with no network.
+HOST_PYTHON ?= 3.12
+LACKING ?= ale-py farama-notifications gymnasium pyzmq tomli-w zstandard
+wheels: | $(BIN)/pip
+	rm -rf wheels build
+	$(BIN)/pip wheel --quiet --no-deps --wheel-dir wheels .
+	$(BIN)/pip download --quiet --no-deps --dest wheels --constraint constraints.txt \
+		--only-binary :all: --python-version $(HOST_PYTHON) $(LACKING)
 
 benchmark: .venv/.pronk
 	$(BIN)/python benchmarks/speed.py

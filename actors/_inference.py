@@ -107,7 +107,7 @@ def fastest_inference(
         fast.refresh(sample)
         expected = plain.features(sample)
         error = float((fast.features(sample) - expected).norm() / (expected.norm() + 1e-3))
-    except (RuntimeError, AttributeError) as problem:
+    except (RuntimeError, AttributeError, TypeError) as problem:
         tell(f"Actors infer in float32: {kind.name} is not available here ({problem}).")
         return plain
     if not error <= kind.tolerance:

@@ -1,5 +1,6 @@
 """A convolutional tower in int8, on oneDNN's kernels."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +10,7 @@ from torch import Tensor, nn
 from ..policy._encoders import FlattenChannelsLast
 from ..policy._inputs import LeafInput
 from ..policy._weights import in_whole_steps
+from ..protocol._machine import cpu_features
 
 _HEADROOM = 1.25
 _PEAK_DECAY = 0.9
@@ -83,10 +85,20 @@ def _dense(
     layer: nn.Linear, shape: list[int], scale: float, zero: int
 ) -> Callable[[Tensor], Tensor]:
     weight, scales, zeros = _quantised(layer.weight)
-    if not zero and torch.cpu.get_capabilities().get("avx512_vnni"):
+    if not zero and "avx512_vnni" in cpu_features() and _int_mm_takes_bytes():
         # As fast as the packed kernel there, and packing takes up to 14 ms for each version.
         gains, columns = scales * scale, weight.T
         return lambda x: torch.addcmul(layer.bias, torch._int_mm(x, columns), gains).relu_()
     packed = _ops.qlinear_prepack(weight, shape)
     rest = scale, zero, packed, scales, zeros, layer.bias, 1.0, 0, torch.float32, "relu"
     return lambda x: _ops.qlinear_pointwise(x, *rest, [], "")
+
+
+@functools.cache
+def _int_mm_takes_bytes() -> bool:
+    """Whether this private operator multiplies uint8 by int8 exactly. Up to torch 2.11 it can't."""
+    x, weight = torch.arange(256).view(4, 64), torch.arange(-64, 64).repeat(8).view(16, 64).T
+    try:
+        return torch._int_mm(x.byte(), weight.char()).long().equal(x @ weight)
+    except (RuntimeError, AttributeError):
+        return False

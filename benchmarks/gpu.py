@@ -1,37 +1,171 @@
-"""The learner alone, Pong end to end, and the time to +18, on whatever --device auto finds."""
+"""The GPU acceptance run. It needs no network, and ends within nine minutes.
 
+Each stage has a process and a time limit of its own, so one that fails or hangs spares the rest.
+With --rehearse the CPU stands in for the GPU, and each stage may take four times as long.
+"""
+
+import argparse
+import contextlib
+import os
+import signal
 import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
 
 import torch
-from harness import machine, train
-from pronk.actors._open_group import open_group
+from harness import PRONK, ROOT, machine, read_run, train
 from pronk.launch._measure import measure_learner
-from pronk.learner._device import choose_device
+from pronk.launch._run import configure_torch
+from pronk.learner._device import learner_device
+from pronk.learner._graph import GraphedUpdate, capture_cuda_graph
 from pronk.learner._learner import starting_model
 from pronk.learner._trainer import Trainer
 from pronk.protocol._config import Config
 from pronk.protocol._machine import usable_cores
 from pronk.protocol._presets import resolve
-from sides import PONG, emulator_rate
+from sides import PONG, actors_alone, emulator_rate_on_all_cores
 
-device = choose_device("auto")
-print(machine(), "and", torch.cuda.get_device_name() if device.type == "cuda" else "no GPU")
-torch.backends.cudnn.benchmark = True
-config = resolve(Config(env=PONG, epochs=1), "atari-large")
-model = starting_model(config, open_group(config, 1, 0).spaces, None)
-rate = 1 / measure_learner(Trainer(config, model, device), 10).seconds
-print(f"learner alone, Nature CNN, one epoch: {rate:,.0f} steps/s")
+# isort: split
+from parts import Rig
+from updates import GRAPHED, UNGRAPHED, capture_by_recording, distance_from_the_cpu
 
-bare = usable_cores() * emulator_rate()
-seconds = max(60, 10 * config.batch_steps / min(rate, bare))  # Ten batches, on a slow machine too.
-run = train(PONG, "--preset", "atari-large", "--epochs", 1, "--seconds", round(seconds))
-uses = [line["gpu_use"] for line in run["metrics"][5:] if "gpu_use" in line]
-print(
-    f"end to end: {run['steps_per_second']:,.0f} steps/s, {run['steps_per_second'] / bare:.0%} of "
-    "the emulator's on all cores" + (f", GPU use {statistics.mean(uses):.0%}" if uses else "")
-)
-print(run["verdict"]["text"])
+CORES = int(usable_cores())
+# On 16 cores, this is the preset atari-large with one epoch.
+WORKLOAD = dict(
+    preset="atari-large", epochs=1, actors=CORES, envs=16 * CORES, batch_steps=1024 * CORES,
+    minibatch_steps=128 * CORES,
+)  # fmt: skip
 
-ends = "--stop-at-return", 18, "--steps", "300k", "--seconds", 300
-run = train(PONG, "--preset", "atari-fast", *ends)
-print(f"Pong at {run['recent_return']} after {run['steps']:,} steps and {run['seconds']:.0f} s")
+
+def tests(device):
+    """The GPU tests"""
+    chosen = ["-m", "gpu"] if device == "cuda" else ["-k", "test_graph"]
+    words = ["-q", "--tb=short", "-p", "no:cacheprovider", "-n", str(min(6, CORES)), *chosen]
+    subprocess.run([sys.executable, "-m", "pytest", *words], cwd=ROOT, check=True)
+
+
+def updates(device):
+    """Three float32 updates on the CPU and on the device: the worst tensor's distance"""
+    distances = []
+    for name in GRAPHED | UNGRAPHED:
+        distances.append(distance_from_the_cpu(name, device))
+        print(f"{name}: {distances[-1]:.2%} of its step")
+    if max(distances) > 0.25:
+        sys.exit("The devices disagree.")
+
+
+def learner(device):
+    """The learner alone: Nature CNN, one epoch (target: 150k steps/s)"""
+    config = resolve(Config(env=PONG, device=device, **WORKLOAD), "atari")
+    spaces = Rig(PONG, 1, preset="atari").spaces
+    graph = capture_cuda_graph if device == "cuda" else capture_by_recording
+    torch.set_num_threads(1)
+    with learner_device(config, spaces) as choice:
+        for label, capture in ("without a graph", None), ("with a graph", graph):
+            trainer = Trainer(config, starting_model(config, spaces, None), choice.device, capture)
+            rate = 1 / measure_learner(trainer, 4).seconds
+            print(f"{label}, in {'bf16' if trainer.bf16 else 'float32'}: {rate:,.0f} steps/s")
+    if not (isinstance(trainer.optimise, GraphedUpdate) and trainer.optimise.in_use):
+        sys.exit("The graph was refused, so the second figure is without it too.")
+
+
+def end_to_end(device):
+    """Pong on all cores (target: 90% of the actors alone)"""
+    print(f"the bare emulator: {(bare := emulator_rate_on_all_cores()):,.0f} steps/s")
+    alone = actors_alone(resolve(Config(env=PONG, **WORKLOAD), "atari"))
+    print(f"actors alone: {alone:,.0f} steps/s, {alone / bare:.0%} of the emulator")
+    flags = [f"--{name}={value}" for name, value in WORKLOAD.items()]
+    run = train(PONG, *flags, "--device", device, "--seconds", 45 if device == "cuda" else 90)
+    rate, warm = run["steps_per_second"], [line for line in run["metrics"] if line["batches"] > 2]
+    uses = [line["gpu_use"] for line in warm if "gpu_use" in line]
+    print(
+        f"end to end: {rate:,.0f} steps/s, {rate / bare:.0%} of the emulator and "
+        f"{rate / alone:.0%} of the actors alone; GPU use "
+        + (f"{statistics.mean(uses):.0%}" if uses else "not read")
+    )
+    print(run["verdict"]["text"], *fallbacks(run), sep="\n")
+
+
+def pong(device):
+    """Pong to +18 with atari-fast (target: under a minute)"""
+    flags = "--preset", "atari-fast", "--stop-at-return", 18, "--device", device
+    run = train(PONG, *flags, stop_after=100)
+    print(
+        f"+18 {'reached' if run['stopped_by'] == 'stop_at_return' else 'NOT reached'}: "
+        f"{run['recent_return']} after {run['steps']:,} steps and {run['seconds']:.0f} s"
+    )
+    print(run["verdict"]["text"], *fallbacks(run), sep="\n")
+
+
+def resuming(device):
+    """A run that moves from the device to the CPU, and back"""
+    with tempfile.TemporaryDirectory() as folder:
+        flags = "--optimiser", "muon", "--replay", 1, "--steps", 10_240, "--device", device
+        steps = train("awkward_envs:ImageAndVector", *flags, keep=folder)["steps"]
+        for target in "cpu", device:
+            words = ["resume", folder, "--device", target, "--steps", str(steps := steps + 2048)]
+            subprocess.run([*PRONK, *words], check=True, stdout=subprocess.DEVNULL)
+            run = read_run(Path(folder))
+            print(
+                f"on {run['device']}: {run['steps']:,} steps, return {run['recent_return']} of 10"
+            )
+            if (run["device"], run["steps"]) != (target, steps) or run["recent_return"] < 8:
+                sys.exit("The run did not go on where it was.")
+
+
+def fallbacks(run):
+    """The run's lines that say which device, precision and fast paths it had."""
+    return [
+        line
+        for line in run["output"].splitlines()
+        if "learner on" in line or "float32" in line or "graph" in line
+    ]
+
+
+# Each stage with its limit in seconds. They add up to under nine minutes.
+STAGES = {tests: 110, updates: 45, learner: 60, end_to_end: 120, pong: 115, resuming: 70}
+
+
+def passes(stage, rehearse):
+    words = [sys.executable, "-u", __file__, "--inside", stage.__name__, *["--rehearse"] * rehearse]
+    process = subprocess.Popen(words, stderr=subprocess.STDOUT, process_group=0)
+    try:
+        return process.wait(STAGES[stage] * (4 if rehearse else 1)) == 0
+    except subprocess.TimeoutExpired:
+        print("The stage ran out of time.")
+        return False
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+def main():
+    named = {stage.__name__: stage for stage in STAGES}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=named, default=named, help="these stages")
+    parser.add_argument("--rehearse", action="store_true", help="run on the CPU")
+    parser.add_argument("--inside", help=argparse.SUPPRESS)
+    args = parser.parse_args()
+    if args.inside:
+        configure_torch()
+        return named[args.inside]("cpu" if args.rehearse else "cuda")
+    if not (args.rehearse or torch.cuda.is_available()):
+        sys.exit("torch sees no GPU. With --rehearse, the stages run on the CPU.")
+    sys.stdout.reconfigure(line_buffering=True)
+    gpu = "no GPU (a rehearsal)" if args.rehearse else torch.cuda.get_device_name()
+    print(f"{machine()}; {gpu}; Python {sys.version.split()[0]}, torch {torch.__version__}")
+    failed = []
+    for name in args.only:
+        print(f"\n== {name}: {named[name].__doc__}")
+        start, passed = time.monotonic(), passes(named[name], args.rehearse)
+        print(f"-- {'done' if passed else 'FAILED'} in {time.monotonic() - start:.0f} s")
+        failed += [name] * (not passed)
+    sys.exit(f"\nFailed: {', '.join(failed)}" if failed else 0)
+
+
+if __name__ == "__main__":
+    main()

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -21,14 +22,19 @@ _FOLDERS = [str(ROOT / "benchmarks"), str(ROOT / "tests"), os.environ.get("PYTHO
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, _FOLDERS))
 
 
-def train(*words, keep=None, prefix=()):
-    """Run `pronk train`. Return its summary, with the lines of metrics under `metrics`."""
+def train(*words, keep=None, prefix=(), stop_after=None):
+    """Run `pronk train`. Return its summary, with the lines of metrics under `metrics`.
+
+    `stop_after` is in seconds. Unlike --seconds, it leaves the learning rate's schedule alone.
+    """
+    if stop_after:
+        prefix = [*prefix, "timeout", "--foreground", "--preserve-status", f"{stop_after:.0f}"]
     with contextlib.nullcontext(keep) if keep else tempfile.TemporaryDirectory() as run:
         command = [*prefix, *PRONK, "train", *map(str, words), "--run-dir", str(run)]
         result = subprocess.run(command, capture_output=True, text=True)
-        if result.returncode:
+        if result.returncode not in (0, stop_after and 128 + signal.SIGTERM):
             sys.exit(f"{' '.join(command)} failed:\n{result.stderr}")
-        return read_run(Path(run))
+        return read_run(Path(run)) | {"output": result.stdout + result.stderr}
 
 
 def read_run(folder):

@@ -18,8 +18,8 @@ import torch
 from harness import machine, train
 from pronk.actors._open_group import open_group
 from pronk.launch._launchers import local_pool
-from pronk.launch._measure import random_rows
 from pronk.launch._run import configure_torch
+from pronk.learner._batch import random_rows
 from pronk.learner._hub import Hub
 from pronk.learner._intake import Intake
 from pronk.learner._learner import starting_model
@@ -75,22 +75,31 @@ def emulator_rate(_=None):
     return steps / (time.monotonic() - start)
 
 
+def emulator_rate_on_all_cores():
+    cores = int(usable_cores())
+    with multiprocessing.get_context("spawn").Pool(cores) as workers:
+        return sum(workers.map(emulator_rate, range(cores), chunksize=1))
+
+
+def actors_alone(config):
+    """Steps a second of real local actors, whose learner only discards."""
+    learner = DiscardingLearner(config)
+    with tempfile.TemporaryDirectory() as folder:
+        learner.hub.bind_private(f"{folder}/learner")
+        learner.hub.start()
+        with contextlib.closing(local_pool(config, Path(folder, "learner"), Path(folder), None)):
+            learner.run(1)
+            rate, _ = learner.run(2 * SECONDS)
+            learner.hub.close(finished=True)
+    return rate
+
+
 def actors():
     cores = int(usable_cores())
     config = resolve(Config(env=PONG, actors=cores, envs=16 * cores), "atari")
     ratios = []
     for _ in range(3):
-        with multiprocessing.get_context("spawn").Pool(cores) as workers:
-            bare = sum(workers.map(emulator_rate, range(cores), chunksize=1))
-        learner = DiscardingLearner(config)
-        with tempfile.TemporaryDirectory() as folder:
-            learner.hub.bind_private(f"{folder}/learner")
-            learner.hub.start()
-            pool = local_pool(config, Path(folder, "learner"), Path(folder), None)
-            with contextlib.closing(pool):
-                learner.run(1)
-                rate, _ = learner.run(2 * SECONDS)
-                learner.hub.close(finished=True)
+        bare, rate = emulator_rate_on_all_cores(), actors_alone(config)
         ratios.append(rate / bare)
         print(f"  {cores} actors {rate:,.0f} steps/s, the bare emulator {bare:,.0f}")
     print(f"actors alone: {statistics.median(ratios):.0%} of the bare emulator")

@@ -7,6 +7,7 @@ from typing import Any
 
 from ..protocol._config import Config, given
 from ..protocol._errors import ConfigError
+from ..protocol._machine import require_training_system
 from ..protocol._names import UNNAMED
 
 Callback = Callable[[dict[str, Any]], bool | None]
@@ -28,6 +29,7 @@ def train(
     Raises ConfigError for bad input and RunError if the run fails. After Ctrl-C it saves, then
     raises KeyboardInterrupt.
     """
+    require_training_system()
     from ._run import start_run
 
     if isinstance(env, Config):

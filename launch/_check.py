@@ -44,20 +44,21 @@ def _check_network(config: Config, spaces: Spaces) -> list[str]:
     configure_torch()
     import torch
 
-    from ..learner._device import choose_device
+    from ..learner._device import learner_device
     from ..learner._learner import starting_model
     from ..learner._trainer import Trainer
     from ._measure import measure_learner
 
     torch.set_num_threads(1)
-    model, device = starting_model(config, spaces, None), choose_device(config.device)
+    model = starting_model(config, spaces, None)
     before = [parameter.detach().clone() for parameter in model.encoder.parameters()]
-    costs = measure_learner(Trainer(config, model, device), seconds=0.5)
+    with learner_device(config, spaces) as choice:
+        costs = measure_learner(Trainer(config, model, choice.device), seconds=0.5)
     print(
         f"network      {config.network}{' with an LSTM' * config.lstm}, "
         f"{amount(sum(p.numel() for p in model.parameters()))} parameters; the update takes "
         f"{1e6 * costs.seconds:,.0f} µs a step "
-        f"on {'the GPU' if device.type == 'cuda' else 'one core'}"
+        f"on {'the GPU' if choice.device.type == 'cuda' else 'one core'}"
     )
     pairs = zip(before, model.encoder.parameters(), strict=True)
     if before and all(torch.equal(old, new.cpu()) for old, new in pairs):

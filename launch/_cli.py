@@ -9,6 +9,7 @@ from typing import NoReturn
 
 from ..protocol._config import SETTINGS, Config, parse_setting
 from ..protocol._errors import ConfigError, RunError
+from ..protocol._machine import require_training_system
 from ..protocol._values import nearest
 from ._display import Display, output_discarded, score
 from ._flags import Parser, chosen_settings
@@ -132,7 +133,7 @@ def check(parser: Parser, words: list[str]) -> int:
     shaping = [
         n for n, s in SETTINGS.items() if s.metadata["section"] in ("environment", "network")
     ]
-    parser.settings(["preset", "seed", "stall_seconds", *shaping], config_file=True)
+    parser.settings(["preset", "seed", "device", "stall_seconds", *shaping], config_file=True)
     config = Config(**chosen_settings(parser.parse(words)))
     from ._check import check
 
@@ -210,6 +211,8 @@ def run(words: list[str]) -> int:
         if (command := COMMANDS.get(words[0])) is None:
             hint = nearest(words[0], COMMANDS)
             raise ConfigError(f"There is no command {words[0]!r}. Did you mean {hint!r}?")
+        if command not in (evaluate, report, export):
+            require_training_system()
         return command(Parser(prog=f"pronk {words[0]}", description=command.__doc__), words[1:])
     except (ConfigError, RunError) as error:
         print(str(error) if "\n" in str(error) else f"pronk: {error}", file=sys.stderr)

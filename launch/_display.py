@@ -143,10 +143,10 @@ class Display(logging.Handler):
     def _rows(self, m: Mapping[str, Any], config: Config) -> list[tuple[str, str, str]]:
         budget = f" of {amount(config.steps)}" if config.steps else ""
         machine = f"CPU {m['cpu_use']:.0%}   memory {size(m['memory_bytes'])}"
+        if "gpu_use" in m:
+            machine += f"   GPU {m['gpu_use']:.0%}"
         if "gpu_memory_bytes" in m:
-            machine += (
-                f"   GPU {m.get('gpu_use', 0):.0%}   GPU memory {size(m['gpu_memory_bytes'])}"
-            )
+            machine += f"   GPU memory {size(m['gpu_memory_bytes'])}"
         evaluated = f"   evaluated {score(m['eval_return'])}" if "eval_return" in m else ""
         rows = [
             ("steps", f"{amount(m['steps'])}{budget}   {amount(m['steps_per_second'])} steps/s   "

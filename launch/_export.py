@@ -19,6 +19,7 @@ from ..protocol._errors import ConfigError, RunError
 from ..protocol._files import write_atomically
 
 FORMAT = 1
+_OPSET = 20  # torch's own choice changes with its version.
 _VERIFIED_STEPS = 200
 
 
@@ -81,7 +82,8 @@ def export_onnx(checkpoint: Checkpoint, path: Path) -> str:
         try:
             program: Any = torch.onnx.export(
                 greedy, example, input_names=greedy.input_names, output_names=greedy.output_names,
-                dynamic_shapes=(tuple({0: batch} for _ in example),), verbose=False,
+                dynamic_shapes=(tuple({0: batch} for _ in example),), opset_version=_OPSET,
+                verbose=False,
             )  # fmt: skip
         except RuntimeError as error:
             cause = str(error.__cause__ or error).strip().splitlines()[0]

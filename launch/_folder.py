@@ -1,7 +1,6 @@
 """Claiming a run folder, so that no two runs ever share one."""
 
 import contextlib
-import fcntl
 import itertools
 import json
 import os
@@ -83,6 +82,8 @@ def _unused_folder(env: str) -> Path:
 
 @contextlib.contextmanager
 def _locked(run: Path) -> Iterator[None]:
+    import fcntl  # Windows has none, and reads run folders all the same.
+
     folder = os.open(run, os.O_RDONLY)
     try:
         try:

@@ -5,6 +5,7 @@ import os
 from typing import Any
 
 import psutil
+import pynvml
 
 
 def busy_cpu_seconds() -> float:
@@ -23,29 +24,30 @@ def own_queued_seconds() -> float:
     return 0.0
 
 
+def machine_has_gpu() -> bool:
+    with contextlib.suppress(pynvml.NVMLError):
+        pynvml.nvmlInit()
+        return pynvml.nvmlDeviceGetCount() > 0
+    return False
+
+
 class Gpu:
-    """One GPU through NVML: the one with this UUID, or else the first."""
+    """One GPU or MIG slice, by its UUID, since NVML numbers them otherwise than torch does."""
 
-    def __init__(self, uuid: str | None) -> None:
-        import pynvml
-
-        self._nvml: Any = pynvml
+    def __init__(self, uuid: str) -> None:
         self._handle = None
-        with contextlib.suppress(pynvml.NVMLError):
-            pynvml.nvmlInit()
-            by_uuid, by_index = pynvml.nvmlDeviceGetHandleByUUID, pynvml.nvmlDeviceGetHandleByIndex
-            self._handle = by_uuid(f"GPU-{uuid}") if uuid else by_index(0)
+        for kind in "GPU", "MIG":
+            with contextlib.suppress(pynvml.NVMLError):
+                pynvml.nvmlInit()
+                self._handle = pynvml.nvmlDeviceGetHandleByUUID(f"{kind}-{uuid}")
 
-    @property
-    def present(self) -> bool:
-        return self._handle is not None
-
-    def readings(self) -> dict[str, float]:
+    def readings(self) -> dict[str, Any]:
+        """Those that the device gives. A MIG slice has no utilisation."""
         readings = {}
-        with contextlib.suppress(self._nvml.NVMLError):
-            if self._handle is not None:
-                readings["gpu_memory_bytes"] = self._nvml.nvmlDeviceGetMemoryInfo(self._handle).used
-                readings["gpu_use"] = (
-                    self._nvml.nvmlDeviceGetUtilizationRates(self._handle).gpu / 100
-                )
+        if self._handle is not None:
+            with contextlib.suppress(pynvml.NVMLError):
+                readings["gpu_memory_bytes"] = pynvml.nvmlDeviceGetMemoryInfo(self._handle).used
+            with contextlib.suppress(pynvml.NVMLError):
+                percent: Any = pynvml.nvmlDeviceGetUtilizationRates(self._handle).gpu
+                readings["gpu_use"] = percent / 100
         return readings

@@ -12,14 +12,15 @@ import torch
 from ..actors._collector import Collector
 from ..actors._inference import fastest_inference
 from ..actors._open_group import open_group
-from ..learner._batch import Rows, Stager
+from ..learner._batch import Rows, Stager, random_rows
+from ..learner._graph import WARM_UP_UPDATES, GraphedUpdate
 from ..learner._replay import KEPT_BATCHES
 from ..learner._trainer import Trainer
 from ..policy._model import Model
 from ..policy._weights import WeightsLayout
 from ..protocol._config import Config, batch_unrolls
 from ..protocol._timing import PhaseTimer, since
-from ..protocol._unroll import Arrays, UnrollLayout
+from ..protocol._unroll import UnrollLayout
 
 
 @dataclass(frozen=True)
@@ -88,24 +89,14 @@ def measure_actor(
         )  # fmt: skip
 
 
-def random_rows(layout: UnrollLayout, rows: int, seed: int = 0) -> Arrays:
-    """Unrolls of noise. An update costs the same whatever the numbers are."""
-    rng, arrays = np.random.default_rng(seed), layout.allocate(rows)
-    for name, array in arrays.items():
-        if name == "rewards" or (name.startswith("observations") and array.dtype.kind != "i"):
-            array[:] = rng.integers(0, 256, array.shape, np.uint8)
-    arrays["masks"][:], arrays["log_probs"][:] = 1, -1.0
-    sparse = (entry for entry in layout.fields if entry.counted_by != "envs")
-    return arrays | {entry.name: np.zeros((0, *entry.row), entry.dtype) for entry in sparse}
-
-
 def measure_learner(trainer: Trainer, seconds: float) -> LearnerCosts:
     """Update again and again, with however many threads torch has been given."""
     config, model = trainer.config, trainer.model
     layout = UnrollLayout(config, model.spaces)
     rows = Rows(random_rows(layout, batch_unrolls(config)), 0)
     stager = Stager(layout, batch_unrolls(config), trainer.device)
-    trainer.update(stager.stage([rows], 0), 0, 0.0).tolist()
+    for _ in range(WARM_UP_UPDATES if isinstance(trainer.optimise, GraphedUpdate) else 1):
+        trainer.update(stager.stage([rows], 0), 0, 0.0).tolist()
     start, cpu, steps = time.monotonic(), time.process_time(), 0
     while not steps or time.monotonic() < start + seconds:
         trainer.update(stager.stage([rows], 0), 0, 0.0).tolist()

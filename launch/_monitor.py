@@ -7,10 +7,10 @@ from typing import Any
 import psutil
 import torch
 
-from ..learner._device import threads_help, why_no_gpu
+from ..learner._device import threads_help
 from ..learner._learner import Learner
 from ..protocol._machine import cpu_quota, usable_cores, visible_cores
-from ._gauges import Gpu, busy_cpu_seconds, own_queued_seconds
+from ._gauges import Gpu, busy_cpu_seconds, machine_has_gpu, own_queued_seconds
 from ._verdict import Machine, Verdict, judge
 from ._window import Sample, Window
 
@@ -20,18 +20,17 @@ _MOST_SAMPLES = 300
 
 
 class Monitor:
-    def __init__(self, learner: Learner) -> None:
+    def __init__(self, learner: Learner, why_no_gpu: str | None) -> None:
         self._learner = learner
         device = learner.trainer.device
         on_gpu = device.type == "cuda"
-        self._gpu = Gpu(str(torch.cuda.get_device_properties(device).uuid) if on_gpu else None)
-        unused = self._gpu.present and not on_gpu and learner.config.device == "auto"
+        self._gpu = Gpu(str(torch.cuda.get_device_properties(device).uuid)) if on_gpu else None
         self.machine = Machine(
             cores=usable_cores(),
             visible_cores=visible_cores(),
             quota=cpu_quota(),
             on_gpu=on_gpu,
-            unused_gpu=why_no_gpu() if unused else None,
+            unused_gpu=why_no_gpu if why_no_gpu and machine_has_gpu() else None,
             threads_help=threads_help(learner.trainer.model),
         )
         self._samples = deque([self._sample()], maxlen=_MOST_SAMPLES)
@@ -83,7 +82,8 @@ class Monitor:
             }
             for host in window.hosts
         }
-        return learner.progress.figures() | fresh | self._gpu.readings() | {
+        gpu = self._gpu.readings() if self._gpu else {}
+        return learner.progress.figures() | fresh | gpu | {
             "steps_per_second": window.rate,
             "seconds_left": self._seconds_left(window.rate),
             "actors": window.actors,

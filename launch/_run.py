@@ -118,12 +118,12 @@ def _run(
                 trial = probe.trial(patience_seconds=0.5)
             for remark in (*trial.problems, *trial.remarks) if trial else ():
                 log.warning("%s", remark)
-            learner = cleanup.enter_context(
+            learner, why_no_gpu = cleanup.enter_context(
                 build_learner(
                     config, facts.spaces, run, source, resumed, prepare.cpu_share(trial), started
                 )
             )
-            session = Session(learner, run, display, signals, callback, factory, local)
+            session = Session(learner, run, display, signals, callback, factory, local, why_no_gpu)
             cleanup.callback(session.close)
             if local:
                 learner.hub.bind_private(str(private / "learner"))

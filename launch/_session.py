@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..learner._device import choose_device
+from ..learner._device import learner_device
 from ..learner._learner import Learner, starting_model
 from ..learner._logs import Logs, json_ready
 from ..learner._progress import Progress
-from ..learner._trainer import Trainer
+from ..learner._trainer import Trainer, why_no_graph
 from ..policy._checkpoint import Checkpoint
 from ..protocol._config import Config
-from ..protocol._errors import ConfigError, RunError
+from ..protocol._errors import ConfigError
 from ..protocol._messages import SILENCE_SECONDS
 from ..protocol._spaces import Spaces
 from . import _folder as folder
@@ -44,37 +44,21 @@ def build_learner(
     resumed: bool,
     cpu_share: float,
     started: float,
-) -> Iterator[Learner]:
+) -> Iterator[tuple[Learner, str | None]]:
     """Build the learner, and afterwards put torch's global settings back for the caller."""
-    device = choose_device(config.device)
-    threads, strict = torch.get_num_threads(), torch.are_deterministic_algorithms_enabled()
-    tuning = torch.backends.cudnn.benchmark
-    try:
+    with learner_device(config, spaces) as choice, contextlib.ExitStack() as undo:
+        undo.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(1)  # The first weights must not depend on the machine's cores.
         model = starting_model(config, spaces, source)
-        torch.set_num_threads(first_threads(config, model, device))
-        if device.type == "cuda":
-            torch.backends.cudnn.benchmark = not config.deterministic
-            torch.use_deterministic_algorithms(strict or config.deterministic)
-        trainer, progress = Trainer(config, model, device), Progress()
+        torch.set_num_threads(first_threads(config, model, choice.device))
+        trainer, progress = Trainer(config, model, choice.device), Progress()
         if source and resumed:
             trainer.optimiser.load(source.trainer)
             progress = Progress(**source.progress)
             progress.resumes += 1
             if config.schedule == "constant":
                 trainer.optimiser.learning_rate.fill_(config.learning_rate)
-        yield Learner(trainer, progress, run, cpu_share, started)
-    except torch.OutOfMemoryError:
-        raise RunError(
-            f"The GPU ran out of memory. Lower minibatch_steps ({config.minibatch_steps}) or "
-            f"batch_steps ({config.batch_steps}){', set replay to 0' * bool(config.replay)}, "
-            "or end other programs that use it."
-        ) from None
-    finally:
-        torch.set_num_threads(threads)
-        if device.type == "cuda":
-            torch.backends.cudnn.benchmark = tuning
-            torch.use_deterministic_algorithms(strict)
+        yield Learner(trainer, progress, run, cpu_share, started), choice.why_no_gpu
 
 
 class Session:
@@ -87,11 +71,12 @@ class Session:
         callback: Callback | None,
         factory: bytes | None,
         local: TetheredPool | None,
+        why_no_gpu: str | None,
     ) -> None:
         self._learner, self._run, self._display = learner, run, display
         self._signals, self._callback, self._local = signals, callback, local
         self.launchers: list[Launcher] = []
-        self._monitor = Monitor(learner)
+        self._monitor = Monitor(learner, why_no_gpu)
         self._balancer = Balancer(learner)
         self._evaluator = Evaluator(learner, run, factory)
         self._logs: Logs | None = None
@@ -196,15 +181,15 @@ class Session:
         log.info(
             "%s %s with %s (preset %s), learner on %s in %s. Run folder: %s",
             f"Resuming at {amount(progress.steps)} steps:" if progress.resumes else "Training",
-            config.env, config.algo.upper(), config.preset, trainer.device.type, precision,
+            config.env, config.algo.upper(), config.preset, trainer.device, precision,
             self._run,
         )  # fmt: skip
         if config.deterministic and progress.resumes:
             log.warning(
                 "Environments start afresh, so the weights will differ from an unbroken run."
             )
-        if trainer.device.type == "cuda" and config.lstm:
-            log.info("The update runs without a CUDA graph, since an LSTM's shapes vary.")
+        if trainer.device.type == "cuda" and (why := why_no_graph(config, trainer.model)):
+            log.info("The update runs without a CUDA graph, since %s.", why)
 
 
 def _says_stop(answer: object) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
-_STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1)
+_STOPPING = [s for s in signal.Signals if s.name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1")]
 
 
 class Interrupted(BaseException):
@@ -32,7 +32,7 @@ class StopSignals:
         if threading.current_thread() is threading.main_thread():
             for number in _STOPPING:
                 ignored = signal.getsignal(number) == signal.SIG_IGN
-                if not (ignored and number == signal.SIGHUP):  # nohup asked for that
+                if not (ignored and number.name == "SIGHUP"):  # nohup asked for that
                     self._before[number] = signal.signal(number, self._handle)
         return self
 

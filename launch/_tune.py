@@ -90,14 +90,13 @@ def _measure(asked: Config) -> Forecaster:
     configure_torch()
     import torch
 
-    from ..learner._device import choose_device, threads_help
+    from ..learner._device import learner_device, threads_help
     from ..learner._learner import starting_model
     from ..learner._trainer import Trainer
     from ..policy._weights import WeightsLayout
     from ._balancer import first_threads
     from ._measure import measure_actor, measure_learner
 
-    device = choose_device(config.device)
     torch.set_num_threads(1)
     model = starting_model(config, facts.spaces, None)
     sizes = [config.envs_per_actor] * 2 if config.envs_per_actor else [1, min(config.envs, 16)]
@@ -105,11 +104,12 @@ def _measure(asked: Config) -> Forecaster:
         measure_actor(config, model, envs, _PART_SECONDS, trial.step_seconds) for envs in sizes
     )
     weights = WeightsLayout(model, narrow=config.precision == "auto").size
-    torch.set_num_threads(first_threads(config, model, device))
-    learner = measure_learner(Trainer(config, model, device), _PART_SECONDS)
+    with learner_device(config, facts.spaces) as choice:
+        torch.set_num_threads(first_threads(config, model, choice.device))
+        learner = measure_learner(Trainer(config, model, choice.device), _PART_SECONDS)
     return Forecaster(
         config, small, large, learner.seconds, learner.cpu,
-        threads_help(model) and device.type == "cpu", weights, learner.device_memory,
+        threads_help(model) and choice.device.type == "cpu", weights, learner.device_memory,
         usable_cores(),
     )  # fmt: skip
 

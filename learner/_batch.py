@@ -1,5 +1,6 @@
 """From rows of received unrolls to one batch on the learner's device."""
 
+import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -76,14 +77,18 @@ class Stager:
         }
         episodes = sparse.pop("episodes")
         sparse["final_steps"] = np.flatnonzero(flags & TRUNCATED)
-        extra = {name: self._pinned(array) for name, array in sparse.items()}
-        arrived = None
-        if self._stream is not None:
-            with torch.cuda.stream(self._stream):
-                for name, buffer in host.items():
-                    tensors[name].copy_(buffer, non_blocking=True)
-                extra = {name: x.to(self._device, non_blocking=True) for name, x in extra.items()}
-                arrived = self._stream.record_event()
+        with (
+            torch.cuda.stream(self._stream)
+            if self._stream is not None
+            else contextlib.nullcontext()
+        ):
+            for name, buffer in host.items():
+                tensors[name].copy_(buffer, non_blocking=True)  # On a CPU the two are one.
+            extra = {
+                name: self._pinned(array).to(self._device, non_blocking=True)
+                for name, array in sparse.items()
+            }
+        arrived = self._stream.record_event() if self._stream is not None else None
         lags = np.repeat([index - part.version for part in parts], [len(part) for part in parts])
         steps = flags.size - int(np.count_nonzero(flags & FILLER))
         infos = [part.info for part in parts if part.info]
@@ -92,6 +97,17 @@ class Stager:
     def _pinned(self, array: np.ndarray) -> Tensor:
         tensor = torch.from_numpy(array)
         return tensor if self._stream is None else tensor.pin_memory()
+
+
+def random_rows(layout: UnrollLayout, rows: int, seed: int = 0) -> Arrays:
+    """Unrolls of noise. An update costs the same whatever the numbers are."""
+    rng, arrays = np.random.default_rng(seed), layout.allocate(rows)
+    for name, array in arrays.items():
+        if name == "rewards" or (name.startswith("observations") and array.dtype.kind != "i"):
+            array[:] = rng.integers(0, 256, array.shape, np.uint8)
+    arrays["masks"][:], arrays["log_probs"][:] = 1, -1.0
+    sparse = (entry for entry in layout.fields if entry.counted_by != "envs")
+    return arrays | {entry.name: np.zeros((0, *entry.row), entry.dtype) for entry in sparse}
 
 
 def stack_frames(frames: Tensor, flags: Tensor, depth: int) -> Tensor:

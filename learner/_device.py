@@ -1,67 +1,109 @@
-"""The learner's device: choosing it and its precision, and reading back from it."""
+"""The learner's device: choosing it by a real update, and reading back from it."""
 
+import contextlib
+import gc
 import logging
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
 import torch
 
 from ..policy._model import Model
-from ..protocol._config import Config
-from ..protocol._errors import ConfigError
+from ..protocol._config import Config, batch_unrolls
+from ..protocol._errors import ConfigError, RunError
+from ..protocol._spaces import Spaces
+from ..protocol._unroll import UnrollLayout
+from ._batch import Rows, Stager, random_rows
+from ._precision import gpu_settings
+from ._trainer import Trainer
 
 _WORTH_THREADS = 200_000  # parameters
 log = logging.getLogger("pronk")
 
 
-def choose_device(setting: str) -> torch.device:
-    if setting != "cpu" and torch.cuda.is_available():
-        return torch.device("cuda", torch.cuda.current_device())
-    if setting == "cuda":
-        raise ConfigError(f"device is cuda, but {why_no_gpu()}. Use device auto or cpu.")
-    return torch.device("cpu")
+@dataclass(frozen=True)
+class DeviceChoice:
+    device: torch.device
+    why_no_gpu: str | None = None
+    """Set if `auto` had to take the CPU."""
 
 
-def why_no_gpu() -> str:
-    if torch.version.cuda is None:
-        return f"torch {torch.__version__} is built without CUDA"
-    return "torch sees no GPU" + (
-        " (check the driver and CUDA_VISIBLE_DEVICES)" if shutil.which("nvidia-smi") else ""
+@contextlib.contextmanager
+def learner_device(config: Config, spaces: Spaces) -> Iterator[DeviceChoice]:
+    """Choose the device, and keep torch set up for it while the context lasts."""
+    problem = None if config.device == "cpu" else _why_gpu_is_absent(config.device)
+    if config.device != "cpu" and not problem:
+        with contextlib.ExitStack() as settings:
+            try:
+                settings.enter_context(gpu_settings(config))
+                device = torch.device("cuda" if config.device == "auto" else config.device)
+                settings.enter_context(torch.cuda.device(device))
+                device = torch.device("cuda", torch.cuda.current_device())
+                _try_an_update(config, spaces, device)
+            except ConfigError:
+                raise
+            except Exception as error:  # torch raises several kinds, AssertionError among them.
+                problem = _why_gpu_failed(config, error)
+            else:
+                try:
+                    yield DeviceChoice(device)
+                except torch.OutOfMemoryError:
+                    raise RunError(
+                        f"The GPU ran out of memory. {_memory_advice(config)}."
+                    ) from None
+                return
+        gc.collect()
+        with contextlib.suppress(RuntimeError):
+            torch.cuda.empty_cache()
+        if config.device == "auto":
+            log.warning("The learner uses the CPU, because %s.", problem)
+    if config.device.startswith("cuda"):
+        raise ConfigError(f"device is {config.device}, but {problem}. Device cpu needs no GPU.")
+    yield DeviceChoice(torch.device("cpu"), problem)
+
+
+def _why_gpu_is_absent(setting: str) -> str | None:
+    if not torch.cuda.is_available():
+        if torch.version.cuda is None:
+            return f"torch {torch.__version__} is built without CUDA"
+        hint = " (check the driver and CUDA_VISIBLE_DEVICES)" * bool(shutil.which("nvidia-smi"))
+        return f"torch sees no GPU{hint}"
+    if int(setting.partition(":")[2] or 0) >= (count := torch.cuda.device_count()):
+        return f"torch sees only {', '.join(f'cuda:{index}' for index in range(count))}"
+    return None
+
+
+def _try_an_update(config: Config, spaces: Spaces, device: torch.device) -> None:
+    """torch lists a GPU that is too old, full or taken. Only real work of the real size tells."""
+    with torch.random.fork_rng(devices=[]):
+        trainer = Trainer(config, Model(config, spaces), device, capture=None)
+    layout, rows = UnrollLayout(config, spaces), batch_unrolls(config)
+    batch = Stager(layout, rows, device).stage([Rows(random_rows(layout, rows), 0)], 0)
+    trainer.update(batch, 0, 0.0).tolist()
+
+
+def _why_gpu_failed(config: Config, error: Exception) -> str:
+    said = (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")
+    if "out of memory" in said:
+        return f"the GPU has too little free memory. {_memory_advice(config)}"
+    if "no kernel image" in said:
+        return f"torch {torch.__version__} has no kernels for this GPU. Install a build that has"
+    if "busy or unavailable" in said:
+        return "another process holds the GPU. End it, or name another GPU as cuda:N"
+    return f"a trial update failed on the GPU: {said[:300]}"
+
+
+def _memory_advice(config: Config) -> str:
+    return (
+        f"Lower minibatch_steps ({config.minibatch_steps}) or batch_steps ({config.batch_steps})"
+        f"{', set replay to 0' * bool(config.replay)}, or end other programs that use it"
     )
 
 
 def threads_help(model: Model) -> bool:
     """Whether the update is heavy enough to gain from more threads, or from a GPU."""
     return model.convolutional or sum(p.numel() for p in model.parameters()) > _WORTH_THREADS
-
-
-def has_native_bf16(device: torch.device) -> bool:
-    if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    capabilities = torch.cpu.get_capabilities()
-    return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
-
-
-def use_bf16(config: Config, model: Model, device: torch.device) -> bool:
-    """Whether the encoder runs in bf16, after checking that against float32."""
-    if config.precision != "auto" or not has_native_bf16(device):
-        return False
-    if not model.convolutional:
-        if not model.built_in:
-            log.info("The learner trains in float32: bf16 covers the built-in networks only.")
-        return False
-    generator = torch.Generator().manual_seed(0)
-    inputs = [
-        torch.randn(4, *(leaf.shape if leaf.axes else [leaf.width]), generator=generator).to(device)
-        for leaf in model.leaves
-    ]
-    with torch.no_grad():
-        expected = model.encoder(inputs)
-        with torch.autocast(device.type, torch.bfloat16):
-            error = float((model.encoder(inputs).float() - expected).norm() / expected.norm())
-    if error > 0.05:
-        log.warning("The learner trains in float32: bf16 differs from it by %.0f%%.", 100 * error)
-    return error <= 0.05
 
 
 def read_back(block: torch.Tensor) -> Callable[[], bytes]:

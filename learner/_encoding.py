@@ -1,5 +1,7 @@
 """Running the model's encoder on many observations, in the precision that is fastest."""
 
+import contextlib
+
 import torch
 from torch import Tensor
 
@@ -10,7 +12,7 @@ _CACHED_ELEMENTS = 1 << 19
 
 
 class Encoding:
-    """Both methods give what `Model.encode` does: the policy's features and the value's."""
+    """Each method gives what `Model.encode` does: the policy's features and the value's."""
 
     def __init__(self, model: Model, *, bf16: bool, chunk_steps: int) -> None:
         self._model, self._bf16, self._chunk_steps = model, bf16, chunk_steps
@@ -21,7 +23,10 @@ class Encoding:
             return model.encode(observations)
         dtype = torch.bfloat16 if self._bf16 else torch.float32
         inputs = [_floats(*pair, dtype) for pair in zip(model.leaves, observations, strict=True)]
-        with torch.autocast(inputs[0].device.type, torch.bfloat16, self._bf16, False):
+        with contextlib.ExitStack() as precision:
+            if self._bf16:
+                device = inputs[0].device.type
+                precision.enter_context(torch.autocast(device, dtype, cache_enabled=False))
             features = model.encoder(inputs).float()
         return features, features
 
@@ -36,6 +41,19 @@ class Encoding:
         chunks = zip(*(x.tensor_split(count) for x in observations), strict=True)
         features = torch.cat([self.at_once(list(chunk))[0] for chunk in chunks])
         return features, features
+
+    def of_any_number(self, observations: list[Tensor]) -> tuple[Tensor, Tensor]:
+        """cuDNN tunes afresh for each new shape, so on a GPU the count is padded to one of few."""
+        count, chunk = len(observations[0]), self._chunk_steps
+        if observations[0].is_cpu or not count:
+            return self.in_chunks(observations)
+        padded = (
+            min(1 << (count - 1).bit_length(), chunk) if count < chunk else count + -count % chunk
+        )
+        policy, value = self.in_chunks(
+            [torch.cat([x, x.new_zeros(padded - count, *x.shape[1:])]) for x in observations]
+        )
+        return policy[:count], value[:count]
 
 
 def _floats(leaf: LeafInput, arranged: Tensor, dtype: torch.dtype) -> Tensor:

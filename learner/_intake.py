@@ -35,7 +35,7 @@ class Intake:
         self.totals = Counter[str]()
         self.reproducible = config.deterministic
         self._incarnation = secrets.token_hex(8)
-        private = dict.fromkeys(("run_dir", "init_from", "key_file", "wandb"))
+        private = dict.fromkeys(("run_dir", "init_from", "key_file", "wandb")) | {"device": "auto"}
         self._welcome = messages.Welcome(given(config) | private, spaces)
         size = len(messages.encode(self._welcome, self._incarnation))
         if size > messages.MAX_HEADER_BYTES:

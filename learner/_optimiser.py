@@ -43,7 +43,7 @@ class Optimiser:
         loss.backward()
         with torch.no_grad():
             grads = {p: torch.zeros_like(p) if p.grad is None else p.grad for p in self._parameters}
-            norm = torch.stack(torch._foreach_norm(list(grads.values()))).norm()
+            norm = nn.utils.get_total_norm(grads.values())
             excess, finite = (norm / self._max_grad_norm).clamp_(min=1), norm.isfinite()
             for weight, momentum in self._by_muon:
                 gradient = grads[weight].div_(excess).nan_to_num_(0, 0, 0)

@@ -13,14 +13,15 @@ class Replay:
         self._ratio, self._rows, self._batches = ratio, rows, 0
         self._ring: dict[str, Tensor] = {}
 
-    def draw(self, generator: torch.Generator) -> None:
+    def draw(self, generator: torch.Generator, device: torch.device) -> None:
         """Begin a batch, and choose `ratio` kept rows for each of its own."""
         if self._ratio:
             self._start = self._batches % KEPT_BATCHES * self._rows
             self._batches += 1
             kept = min(self._batches, KEPT_BATCHES) * self._rows
-            order = torch.randperm(kept, generator=generator, device=generator.device)
+            order = torch.randperm(kept, generator=generator)
             self._drawn = order.repeat(self._ratio)[: self._ratio * self._rows]
+            self._drawn = self._drawn.to(device, non_blocking=True)
 
     def extended(self, name: str, fresh: Tensor) -> Tensor:
         """Keep one of the batch's fields. Return its rows, followed by the chosen ones."""

@@ -1,6 +1,5 @@
 """One update from one batch. docs/learning.md gives the maths."""
 
-import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -12,10 +11,10 @@ from ..protocol._config import Config, batch_unrolls
 from ..protocol._unroll import FILLER, RESET, TERMINATED, TRUNCATED
 from . import _losses as losses
 from ._batch import Batch, stack_frames
-from ._device import use_bf16
 from ._encoding import Encoding
-from ._graph import GraphedUpdate, Tensors
+from ._graph import Capture, GraphedUpdate, Tensors, capture_cuda_graph
 from ._optimiser import Optimiser
+from ._precision import use_bf16
 from ._replay import Replay
 from ._vtrace import vtrace
 
@@ -41,25 +40,41 @@ class Targets(NamedTuple):
     tether_strengths: Tensor
 
 
+def why_no_graph(config: Config, model: Model) -> str | None:
+    if not model.built_in:
+        return "a graph would freeze whatever your network keeps in Python"
+    if config.lstm:
+        return "an LSTM's shapes vary"
+    return "deterministic is set" if config.deterministic else None
+
+
 class Trainer:
     """Without an LSTM, nothing here reads a tensor's content, so a GPU is never waited for."""
 
-    def __init__(self, config: Config, model: Model, device: torch.device) -> None:
+    def __init__(
+        self,
+        config: Config,
+        model: Model,
+        device: torch.device,
+        capture: Capture | None = capture_cuda_graph,
+    ) -> None:
         self.config, self.model, self.device = config, model.to(device), device
         self.optimiser = Optimiser(
             model, config.learning_rate, config.max_grad_norm, muon=config.optimiser == "muon"
         )
-        if model.memory is not None:
-            model.memory.train()  # cuDNN keeps no gradients otherwise. It has no dropout.
+        for module in model.modules():
+            if isinstance(module, torch.nn.RNNBase):  # cuDNN has no gradients in evaluation mode.
+                module.train().dropout = 0.0
         self.bf16 = use_bf16(config, model, device)
         self._encoding = Encoding(model, bf16=self.bf16, chunk_steps=config.minibatch_steps)
-        self._generator = torch.Generator(device)
+        self._generator = torch.Generator()  # On the CPU, so that every device draws alike.
         self._rows, self._length = batch_unrolls(config), config.unroll_steps
         self._replay = Replay(config.replay, self._rows)
         self.optimise: Callable[[Tensors], Tensor] = self._optimise
-        if device.type == "cuda" and model.memory is None and not config.deterministic:
+        possible = device.type == "cuda" or capture is not capture_cuda_graph
+        if capture and possible and not why_no_graph(config, model):
             state = [*model.state_dict().values(), *self.optimiser.state.values()]
-            self.optimise = GraphedUpdate(self._optimise, state)
+            self.optimise = GraphedUpdate(self._optimise, state, capture)
 
     def update(self, batch: Batch, version: int, fraction_done: float) -> Tensor:
         """Train on the batch, and return the STATISTICS."""
@@ -76,7 +91,7 @@ class Trainer:
     def prepare(self, tensors: Tensors) -> Tensors:
         """Do all that has a varying shape, and give the rest of the update fixed ones."""
         model, extended, fresh = self.model, self._replay.extended, self._rows
-        self._replay.draw(self._generator)
+        self._replay.draw(self._generator, self.device)
         inputs = {name: extended(name, tensors[name]) for name in _ROW_FIELDS}
         inputs |= {name: extended(name, tensors[name]).flatten(0, 1) for name in _ACTION_FIELDS}
         flags = inputs["flags"]
@@ -91,14 +106,16 @@ class Trainer:
         final_steps, final_values = tensors["final_steps"], torch.zeros_like(tensors["rewards"])
         if model.memory is not None:
             inputs["final_steps"] = final_steps
-            inputs["final_features"] = self._encoding.in_chunks(finals)[0]
+            inputs["final_features"] = self._encoding.of_any_number(finals)[0]
         elif len(final_steps):
-            values = model.value_head.in_reward_units(self._encoding.in_chunks(finals)[1])
+            values = model.value_head.in_reward_units(self._encoding.of_any_number(finals)[1])
             final_values.view(-1).index_copy_(0, final_steps, values)
         inputs["final_values"] = extended("final_values", final_values)
         units = len(flags) if model.memory else flags.numel()
-        shuffle = functools.partial(torch.randperm, generator=self._generator, device=self.device)
-        inputs["orders"] = torch.stack([shuffle(units) for _ in range(self.config.epochs)])
+        orders = [
+            torch.randperm(units, generator=self._generator) for _ in range(self.config.epochs)
+        ]
+        inputs["orders"] = torch.stack(orders).to(self.device, non_blocking=True)
         return inputs
 
     def _optimise(self, inputs: Tensors) -> Tensor:

@@ -1,5 +1,6 @@
 """The settings of a run. Flags, files and Python all go through this one class."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal
@@ -8,6 +9,7 @@ from ._errors import ConfigError
 from ._values import coerce, describe, nearest
 
 BUILT_IN_NETWORKS = ("auto", "mlp", "small-cnn", "nature-cnn", "impala-resnet")
+_DEVICE = r"auto|cpu|cuda(:(0|[1-9][0-9]?))?"
 
 
 class _FromPreset:
@@ -53,7 +55,7 @@ class Config:
     envs: int = _setting("machines", "environments, shared among the actors", least=1)
     envs_per_actor: int | None = _setting("machines", "fix each actor's share", None, least=1)
     max_lag: int = _setting("machines", "oldest data to train on, in batches", least=0, most=1000)
-    device: Literal["auto", "cpu", "cuda"] = _setting("machines", "the learner's device", "auto")
+    device: str = _setting("machines", "the learner's: auto, cpu, cuda or cuda:N", "auto")
     learner_threads: int | Literal["auto"] = _setting(
         "machines", "the learner's CPU threads", "auto", least=1, most=1024
     )
@@ -134,6 +136,10 @@ def parse_setting(name: str, value: Any) -> Any:
         parsed = coerce(kind, value)
     except ValueError:
         raise ConfigError(f"{name} is {value!r}; it must be {describe(kind)}.") from None
+    if name == "device" and not re.fullmatch(_DEVICE, parsed := parsed.lower()):
+        raise ConfigError(
+            f"device is {value!r}; it must be auto, cpu, cuda or cuda:N, as in cuda:1."
+        )
     for number in parsed if isinstance(parsed, tuple) else [parsed]:
         if not isinstance(number, int | float):
             continue

@@ -2,15 +2,36 @@
 
 import contextlib
 import ctypes
+import functools
 import os
+import platform
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 import psutil
 
+from ._errors import ConfigError
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 _CGROUPS = Path("/sys/fs/cgroup")
 _MEMBERSHIP = Path("/proc/self/cgroup")
+
+
+def require_training_system() -> None:
+    if not hasattr(os, "fork"):
+        raise ConfigError(
+            "Training runs on Linux, and on Windows only inside WSL2. "
+            "eval, export, report and load_policy work here."
+        )
+
+
+@functools.cache
+def cpu_features() -> frozenset[str]:
+    """The words of /proc/cpuinfo, among which are flags such as avx512_vnni."""
+    with contextlib.suppress(OSError):
+        return frozenset(Path("/proc/cpuinfo").read_text().split())
+    return frozenset()
 
 
 def visible_cores() -> int:
@@ -78,7 +99,9 @@ def _control_groups(controller: str, root: Path, membership: Path) -> Iterator[P
 
 def keep_freed_memory() -> None:
     """Have glibc reuse large blocks. By default it faults each big tensor in afresh, slowly."""
-    with contextlib.suppress(OSError, AttributeError):
+    if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
-        mallopt(-1, 1 << 30)  # M_TRIM_THRESHOLD
-        mallopt(-3, 1 << 30)  # M_MMAP_THRESHOLD
+        # Raising M_MMAP_THRESHOLD would not do: glibc 2.34 and older refuse more than 32 MiB.
+        # And a trim threshold alone would fix that one at 128 KiB, which is worse than nothing.
+        if mallopt(_M_MMAP_MAX, 0):
+            mallopt(_M_TRIM_THRESHOLD, 1 << 30)

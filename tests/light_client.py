@@ -2,7 +2,7 @@
 
 import secrets
 
-from pronk.launch._measure import random_rows
+from pronk.learner._batch import random_rows
 from pronk.protocol import _messages as messages
 from pronk.protocol._config import Config
 from pronk.protocol._sockets import Client, wait

@@ -24,3 +24,14 @@ def with_batch_norm(observation_space):
 
 def without_a_batch_axis():
     return nn.Flatten(0)
+
+
+class Recurrent(nn.Module):
+    """Reads the observation's numbers as a sequence."""
+
+    def __init__(self):
+        super().__init__()
+        self.gru = nn.GRU(1, 8, num_layers=2, dropout=0.5, batch_first=True)
+
+    def forward(self, observation):
+        return self.gru(observation.flatten(1)[..., None])[0][:, -1]

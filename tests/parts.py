@@ -1,5 +1,7 @@
 """Real parts of a run, put together in one process."""
 
+import copy
+
 import numpy as np
 import torch
 from pronk.actors._collector import Collector
@@ -19,7 +21,7 @@ from pronk.protocol._unroll import UnrollLayout
 class Rig:
     """One actor's group and a learner, joined by the wire's own encoding."""
 
-    def __init__(self, env, rows=4, unroll_steps=16, device="cpu", factory=None, **settings):
+    def __init__(self, env, rows=4, unroll_steps=16, factory=None, **settings):
         sizes = dict(unroll_steps=unroll_steps, batch_steps=rows * unroll_steps)
         self.config = resolve(Config(env=env, **sizes | settings), "discrete")
         self.group = open_group(self.config, rows, 0, factory=factory)
@@ -27,17 +29,25 @@ class Rig:
         self.model = starting_model(self.config, self.spaces, None)
         self.layout = UnrollLayout(self.config, self.spaces)
         self.collector = Collector(self.group, self.model, self.layout, seed=0)
-        self.device = torch.device(device)
+        self.device = torch.device("cpu")
         self.stager = Stager(self.layout, batch_unrolls(self.config), self.device)
 
     def trainer(self):
-        """It shares the acting model on the CPU."""
-        model = (
-            self.model
-            if self.device.type == "cpu"
-            else starting_model(self.config, self.spaces, None)
-        )
-        return Trainer(self.config, model, self.device)
+        """It shares the acting model, on the CPU."""
+        return Trainer(self.config, self.model, self.device)
+
+    def apart(self, device, capture=None):
+        """A function that updates a copy of the model on a device, and the trainer behind it."""
+        device = torch.device(device)
+        trainer = Trainer(self.config, copy.deepcopy(self.model), device, capture)
+        stager = Stager(self.layout, batch_unrolls(self.config), device)
+
+        def update(arrays, version):
+            return trainer.update(
+                stager.stage([Rows(arrays, version)], version), version, version / 9
+            )
+
+        return update, trainer
 
     def encoded(self, inference=None):
         with torch.inference_mode():

@@ -88,11 +88,25 @@ def test_int8_agrees_with_float32(preset):
 
 def test_both_int8_dense_kernels_give_one_result(monkeypatch):
     layer, x, outputs = torch.nn.Linear(64, 8), torch.randint(256, (3, 64)).byte(), []
-    for vnni in False, True:
-        monkeypatch.setattr(torch.cpu, "get_capabilities", lambda v=vnni: {"avx512_vnni": v})
+    for features in {"avx2"}, {"avx512_vnni"}:
+        monkeypatch.setattr(_int8, "cpu_features", lambda features=features: features)
         with torch.inference_mode():
             outputs.append(_int8._dense(layer, [3, 64], 0.1, 0)(x))
     torch.testing.assert_close(*outputs, atol=1e-4, rtol=1e-4)
+
+
+def refuse(*_):
+    raise RuntimeError("Expected self dtype to be of type int8")
+
+
+@pytest.mark.parametrize("int_mm", [refuse, lambda x, weight: x.char().int() @ weight.int(), None])
+def test_int8_is_kept_where_the_private_product_refuses_errs_or_is_gone(int_mm, monkeypatch):
+    monkeypatch.setattr(_int8, "cpu_features", lambda: {"avx512_vnni"})
+    monkeypatch.setattr(_int8, "_int_mm_takes_bytes", _int8._int_mm_takes_bytes.__wrapped__)
+    monkeypatch.setattr(torch, "_int_mm", int_mm) if int_mm else monkeypatch.delattr(
+        torch, "_int_mm"
+    )
+    assert 0 < int8_error("reference") < 0.12
 
 
 def test_int8_does_not_saturate_without_vnni():

@@ -1,51 +1,37 @@
+"""What only a real GPU can show. benchmarks/gpu.py runs these first."""
+
 import pytest
 import torch
 from parts import Rig
-from pronk.learner._batch import Rows, Stager
-from pronk.learner._device import read_back
-from pronk.learner._graph import GraphedUpdate, agree
-from running import pronk, summary
+from pronk.launch import ConfigError
+from pronk.learner._device import learner_device, read_back
+from pronk.learner._graph import WARM_UP_UPDATES, capture_cuda_graph
+from pronk.learner._precision import gpu_settings
+from running import latest, pronk, summary
+from updates import GRAPHED, UNGRAPHED, distance_from_the_cpu, rig_for
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")]
-CASES = [
-    ("PongNoFrameskip-v4", dict(preset="atari")),
-    ("awkward_envs:ThreeRooms", dict(algo="a2c")),
-    ("awkward_envs:HybridAction", {}),
-    ("PongNoFrameskip-v4", dict(preset="atari-fast")),
-]
 
 
-@pytest.mark.parametrize(
-    ("env", "settings"), [*CASES, ("awkward_envs:MaskedMemory", dict(lstm=True))]
-)
-def test_gpu_and_cpu_updates_agree(env, settings):
-    """One minibatch holds the whole batch, so the devices' different draws do not matter."""
-    rig = Rig(env, device="cuda", precision="float32", replay=0, **settings)
-    on_gpu = rig.trainer()
-    rig.device = torch.device("cpu")
-    on_cpu, cpu_stager = rig.trainer(), Stager(rig.layout, 4, rig.device)
-    before = [p.detach().clone() for p in rig.model.parameters()]
-    for version in range(3):
-        rows = [Rows(rig.arrays(), version)]
-        on_gpu.update(rig.stager.stage(rows, version), version, 0.0).tolist()
-        on_cpu.update(cpu_stager.stage(rows, version), version, 0.0)
-    assert agree(
-        before, *([p.detach().cpu() for p in t.model.parameters()] for t in (on_cpu, on_gpu))
-    )
+@pytest.mark.parametrize("name", GRAPHED | UNGRAPHED)
+def test_gpu_and_cpu_updates_agree(name):
+    assert distance_from_the_cpu(name, "cuda") < 0.25
 
 
-@pytest.mark.parametrize(("env", "settings"), CASES)
-def test_the_update_is_a_graph_and_never_synchronises(env, settings):
-    rig = Rig(env, device="cuda", **settings)
-    trainer = rig.trainer()
-    trainer.update(rig.batch(), 0, 0.0).tolist()
-    assert isinstance(trainer.optimise, GraphedUpdate) and trainer.optimise.graph is not None
-    batch = rig.batch()
-    torch.cuda.set_sync_debug_mode("error")
-    try:
-        statistics = trainer.update(batch, 1, 0.0)
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
+@pytest.mark.parametrize("name", GRAPHED)
+def test_the_update_is_a_graph_and_never_synchronises(name):
+    rig = rig_for(name)
+    with gpu_settings(rig.config):
+        update, trainer = rig.apart("cuda", capture_cuda_graph)
+        for version in range(WARM_UP_UPDATES):
+            update(rig.arrays(), version).tolist()
+        assert trainer.optimise.in_use
+        torch.backends.cudnn.benchmark = False  # Tuning for a new shape would wait.
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            statistics = update(rig.arrays(), WARM_UP_UPDATES)
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
     assert statistics.isfinite().all()
 
 
@@ -60,8 +46,29 @@ def test_weights_are_read_back_as_they_were_without_waiting():
     assert finish() == bytes([7]) * len(block)
 
 
-def test_a_run_learns_on_the_gpu_and_resumes_on_the_cpu():
-    pronk("train awkward_envs:ImageAndVector --steps 30720 --run-dir run")
+def test_a_full_gpu_is_passed_over_by_auto_and_refused_by_name():
+    auto, named = (Rig("CartPole-v1", hidden="4096,4096", device=d) for d in ("auto", "cuda:0"))
+    torch.cuda.empty_cache()
+    torch.cuda.set_per_process_memory_fraction(1e-5)
+    try:
+        with learner_device(auto.config, auto.spaces) as choice:
+            assert choice.device.type == "cpu" and "free memory" in choice.why_no_gpu
+        with (
+            pytest.raises(ConfigError, match="free memory"),
+            learner_device(named.config, named.spaces),
+        ):
+            pass
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+
+
+def test_a_run_learns_on_the_gpu_and_reads_its_gauge():
+    said = pronk("train awkward_envs:ImageAndVector --steps 30720 --run-dir run")
     assert summary()["device"] == "cuda" and summary()["recent_return"] > 8
-    pronk("resume run --device cpu --steps 31744")
-    assert summary()["device"] == "cpu" and summary()["recent_return"] > 8
+    assert "without a CUDA graph" not in said and latest()["gpu_memory_bytes"] > 0
+
+
+def test_a_deterministic_run_repeats_on_the_gpu():
+    for run in "one", "two":
+        pronk(f"train awkward_envs:ImageAndVector --deterministic --steps 4096 --run-dir {run}")
+    assert summary("one")["weights_sha256"] == summary("two")["weights_sha256"]

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import torch
 from parts import Rig
-from pronk.learner import _device
+from pronk.learner import _precision
 from pronk.learner._encoding import Encoding
-from pronk.learner._graph import agree
+from pronk.learner._graph import disagreement
 from pronk.learner._losses import (
     divergences,
     importance_weights,
@@ -145,13 +145,14 @@ def test_the_learning_rate_follows_the_kl(kl, factor):
 def test_bf16_moves_the_weights_as_float32_does(monkeypatch):
     weights = []
     for native in False, True:
-        monkeypatch.setattr(_device, "has_native_bf16", lambda _, native=native: native)
+        monkeypatch.setattr(_precision, "has_native_bf16", lambda _, native=native: native)
         rig = Rig("awkward_envs:ImageAndVector", epochs=1)
         before, trainer = copy.deepcopy(list(rig.model.parameters())), rig.trainer()
         assert trainer.bf16 == native
         trainer.update(rig.batch(), 0, 0.0)
         weights.append([p.detach() for p in rig.model.parameters()])
-    assert agree([p.detach() for p in before], *weights)
+    flat = [[torch.cat([p.detach().flatten() for p in each])] for each in (before, *weights)]
+    assert disagreement(*flat) < 0.5
     assert not torch.equal(weights[0][0], weights[1][0])
 
 
@@ -196,7 +197,7 @@ def test_replay_draws_whole_rows_evenly_from_the_last_batches():
     replay, generator, ages = Replay(2, rows=4), torch.Generator(), []
     for batch in range(400):
         fresh = 4 * batch + torch.arange(4)
-        replay.draw(generator)
+        replay.draw(generator, torch.device("cpu"))
         rows, doubled = replay.extended("a", fresh), replay.extended("b", 2 * fresh)
         assert rows[:4].equal(fresh) and doubled.equal(2 * rows) and len(rows) == 12
         assert len(rows[4:].unique()) == (8 if batch else 4)
