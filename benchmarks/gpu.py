@@ -17,15 +17,14 @@ from pathlib import Path
 
 import torch
 from harness import PRONK, ROOT, machine, read_run, train
-from pronk.launch._measure import measure_learner
-from pronk.launch._run import configure_torch
-from pronk.learner._device import learner_device
-from pronk.learner._graph import GraphedUpdate, capture_cuda_graph
-from pronk.learner._learner import starting_model
-from pronk.learner._trainer import Trainer
-from pronk.protocol._config import Config
-from pronk.protocol._machine import usable_cores
-from pronk.protocol._presets import resolve
+from pronk.launch.run.run import configure_torch
+from pronk.launch.tuning.measure import measure_learner
+from pronk.learner.algorithms.trainer import Trainer
+from pronk.learner.device.graph import capture_cuda_graph
+from pronk.learner.start import learner_device, starting_model
+from pronk.protocol.config.presets import resolve
+from pronk.protocol.config.settings import Config
+from pronk.protocol.system.machine import usable_cores
 from sides import PONG, actors_alone, emulator_rate_on_all_cores
 
 # isort: split
@@ -68,7 +67,7 @@ def learner(device):
             trainer = Trainer(config, starting_model(config, spaces, None), choice.device, capture)
             rate = 1 / measure_learner(trainer, 4).seconds
             print(f"{label}, in {'bf16' if trainer.bf16 else 'float32'}: {rate:,.0f} steps/s")
-    if not (isinstance(trainer.optimise, GraphedUpdate) and trainer.optimise.in_use):
+    if not (trainer.graph and trainer.graph.in_use):
         sys.exit("The graph was refused, so the second figure is without it too.")
 
 

@@ -10,15 +10,15 @@ import sys
 import tempfile
 from pathlib import Path
 
-from pronk.learner._logs import read_metrics
-from pronk.protocol._keys import read_or_create_key
-from pronk.protocol._machine import usable_cores
+from pronk.learner.logs import read_metrics
+from pronk.protocol.system.machine import usable_cores
+from pronk.protocol.wire.keys import read_or_create_key
 
 ROOT = Path(__file__).resolve().parent.parent
 PRONK = [sys.executable, "-m", "pronk.launch"]
 # The benchmarks use the tests' environments and helpers.
-sys.path.append(str(ROOT / "tests"))
-_FOLDERS = [str(ROOT / "benchmarks"), str(ROOT / "tests"), os.environ.get("PYTHONPATH")]
+sys.path.append(str(ROOT / "tests" / "support"))
+_FOLDERS = [str(ROOT / "benchmarks"), str(ROOT / "tests" / "support"), os.environ.get("PYTHONPATH")]
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, _FOLDERS))
 
 

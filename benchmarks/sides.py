@@ -16,20 +16,19 @@ from pathlib import Path
 import numpy as np
 import torch
 from harness import machine, train
-from pronk.actors._open_group import open_group
-from pronk.launch._launchers import local_pool
-from pronk.launch._run import configure_torch
-from pronk.learner._batch import random_rows
-from pronk.learner._hub import Hub
-from pronk.learner._intake import Intake
-from pronk.learner._learner import starting_model
-from pronk.learner._roster import Roster
-from pronk.policy._weights import WeightsLayout
-from pronk.protocol._addresses import Address
-from pronk.protocol._config import Config
-from pronk.protocol._keys import Key
-from pronk.protocol._machine import usable_cores
-from pronk.protocol._presets import resolve
+from pronk.actors.envs.choice import open_group
+from pronk.launch.cluster.pools import LocalPool
+from pronk.launch.run.run import configure_torch
+from pronk.learner.data.batch import random_unroll
+from pronk.learner.progress import Progress
+from pronk.learner.server.server import Server
+from pronk.learner.start import starting_model
+from pronk.policy.weights import WeightsLayout
+from pronk.protocol.config.presets import resolve
+from pronk.protocol.config.settings import Config
+from pronk.protocol.system.machine import usable_cores
+from pronk.protocol.wire.addresses import Address
+from pronk.protocol.wire.keys import Key
 
 # isort: split
 from light_client import LightClient, serve_all
@@ -42,13 +41,15 @@ class DiscardingLearner:
     """The real intake, batching and publishing, with the update left out."""
 
     def __init__(self, config, weights=None):
-        with contextlib.closing(open_group(config, 1, 0)) as group:
-            self.config, self.spaces = config, group.spaces
+        with contextlib.closing(open_group(config.environment, 1, 0)) as group:
+            self.settings, self.spaces = config, group.spaces
         model = starting_model(config, self.spaces, None)
         self.weights = weights or WeightsLayout(model, narrow=True).pack().numpy().tobytes()
-        intake = Intake(config, self.spaces, Roster(config, 1.0, 0), 0)
-        self.hub, self.version = Hub(config, intake, torch.device("cpu")), 0
-        self.hub.publish(0, lambda: self.weights)
+        self.server, self.version = (
+            Server(config, self.spaces, torch.device("cpu"), Progress(), 1.0),
+            0,
+        )
+        self.server.publish(0, lambda: self.weights)
 
     def run(self, seconds):
         """Take batches for this long. Return the steps a second, and CPU seconds for a step."""
@@ -59,15 +60,15 @@ class DiscardingLearner:
         return steps / (time.monotonic() - start), (time.process_time() - cpu) / steps
 
     def _next(self):
-        batch = self.hub.take(120) or sys.exit("No batch came.")
+        batch = self.server.take(120) or sys.exit("No batch came.")
         self.version += 1
-        self.hub.publish(self.version, lambda: self.weights)
+        self.server.publish(self.version, lambda: self.weights)
         return batch.steps
 
 
 def emulator_rate(_=None):
     """Steps a second of the bare emulator on one core, under random actions."""
-    group = open_group(resolve(Config(env=PONG), "atari"), 16, 0)
+    group = open_group(resolve(Config(env=PONG), "atari").environment, 16, 0)
     rng, start, steps = np.random.default_rng(0), time.monotonic(), 0
     while time.monotonic() < start + SECONDS:
         group.env.step(rng.integers(6, size=16))
@@ -85,12 +86,12 @@ def actors_alone(config):
     """Steps a second of real local actors, whose learner only discards."""
     learner = DiscardingLearner(config)
     with tempfile.TemporaryDirectory() as folder:
-        learner.hub.bind_private(f"{folder}/learner")
-        learner.hub.start()
-        with contextlib.closing(local_pool(config, Path(folder, "learner"), Path(folder), None)):
+        learner.server.bind_private(f"{folder}/learner")
+        learner.server.start()
+        with contextlib.closing(LocalPool(config, Path(folder, "learner"), Path(folder))):
             learner.run(1)
             rate, _ = learner.run(2 * SECONDS)
-            learner.hub.close(finished=True)
+            learner.server.close(finished=True)
     return rate
 
 
@@ -108,7 +109,7 @@ def actors():
 def replay(pipe):
     address, hosts, actors_each, recorded = pipe.recv()
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[1:])
-    rows = (lambda *_: recorded) if recorded else random_rows
+    rows = (lambda *_: recorded) if recorded else random_unroll
     clients = [LightClient(address, KEY, actors=actors_each, rows=rows) for _ in range(hosts)]
     while True:
         serve_all(clients)
@@ -124,27 +125,27 @@ def replayed(config, hosts, actors_each=1, recorded=None, weights=b"none"):
     clients.start()
     os.sched_setaffinity(0, [min(cores)])  # Threads started from here on inherit it.
     learner = DiscardingLearner(config, weights)
-    ours.send((learner.hub.listen(Address("127.0.0.1", 0), KEY), hosts, actors_each, recorded))
-    learner.hub.start()
+    ours.send((learner.server.listen(Address("127.0.0.1", 0), KEY), hosts, actors_each, recorded))
+    learner.server.start()
     try:
         learner.run(1)
         yield learner
     finally:
         clients.kill()
-        learner.hub.close(finished=True)
+        learner.server.close(finished=True)
         os.sched_setaffinity(0, cores)
 
 
 def data_path():
     config = resolve(Config(env=PONG, envs_per_actor=16), "atari-large")
     rig = Rig(PONG, 16, config.unroll_steps, preset="atari")
-    recorded = [rig.arrays() for _ in range(3)][-1]
+    recorded = [rig.unroll() for _ in range(3)][-1]
     bare = emulator_rate()
     with replayed(config, 32, recorded=recorded) as learner:
         rate = statistics.median(learner.run(SECONDS)[0] for _ in range(3))
     print(f"data path: {rate:,.0f} steps/s on one core, {rate / bare:.0f} times the emulator's")
     config = resolve(Config(env=PONG, envs_per_actor=8), "atari-large")
-    recorded = Rig(PONG, 8, config.unroll_steps, preset="atari").arrays()
+    recorded = Rig(PONG, 8, config.unroll_steps, preset="atari").unroll()
     with replayed(config, 64, recorded=recorded, weights=None) as learner:
         own = time.thread_time()
         first, (rate, cpu) = learner.version, learner.run(SECONDS)

@@ -9,10 +9,10 @@ import subprocess
 import sys
 
 from harness import ROOT, machine, train
-from pronk.launch._run import configure_torch
-from pronk.protocol._config import Config
-from pronk.protocol._machine import usable_cores
-from pronk.protocol._presets import resolve
+from pronk.launch.run.run import configure_torch
+from pronk.protocol.config.presets import resolve
+from pronk.protocol.config.settings import Config
+from pronk.protocol.system.machine import usable_cores
 
 SHARED = ["torch==2.13.0"]
 PEERS = {
@@ -63,14 +63,14 @@ def component_costs(seconds):
     """CPU seconds a step for the reference workload's parts, each alone on one thread."""
     configure_torch()
     import torch
-    from pronk.actors._open_group import open_group
-    from pronk.launch._measure import measure_actor, measure_learner
-    from pronk.learner._learner import starting_model
-    from pronk.learner._trainer import Trainer
+    from pronk.actors.envs.choice import open_group
+    from pronk.launch.tuning.measure import measure_actor, measure_learner
+    from pronk.learner.algorithms.trainer import Trainer
+    from pronk.learner.start import starting_model
 
     torch.set_num_threads(1)
     config = resolve(Config(env="PongNoFrameskip-v4"), "reference")
-    model = starting_model(config, open_group(config, 1, 0).spaces, None)
+    model = starting_model(config, open_group(config.environment, 1, 0).spaces, None)
     actor = measure_actor(config, model, config.envs, seconds)
     learner = measure_learner(Trainer(config, model, torch.device("cpu")), seconds)
     return {"emulator": actor.simulator, "inference": actor.inference, "training": learner.cpu}

@@ -10,7 +10,7 @@ import time
 import timeit
 
 from harness import PRONK, machine, train
-from pronk.protocol._timing import PhaseTimer
+from pronk.protocol.system.timing import PhaseTimer
 
 # Each is (environment and settings, seconds for a run, the grid's (actors, environments each)).
 SMALL = [(1, 8), (1, 16), (1, 32), (2, 8), (2, 16), (4, 4)]

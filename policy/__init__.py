@@ -1,5 +1,5 @@
 """Trained policies: `load_policy(run)` returns a `Policy`."""
 
-from ._saved import Policy, load_policy
+from .saved import Policy, load_policy
 
 __all__ = ["Policy", "load_policy"]

@@ -3,14 +3,14 @@ import secrets
 from pathlib import Path
 
 import pytest
-from pronk.launch._run import configure_torch
+from pronk.launch.run.run import configure_torch
 from running import MARK, Command, marked_processes, wait_for
 
 configure_torch()
 
 
 @pytest.fixture(autouse=True)
-def sandbox(tmp_path, monkeypatch):
+def sandbox(tmp_path, monkeypatch, request):
     """Each test has its own working and home folder, and must leave no process behind."""
     import torch
 
@@ -18,7 +18,7 @@ def sandbox(tmp_path, monkeypatch):
     torch.manual_seed(0)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("HOME", str(tmp_path))
-    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent))
+    monkeypatch.setenv("PYTHONPATH", f"{Path(__file__).parent / 'support'}:{request.path.parent}")
     monkeypatch.setenv(MARK, secrets.token_hex(8))
     yield
     try:

@@ -1,0 +1,98 @@
+"""The unroll loop."""
+
+import numpy as np
+import torch
+
+from ..policy.distribution import Sampler
+from ..policy.model import Model
+from ..protocol.system.timing import PhaseTimer
+from ..protocol.wire.unroll import FILLER, RESET, UnrollData, UnrollLayout
+from .envs.group import INVALID, EnvGroup
+from .inference.plain import Inference
+
+
+class Collector:
+    """Makes one group's unrolls, carrying its memory and running scores from each to the next."""
+
+    def __init__(self, group: EnvGroup, model: Model, layout: UnrollLayout, seed: int) -> None:
+        self.group, self._model, self._steps = group, model, layout.steps
+        self._rows = layout.allocate(group.size).rows
+        self._sampler = Sampler(model.distribution)
+        self._rng = np.random.default_rng([seed, 1])
+        self._state = torch.zeros(group.size, model.state_size)
+        self._outputs = np.zeros((group.size, self._steps, model.policy_head.out_features), "f4")
+        self._rewards = np.zeros((group.size, self._steps))
+        self._running = np.zeros((group.size, 2))  # each open episode's return and length
+
+    def unroll(self, inference: Inference, timer: PhaseTimer) -> UnrollData:
+        """The result is valid until the next call. It lacks each row that held a bad number."""
+        group, rows = self.group, self._rows
+        timer.enter("inference")
+        noise = self._sampler.noise(self._rng, self._steps, group.size)
+        finals: dict[tuple[int, int], list[np.ndarray]] = {}
+        rows.state[:] = self._state.numpy()
+        self._record_observations(0)
+        for t in range(self._steps):
+            outputs, self._state = inference(group.observations, self._state)
+            discrete, continuous = self._sampler.choose(outputs, group.masks, noise[t])
+            self._outputs[:, t] = outputs
+            rows.discrete[:, t], rows.continuous[:, t] = discrete, continuous
+            if group.masks is not None:
+                rows.masks[:, t] = group.masks
+
+            timer.enter("env")
+            group.step(discrete, continuous)
+
+            timer.enter("inference")
+            self._rewards[:, t], rows.flags[:, t] = group.rewards, group.flags
+            self._record_observations(t + 1)
+            for index, final in group.finals.items():
+                finals[index, t] = final
+            if self._model.state_size:
+                self._state.numpy()[group.flags & RESET > 0] = 0
+        self._record_log_probs()
+        timer.enter("encode")
+        return self._finish(finals)
+
+    def _record_observations(self, t: int) -> None:
+        stack = self.group.spaces.stacked_frames
+        for record, now in zip(self._rows.observations, self.group.observations, strict=True):
+            if not stack:
+                record[:, t] = now
+            elif t:
+                record[:, t + stack - 1] = now[:, -1]
+            else:
+                record[:, :stack] = now
+
+    def _record_log_probs(self) -> None:
+        """Score the actions under the very outputs they were drawn from."""
+        parts = self._outputs, self._rows.masks, self._rows.discrete, self._rows.continuous
+        log_probs, _ = self._model.distribution.score(
+            *(torch.from_numpy(part).flatten(0, 1) for part in parts)
+        )
+        self._rows.log_probs[:] = log_probs.view(-1, self._steps).numpy()
+
+    def _finish(self, finals: dict[tuple[int, int], list[np.ndarray]]) -> UnrollData:
+        self._rows.rewards[:] = self._rewards
+        sound = (self._rows.flags & INVALID).max(1) == 0
+        kept = [final for (row, _), final in sorted(finals.items()) if sound[row]]
+        leaves = [
+            np.array([final[index] for final in kept], now.dtype).reshape(-1, *now.shape[1:])
+            for index, now in enumerate(self.group.observations)
+        ]
+        rows = self._rows if sound.all() else self._rows.map(lambda array: array[sound])
+        return UnrollData(rows, leaves, self._ended_episodes())
+
+    def _ended_episodes(self) -> np.ndarray:
+        """The return and length [episodes, 2] of each sound episode that ended, in time order."""
+        flags, episodes = self._rows.flags, []
+        rewards = np.where(flags & INVALID, np.nan, self._rewards)
+        running = self._running[:, None] + np.stack([rewards, np.ones_like(rewards)], -1).cumsum(1)
+        for t, row in np.argwhere(flags.T & RESET).tolist():
+            if np.isfinite(running[row, t, 0]) and not flags[row, t] & FILLER:
+                episodes.append(running[row, t].copy())
+            running[row, t + 1 :, 0] = rewards[row, t + 1 :].cumsum()
+            running[row, t:, 1] -= running[row, t, 1]
+            running[row, t, 0] = 0
+        self._running = running[:, -1]
+        return np.array(episodes, np.float64).reshape(-1, 2)

@@ -1,0 +1,90 @@
+"""ALE games through the emulator's native vector environment."""
+
+import inspect
+from typing import Any
+
+import numpy as np
+from gymnasium.envs.registration import EnvSpec
+
+from ...protocol.config.resolved import EnvSettings
+from ...protocol.errors import ConfigError, nearest
+from ...protocol.spaces.space import Spaces
+from ...protocol.wire.unroll import RESET, TERMINATED, TRUNCATED
+from .describe import describe_space
+from .group import Beat, EnvGroup, env_seeds
+
+# The flags and frame stacks below depend on these.
+_FIXED: dict[str, Any] = dict(
+    autoreset_mode="SameStep", reward_clipping=False, episodic_life=False, grayscale=True,
+    continuous=False, batch_size=0,
+)  # fmt: skip
+
+
+def is_native_atari(settings: EnvSettings, source: Any) -> bool:
+    """Wrappers and other kinds of observation need the ordinary, slower environment."""
+    return (
+        isinstance(source, EnvSpec)
+        and str(source.entry_point).startswith("ale_py")
+        and not settings.wrappers
+        and "obs_type" not in settings.env_kwargs
+    )
+
+
+class AtariGroup(EnvGroup):
+    """Rewards are raw. A lost life is TERMINATED but not RESET, so scores are per whole game."""
+
+    def __init__(
+        self, settings: EnvSettings, spec: EnvSpec, size: int, seed: int, beat: Beat
+    ) -> None:
+        from ale_py import ALEInterface, LoggerMode
+        from ale_py.vector_env import AtariVectorEnv
+
+        ALEInterface.setLoggerMode(LoggerMode.Error)
+        stack = settings.frame_stack or 4
+        known = inspect.signature(AtariVectorEnv).parameters.keys() - _FIXED.keys()
+        known -= {"game", "num_envs", "stack_num"}
+        if unknown := settings.env_kwargs.keys() - known:
+            raise ConfigError(
+                f"env_kwargs cannot set {min(unknown)} for an ALE game. Did you mean "
+                f"{nearest(min(unknown), known)}? The choices are {', '.join(sorted(known))}."
+            )
+        sticky = spec.kwargs.get("repeat_action_probability", 0.0)
+        kwargs: dict[str, Any] = dict(
+            num_threads=1, life_loss_info=True, repeat_action_probability=sticky, stack_num=stack
+        )
+        self.env = AtariVectorEnv(
+            spec.kwargs["game"], size, **kwargs | settings.env_kwargs | _FIXED
+        )
+        observation = describe_space(self.env.single_observation_space, "observation")
+        action = describe_space(self.env.single_action_space, "action")
+        super().__init__(Spaces(observation, action, stacked_frames=stack), size, settings.log_info)
+        self._beat = beat
+        self.observations[0], info = self.env.reset(seed=env_seeds(seed, size))
+        self._game_starts = _game_starts(info)
+
+    def step(self, discrete: np.ndarray, continuous: np.ndarray) -> None:
+        actions = np.ascontiguousarray(discrete[:, 0], np.int64)
+        if actions.min() < 0 or actions.max() >= self.spaces.choice_counts[0]:
+            raise ValueError(f"{actions} holds an action that would hang the emulator")
+        self.observations[0], self.rewards[:], terminated, truncated, info = self.env.step(actions)
+        self._beat()
+        for key in self.log_info:
+            if key in info and np.ndim(info[key]) == 1:
+                self.info[key] += info[key].tolist()
+        starts = _game_starts(info)
+        reset, self._game_starts = starts != self._game_starts, starts
+        cut = truncated & reset & ~terminated
+        self.flags[:] = reset * RESET + cut * TRUNCATED + (terminated | reset & ~cut) * TERMINATED
+        self.finals = {i: [info["final_obs"][i].copy()] for i in np.flatnonzero(cut).tolist()}
+
+    def render(self) -> np.ndarray:
+        """The newest frame as the policy sees it, enlarged."""
+        return self.observations[0][0, -1, :, :, None].repeat(4, 0).repeat(4, 1).repeat(3, 2)
+
+    def close(self) -> None:
+        self.env.close()
+
+
+def _game_starts(info: dict[str, np.ndarray]) -> np.ndarray:
+    """The frame at which each game began. The emulator shows a reset in no other way."""
+    return info["frame_number"] - info["episode_frame_number"]

@@ -1,0 +1,52 @@
+"""Gymnasium spaces as the protocol's plain data."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from ...protocol.errors import ConfigError
+from ...protocol.spaces.space import Space
+
+_HUGE = 1e30  # Environments write float32's maximum where they mean infinity.
+
+
+def describe_space(space: Any, role: str, path: str = "") -> Space:
+    """`role` is "observation" or "action"."""
+    if isinstance(space, spaces.Dict | spaces.Tuple) and len(space):
+        named = isinstance(space, spaces.Dict)
+        items = list(space.items() if isinstance(space, spaces.Dict) else enumerate(space))
+        if named and not all(isinstance(key, str) for key, _ in items):
+            raise ConfigError(f"The {role} space's Dict has keys that are not text. Rename them.")
+        return Space(
+            "dict" if named else "tuple",
+            keys=tuple(str(key) for key, _ in items) if named else (),
+            children=tuple(describe_space(part, role, f"{path}[{key!r}]") for key, part in items),
+        )
+    shape = tuple(int(side) for side in getattr(space, "shape", None) or ())
+    dtype = str(getattr(space, "dtype", ""))
+    if isinstance(space, spaces.Box) and all(shape):
+        if role == "observation":
+            return Space("box", shape, dtype)
+        return Space("box", shape, dtype, _bounds(space.low), _bounds(space.high))
+    if isinstance(space, spaces.Discrete):
+        return Space("discrete", (), dtype, _bounds(space.start), counts=(int(space.n),))
+    if isinstance(space, spaces.MultiDiscrete) and all(shape):
+        counts = tuple(space.nvec.ravel().tolist())
+        return Space("multidiscrete", shape, dtype, _bounds(space.start), counts=counts)
+    if isinstance(space, spaces.MultiBinary):
+        return Space("multibinary", shape, dtype)
+    if type(space).__module__.startswith("gym."):
+        raise ConfigError(
+            f"The {role} space comes from the old gym package. Import spaces and Env from "
+            "gymnasium instead, or wrap the environment with shimmy."
+        )
+    what = "missing" if space is None else f"{type(space).__name__}, which pronk cannot use"
+    raise ConfigError(
+        f"The {role} space{path} is {what}. Use Box, Discrete, MultiDiscrete or MultiBinary, "
+        "alone or in a Dict or Tuple, none of them empty; a wrapper can convert or remove the rest."
+    )
+
+
+def _bounds(values: Any) -> tuple[float | None, ...]:
+    return tuple(float(x) if abs(x) < _HUGE else None for x in np.ravel(values).tolist())

@@ -1,0 +1,98 @@
+"""What the unroll loop needs of a group of environments."""
+
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ...protocol.errors import ConfigError
+from ...protocol.spaces.masks import flat_mask
+from ...protocol.spaces.space import Spaces
+from ...protocol.wire.unroll import LARGEST, RESET, TERMINATED, TRUNCATED, is_sound
+from .make import OLD_API
+
+INVALID = 128
+"""A flag that never reaches the wire: the step held a NaN or an infinity."""
+
+Beat = Callable[[], None]
+
+
+class EnvGroup(ABC):
+    """Environments that step together. One that ends is reset within the same step.
+
+    The attributes describe the latest step, and the next step overwrites them.
+    """
+
+    def __init__(self, spaces: Spaces, size: int, log_info: Sequence[str] = ()) -> None:
+        self.spaces, self.size, self.log_info = spaces, size, log_info
+        self.observations = [
+            np.zeros((size, *leaf.shape), leaf.stored_dtype) for leaf in spaces.observation.leaves
+        ]
+        self.masks = np.ones((size, sum(spaces.choice_counts)), bool) if spaces.masked else None
+        self.rewards = np.zeros(size)
+        self.flags = np.zeros(size, np.uint8)
+        self.finals: dict[int, list[np.ndarray]] = {}
+        """The final observation of each environment that a time limit just cut."""
+        self.info: defaultdict[str, list[float]] = defaultdict(list)
+        """Numbers from `info` under the keys in `log_info`. Whoever reads them clears them."""
+
+    @abstractmethod
+    def step(self, discrete: np.ndarray, continuous: np.ndarray) -> None: ...
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    @abstractmethod
+    def render(self) -> np.ndarray | None:
+        """A picture [height, width, 3] of the first environment."""
+
+    def _copied(self, observation: Any) -> list[np.ndarray]:
+        """A copy of the observation's leaves, safe from an environment that reuses its buffer."""
+        space = self.spaces.observation
+        parts = zip(space.leaves, space.flatten(observation), strict=True)
+        return [np.array(part, leaf.stored_dtype).reshape(leaf.shape) for leaf, part in parts]
+
+    def _set_mask(self, index: int, mask: Any) -> None:
+        if self.masks is not None:
+            self.masks[index] = True if mask is None else flat_mask(mask, self.spaces)
+
+    def _flag_invalid(self) -> list[int]:
+        """Zero every number that is not finite. Flag the environments it came from; list them."""
+        arrays = [self.rewards, *self.observations]
+        if all(map(is_sound, arrays)) and not self.finals:
+            return []
+        bad = {index for index, parts in self.finals.items() if not all(map(is_sound, parts))}
+        for array in arrays:
+            if not is_sound(array):
+                wrong = ~(np.abs(array) < LARGEST)
+                bad.update(np.nonzero(wrong)[0].tolist())
+                array[wrong] = 0
+        self.flags[list(bad)] |= INVALID
+        return sorted(bad)
+
+
+def ending_flags(terminated: Any, truncated: Any) -> int:
+    """A step that is both terminated and truncated has no future to bootstrap from."""
+    return TERMINATED | RESET if terminated else TRUNCATED | RESET if truncated else 0
+
+
+def checked_reset(result: Any) -> tuple[Any, dict[str, Any]]:
+    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
+        raise ConfigError(OLD_API.format("reset returns no info"))
+    return result
+
+
+def mask_source(env: Any) -> Callable[[], Any] | None:
+    """The environment's `action_masks` method, found through any wrappers."""
+    try:
+        method = getattr(env, "action_masks", None) or env.get_wrapper_attr("action_masks")
+    except AttributeError:
+        return None
+    return method if callable(method) else None
+
+
+def env_seeds(seed: int, count: int) -> np.ndarray:
+    """Unrelated seeds of 31 bits, the most that ALE takes."""
+    return (np.random.SeedSequence(seed).generate_state(count) >> 1).astype(np.int64)

@@ -1,0 +1,127 @@
+"""A group of ordinary Gymnasium environments, stepped one after another."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ...protocol.errors import ConfigError
+from ...protocol.spaces.actions import ActionDecoder
+from ...protocol.spaces.space import Spaces
+from ...protocol.wire.unroll import RESET, TERMINATED, TRUNCATED
+from .describe import describe_space
+from .group import INVALID, Beat, EnvGroup, checked_reset, ending_flags, env_seeds, mask_source
+from .make import OLD_API, close_env
+
+
+class GymGroup(EnvGroup):
+    def __init__(
+        self,
+        first: Any,
+        make: Callable[[], Any],
+        size: int,
+        seed: int,
+        log_info: Sequence[str],
+        beat: Beat,
+    ) -> None:
+        self.envs, self._beat = [first], beat
+        try:
+            observation = describe_space(getattr(first, "observation_space", None), "observation")
+            action = describe_space(getattr(first, "action_space", None), "action")
+            self._mask_sources = []
+            for index, env_seed in enumerate(env_seeds(seed, size).tolist()):
+                if index:
+                    self.envs.append(make())
+                start, info = checked_reset(self.envs[index].reset(seed=env_seed))
+                self._mask_sources.append(mask_source(self.envs[index]))
+                if not index:
+                    masked = "action_mask" in info or self._mask_sources[0] is not None
+                    super().__init__(Spaces(observation, action, masked), size, log_info)
+                    _check_shapes(self.spaces, start)
+                self._store(index, start, info)
+                beat()
+        except BaseException:
+            self.close()
+            raise
+        self._decoder = ActionDecoder(action)
+        self._flag_invalid()
+
+    def step(self, discrete: np.ndarray, continuous: np.ndarray) -> None:
+        self.finals.clear()
+        self.flags[:] = 0
+        rewards, beat = self.rewards, self._beat
+        plain = not self.spaces.observation.children and self.masks is None
+        only_leaf = self.observations[0]
+        for index, action in enumerate(self._decoder.each(discrete, continuous)):
+            env = self.envs[index]
+            result = env.step(action)
+            if len(result) != 5:
+                raise ConfigError(OLD_API.format(f"step returns {len(result)} values"))
+            observation, reward, terminated, truncated, info = result
+            rewards[index] = reward if type(reward) is float else _scalar(reward)
+            for key in self.log_info:
+                with contextlib.suppress(KeyError, TypeError, ValueError):
+                    self.info[key].append(float(np.mean(info[key])))
+            if terminated or truncated:
+                self.flags[index] = flags = ending_flags(terminated, truncated)
+                if flags & TRUNCATED:
+                    self.finals[index] = self._copied(observation)
+                beat()
+                observation, info = env.reset()
+            if plain:
+                only_leaf[index] = observation
+            else:
+                self._store(index, observation, info)
+            beat()
+        # A simulator that has diverged usually stays so until it is reset.
+        if invalid := self._flag_invalid():
+            for index in invalid:
+                self._store(index, *self.envs[index].reset())
+                self.flags[index] = INVALID | TERMINATED | RESET
+                self.finals.pop(index, None)
+            self._flag_invalid()
+
+    def render(self) -> np.ndarray | None:
+        try:
+            return self.envs[0].render()
+        except (AttributeError, NotImplementedError):
+            return None
+
+    def close(self) -> None:
+        with contextlib.ExitStack() as stack:  # One that raises does not spare the others.
+            while self.envs:
+                stack.callback(close_env, self.envs.pop())
+
+    def _store(self, index: int, observation: Any, info: dict[str, Any]) -> None:
+        parts = self.spaces.observation.flatten(observation)
+        for array, part in zip(self.observations, parts, strict=True):
+            array[index] = part
+        if self.masks is not None:
+            source = self._mask_sources[index]
+            self._set_mask(index, source() if source else info.get("action_mask"))
+
+
+def _scalar(reward: Any) -> float:
+    array = np.asarray(reward)
+    if array.size != 1 or array.dtype.kind not in "biuf":
+        raise ConfigError(f"The environment's reward is {reward!r:.60}. Return one number.")
+    return array.item()
+
+
+def _check_shapes(spaces: Spaces, observation: Any) -> None:
+    """Refuse an observation that would be broadcast silently into the declared shape."""
+    space = spaces.observation
+    try:
+        parts = space.flatten(observation)
+    except (KeyError, IndexError, TypeError):
+        raise ConfigError(
+            f"reset returned {observation!r:.80}, which is not of the space {space}. "
+            "Make the two agree."
+        ) from None
+    for path, leaf, part in zip(space.paths("observation"), space.leaves, parts, strict=True):
+        if np.shape(part) != leaf.shape and not (np.shape(part) == () and leaf.size == 1):
+            raise ConfigError(
+                f"The {path} has shape {np.shape(part)}, but its space says {leaf.shape}. "
+                "Make the two agree."
+            )

@@ -1,0 +1,86 @@
+"""A look at an environment before a run, from a process of its own, since it may hang or crash."""
+
+import contextlib
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+from ...protocol.config.resolved import EnvSettings
+from ...protocol.errors import RunError
+from ...protocol.spaces.space import Spaces
+from ...protocol.system.child import ChildProcess, module_command
+from ...protocol.system.processes import describe_exit
+
+BUILD_SECONDS = 120.0
+"""Building a simulator may take longer than any step."""
+
+
+@dataclass(frozen=True)
+class EnvFacts:
+    spaces: Spaces
+    atari: bool
+    mujoco: bool
+    fixed_size: int | None
+    """The size of a vector environment that does not take `num_envs`."""
+
+
+@dataclass(frozen=True)
+class Trial:
+    """What random actions showed."""
+
+    steps: int = 0
+    step_seconds: float = 0.0
+    step_cpu_seconds: float = 0.0
+    episodes: int = 0
+    problems: list[str] = field(default_factory=list)
+    """Faults that spoil training."""
+    remarks: list[str] = field(default_factory=list)
+
+
+class Probe:
+    """Starts at once; `facts` and then `trial` collect its answers. Use it as a context."""
+
+    def __init__(
+        self, settings: EnvSettings, seed: int, seconds: float, *, thorough: bool = False
+    ) -> None:
+        self._env = settings.env
+        orders = settings, seed, seconds, thorough
+        self._child = ChildProcess(module_command("actors.envs.trial"), orders)
+
+    def facts(self, stall_seconds: float) -> EnvFacts:
+        limit = max(BUILD_SECONDS, stall_seconds)
+        if (answer := self._answer(limit)) is None:
+            raise RunError(
+                f"{self._env} was not built and reset within {limit:g} s. "
+                "If it is that slow, raise stall_seconds."
+            )
+        return answer
+
+    def trial(self, patience_seconds: float) -> Trial | None:
+        """None if a step is still under way after that long."""
+        try:
+            return self._answer(patience_seconds)
+        except RunError as error:
+            return Trial(problems=[str(error)])
+
+    def __enter__(self) -> "Probe":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._child.close()
+
+    def _answer(self, seconds: float) -> Any:
+        child, deadline = self._child, time.monotonic() + seconds
+        # The environment's children can hold the channel open, so the process is watched too.
+        while not child.channel.poll(0.05) and child.poll() is None:
+            if time.monotonic() > deadline:
+                return None
+        with contextlib.suppress(EOFError, OSError):
+            if child.channel.poll():
+                if isinstance(answer := child.channel.recv(), Exception):
+                    raise answer
+                return answer
+        how = describe_exit(child.poll(5) or 0)
+        raise RunError(
+            f"{child.output()}\nThe process running {self._env} {how}. Fix the environment.".strip()
+        )

@@ -1,0 +1,92 @@
+"""A user's own Gymnasium vector environment as a group."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import AutoresetMode
+
+from ...protocol.errors import ConfigError
+from ...protocol.spaces.actions import ActionDecoder
+from ...protocol.spaces.space import Spaces
+from ...protocol.wire.unroll import FILLER, RESET, TERMINATED, TRUNCATED
+from .describe import describe_space
+from .group import Beat, EnvGroup, checked_reset, ending_flags, env_seeds, mask_source
+
+
+class VectorGroup(EnvGroup):
+    """In next-step mode, the step after an ending only resets, and is flagged FILLER."""
+
+    def __init__(self, env: Any, seed: int, log_info: Sequence[str], beat: Beat) -> None:
+        self.env, self._beat = env, beat
+        try:
+            # The metadata dict can be shared between classes, so the attribute is trusted first.
+            mode = getattr(env.unwrapped, "autoreset_mode", env.metadata.get("autoreset_mode"))
+            self._mode = AutoresetMode(mode or AutoresetMode.NEXT_STEP)
+            if self._mode == AutoresetMode.DISABLED:
+                raise ConfigError(
+                    "The vector environment has autoreset disabled. Use NEXT_STEP or SAME_STEP."
+                )
+            observation = describe_space(env.single_observation_space, "observation")
+            action = describe_space(env.single_action_space, "action")
+            start, info = checked_reset(env.reset(seed=int(env_seeds(seed, 1)[0]) // 2))
+            self._mask_source = mask_source(env) or _each_mask(env)
+            masked = "action_mask" in info or self._mask_source is not None
+            super().__init__(Spaces(observation, action, masked), env.num_envs, log_info)
+            self._store(start, info)
+        except BaseException:
+            env.close()
+            raise
+        self._decoder = ActionDecoder(action)
+        self._resetting = np.zeros(self.size, bool)
+        self._flag_invalid()
+
+    def step(self, discrete: np.ndarray, continuous: np.ndarray) -> None:
+        actions = self.spaces.action.assemble(iter(self._decoder.batched(discrete, continuous)))
+        observations, rewards, terminated, truncated, info = self.env.step(actions)
+        self._beat()
+        self._store(observations, info)
+        self.rewards[:] = np.where(self._resetting, 0, np.reshape(rewards, self.size))
+        self.flags[:] = self._resetting * np.uint8(FILLER | TERMINATED | RESET)
+        self.finals.clear()
+        ended = np.logical_or(terminated, truncated) & ~self._resetting
+        for index in np.flatnonzero(ended).tolist():
+            self.flags[index] = flags = ending_flags(terminated[index], truncated[index])
+            if flags & TRUNCATED and self._mode == AutoresetMode.SAME_STEP:
+                self.finals[index] = self._copied(info["final_obs"][index])
+            elif flags & TRUNCATED:
+                self.finals[index] = [array[index].copy() for array in self.observations]
+        if self._mode == AutoresetMode.NEXT_STEP:
+            self._resetting = ended
+        for table in (info, info.get("final_info")) if self.log_info else ():
+            for key in self.log_info if isinstance(table, dict) else ():
+                if key in table:
+                    values = np.broadcast_to(table[key], self.size).astype(float)
+                    self.info[key] += values[table.get(f"_{key}", slice(None))].tolist()
+        self._flag_invalid()
+
+    def render(self) -> np.ndarray | None:
+        try:
+            return (self.env.render() or [None])[0]
+        except NotImplementedError:
+            return None
+
+    def close(self) -> None:
+        self.env.close()
+
+    def _store(self, observations: Any, info: dict[str, Any]) -> None:
+        parts = self.spaces.observation.flatten(observations)
+        for array, part in zip(self.observations, parts, strict=True):
+            array[:] = np.reshape(part, array.shape)
+        if self.masks is not None:
+            masks = self._mask_source() if self._mask_source else info.get("action_mask")
+            for index in range(self.size):
+                self._set_mask(index, None if masks is None else masks[index])
+
+
+def _each_mask(env: Any) -> Any:
+    """Ask each environment inside a Sync or AsyncVectorEnv, if they have `action_masks`."""
+    call = getattr(env.unwrapped, "call", None)
+    if call and all(call("has_wrapper_attr", "action_masks")):
+        return lambda: call("action_masks")
+    return None

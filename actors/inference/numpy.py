@@ -1,0 +1,43 @@
+"""An MLP in NumPy."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ...policy.model import Model
+from ...policy.networks.encoders import BuiltInEncoder
+from .plain import Inference, Observations
+
+
+class NumpyInference(Inference):
+    """For an MLP on one Box, where torch's cost per call outweighs the arithmetic."""
+
+    name, tolerance = "NumPy inference", 1e-3
+
+    def __init__(self, model: Model) -> None:
+        super().__init__(model)
+        assert isinstance(model.encoder, BuiltInEncoder) and model.encoder.mlp is not None
+        # These arrays are views, so they follow the weights.
+        *self._hidden, self._head = (
+            (layer.weight.detach().numpy().T, layer.bias.detach().numpy())
+            for layer in (*model.encoder.mlp, model.policy_head)
+            if isinstance(layer, nn.Linear)
+        )
+        self._statistics = None
+        if (normaliser := model.leaves[0].normaliser) is not None:
+            self._statistics = normaliser.mean.numpy(), normaliser.scale.numpy(), normaliser.clip
+
+    def __call__(self, observations: Observations, state: Tensor) -> tuple[np.ndarray, Tensor]:
+        return self._features(observations) @ self._head[0] + self._head[1], state
+
+    def features(self, observations: Observations) -> Tensor:
+        return torch.from_numpy(self._features(observations))
+
+    def _features(self, observations: Observations) -> np.ndarray:
+        x = observations[0].reshape(len(observations[0]), -1)
+        if self._statistics:
+            mean, scale, clip = self._statistics
+            x = np.minimum(np.maximum((x - mean) * scale, -clip), clip)
+        for weight, bias in self._hidden:
+            x = np.maximum(x @ weight + bias, 0)
+        return x

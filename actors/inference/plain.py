@@ -1,0 +1,31 @@
+"""The policy in torch, as the learner runs it."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ...policy.model import Model
+
+Observations = Sequence[np.ndarray]
+
+
+class Inference:
+    """The plain path. Call it under `torch.inference_mode`."""
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+
+    def refresh(self, sample: Observations) -> None:
+        """The model's weights have changed."""
+
+    def __call__(self, observations: Observations, state: Tensor) -> tuple[np.ndarray, Tensor]:
+        features, state = self.model.remember(self.features(observations), state)
+        return self.model.policy_head(features).numpy(), state
+
+    def features(self, observations: Observations) -> Tensor:
+        return self.model.encoder(self.model.floats(self._arranged(observations)))
+
+    def _arranged(self, observations: Observations) -> list[Tensor]:
+        return self.model.arrange([torch.from_numpy(array) for array in observations])

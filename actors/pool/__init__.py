@@ -1,0 +1,1 @@
+"""One host's actors, and its connection to the learner."""

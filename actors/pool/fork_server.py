@@ -1,0 +1,148 @@
+"""The process that forks a pool's actors and collects their exit codes.
+
+It imports torch once and starts no thread, so an actor starts in milliseconds and shares that
+memory. It and the pool watch each other: whichever outlives the other ends the actors.
+"""
+
+import contextlib
+import gc
+import os
+import shutil
+import signal
+import sys
+import time
+import traceback
+from multiprocessing.connection import Connection
+
+import psutil
+
+from ...protocol.system import processes
+from ...protocol.system.child import GRACE_SECONDS, receive_orders
+from ..spec import ActorSpec
+
+_MARK = "PRONK_ACTOR_PID"
+
+
+class ForkServer:
+    def __init__(self, pool: Connection) -> None:
+        self._pool = pool
+        self._actors: dict[int, int] = {}  # pid to the serial number that the pool gave
+        self._deadlines: dict[int, float] = {}
+
+    def serve(self) -> None:
+        """Start an actor for each (serial, spec), and stop one for each (serial, None)."""
+        with contextlib.suppress(EOFError, OSError):
+            while True:
+                if self._pool.poll(0.1):
+                    serial, spec = self._pool.recv()
+                    if spec:
+                        self._start(serial, spec)
+                    else:
+                        self._stop([pid for pid, known in self._actors.items() if known == serial])
+                for serial, code in self._reap():
+                    self._pool.send(("exited", serial, code))
+        self._stop(list(self._actors))
+        while self._actors:
+            self._reap()
+            time.sleep(0.005)
+        processes.kill_all(processes.descendants(os.getpid()))
+
+    def _start(self, serial: int, spec: ActorSpec) -> None:
+        parent = os.getpid()
+        if not (pid := os.fork()):
+            try:
+                self._pool.close()
+                _be_actor(spec, parent)
+            except processes.Terminated:
+                os._exit(0)
+            except SystemExit as leaving:
+                os._exit(leaving.code if isinstance(leaving.code, int) else 1)
+            except BaseException:
+                traceback.print_exc()
+            finally:
+                os._exit(1)
+        with contextlib.suppress(OSError):
+            os.setpgid(pid, pid)
+        self._actors[pid] = serial
+        self._pool.send(("started", serial, pid))
+
+    def _stop(self, pids: list[int]) -> None:
+        for pid in pids:
+            self._deadlines.setdefault(pid, time.monotonic() + GRACE_SECONDS)
+            os.kill(pid, signal.SIGTERM)
+            os.kill(pid, signal.SIGCONT)
+
+    def _reap(self) -> list[tuple[int, int]]:
+        for pid, deadline in self._deadlines.items():
+            if time.monotonic() > deadline:
+                os.kill(pid, signal.SIGKILL)
+        ended = []
+        with contextlib.suppress(ChildProcessError):
+            while (result := os.waitpid(-1, os.WNOHANG))[0]:
+                pid, status = result
+                if pid in self._actors:
+                    self._deadlines.pop(pid, None)
+                    ended.append((self._actors.pop(pid), os.waitstatus_to_exitcode(status)))
+                    _end_children(pid)
+        return ended
+
+
+def _end_children(actor: int) -> None:
+    """End a dead actor's process group, and those of its children that left the group."""
+    processes.kill_group(actor)
+    for process in processes.descendants(os.getpid()):
+        with contextlib.suppress(psutil.Error):
+            if process.environ().get(_MARK) == str(actor):
+                process.kill()
+
+
+def _be_actor(spec: ActorSpec, parent: int) -> None:
+    import random
+
+    import numpy as np
+    import torch
+
+    from ..actor import Actor
+
+    os.setpgid(0, 0)
+    processes.die_with_parent(parent)
+    processes.unwind_on_sigterm()
+    processes.name_process("pronk-actor")
+    os.environ[_MARK] = str(os.getpid())
+    with contextlib.suppress(OSError):  # A full disk is the learner's to report.
+        log = os.open(spec.log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644)
+        os.dup2(log, 1)
+        os.dup2(log, 2)
+    if spec.yields_cores:
+        os.nice(10)
+    # Forks share the global generators' state, which careless environments draw from.
+    seed = spec.assignment.groups[0].seed
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+    torch.manual_seed(seed)
+    try:
+        Actor(spec).run()
+    finally:
+        sys.stdout.flush()
+
+
+def main() -> None:
+    pool, folder = receive_orders("pronk-forks")
+    for number in signal.SIGINT, signal.SIGTERM, signal.SIGUSR1:
+        signal.signal(number, lambda *_: None)  # The pool decides when to stop.
+    processes.adopt_orphans()
+    gc.disable()
+    from ...protocol.system.machine import keep_freed_memory
+
+    keep_freed_memory()
+    gc.freeze()  # A collection would touch, and so copy, every shared page.
+    gc.enable()
+    try:
+        ForkServer(pool).serve()
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main()

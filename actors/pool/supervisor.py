@@ -1,0 +1,112 @@
+"""A pool's actor processes: starting them, and noticing which have died or hung."""
+
+import contextlib
+import itertools
+import os
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from ...protocol.errors import RunError
+from ...protocol.system import processes
+from ...protocol.system.child import GRACE_SECONDS, ChildProcess, log_tail, module_command, trim_log
+from ...protocol.wire.messages import Failure
+from ..envs.probe import BUILD_SECONDS
+from ..spec import ActorSpec
+
+_KEPT_LOGS = 100
+
+
+@dataclass
+class ActorProcess:
+    spec: ActorSpec
+    serial: int
+    """Its name in the fork server. Actor ids will not do: a resumed learner uses them again."""
+    heard: float
+    peer: bytes | None = None
+    """Its connection, once it is ready for credits."""
+
+
+class Supervisor:
+    def __init__(self, folder: Path) -> None:
+        self.actors: dict[int, ActorProcess] = {}
+        self._serials = itertools.count()
+        self._pids: dict[int, int] = {}
+        self._exits: dict[int, tuple[int, float]] = {}
+        self._old_logs: list[Path] = []
+        self._fork_server = ChildProcess(module_command("actors.pool.fork_server"), folder)
+
+    def start(self, spec: ActorSpec) -> None:
+        process = ActorProcess(spec, next(self._serials), time.monotonic())
+        self.actors[spec.assignment.actor] = process
+        self._fork_server.send((process.serial, spec))
+
+    def stop(self, actor: int) -> None:
+        process = self.actors.pop(actor)
+        self._old_logs.append(process.spec.log)
+        while len(self._old_logs) > _KEPT_LOGS:
+            self._old_logs.pop(0).unlink(missing_ok=True)
+        self._fork_server.send((process.serial, None))
+
+    def failures(self) -> Iterator[Failure]:
+        """Actors that have ended or stalled. Read their socket first, or they seem silent."""
+        now = time.monotonic()
+        # After this pause, an actor's last message, with the reason, has come.
+        ended = {serial: code for serial, (code, when) in self._exits.items() if now - when > 0.1}
+        self._exits = {serial: x for serial, x in self._exits.items() if serial not in ended}
+        self._read_events()
+        for actor, process in list(self.actors.items()):
+            limit = process.spec.settings.stall_seconds
+            limit = limit if process.peer else max(limit, BUILD_SECONDS)
+            if process.serial in ended:
+                how = processes.describe_exit(ended[process.serial])
+                output = ""
+                with contextlib.suppress(OSError), open(process.spec.log, "rb") as log:
+                    output = log_tail(log)
+                yield Failure(actor, how, output)
+            elif now - process.heard > limit:
+                yield Failure(
+                    actor,
+                    f"made no progress for {limit:g} s and was ended (if one step can take "
+                    "that long, raise stall_seconds)",
+                )
+
+    def shared_memory(self) -> int:
+        """The bytes that this process and the fork server hold, without mapped libraries."""
+        try:
+            infos = [
+                psutil.Process(pid).memory_info() for pid in (os.getpid(), self._fork_server.pid)
+            ]
+        except psutil.Error:
+            return 0
+        return sum(info.rss - getattr(info, "shared", 0) for info in infos)
+
+    def trim_logs(self) -> None:
+        self._fork_server.poll()
+        for process in self.actors.values():
+            with contextlib.suppress(OSError), open(process.spec.log, "ab+") as log:
+                trim_log(log)
+
+    def close(self) -> None:
+        orphans = list(self._pids.values()) if self._fork_server.poll() is not None else []
+        self._fork_server.close(GRACE_SECONDS + 1 if self._pids else 0)
+        for pid in orphans:
+            processes.kill_group(pid)
+
+    def _read_events(self) -> None:
+        server = self._fork_server
+        try:
+            while server.channel.poll():
+                event, serial, number = server.channel.recv()
+                if event == "started":
+                    self._pids[serial] = number
+                else:
+                    del self._pids[serial]
+                    self._exits[serial] = number, time.monotonic()
+        except (EOFError, OSError):
+            how = processes.describe_exit(server.poll(5) or 0)
+            said = f"{server.output()}\nThe process that starts actors {how}."
+            raise RunError(said.strip()) from None

@@ -1,0 +1,65 @@
+"""`pronk check`: try an environment and a network, and explain what turns up."""
+
+from ...actors.envs.probe import Trial
+from ...protocol.config.resolved import Settings
+from ...protocol.config.settings import Config
+from ...protocol.spaces.space import Spaces
+from ..monitoring.display import amount
+from ..run import prepare
+from ..run.run import configure_torch
+
+_SECONDS = 3.0
+
+
+def check(asked: Config) -> int:
+    """Print the findings. Return 1 if one of them would spoil training, else 0."""
+    with prepare.start_probe(asked, _SECONDS, thorough=True) as probe:
+        facts = probe.facts(asked.stall_seconds)
+        settings, spaces = prepare.complete(asked, facts), facts.spaces
+        print(f"observation  {spaces.observation}")
+        print(f"action       {spaces.action}{', with a mask' * spaces.masked}")
+        print(f"preset       {settings.preset}", flush=True)
+        trial = probe.trial(_SECONDS + settings.stall_seconds) or Trial(
+            problems=[
+                f"A step did not return within {settings.stall_seconds:g} s. "
+                "If one can take that long, raise stall_seconds."
+            ]
+        )
+    if trial.steps:
+        kind = "computing" if prepare.cpu_share(trial) > 0.5 else "waiting, so many actors help"
+        print(
+            f"simulator    {1e6 * trial.step_seconds:,.0f} µs a step "
+            f"({amount(1 / trial.step_seconds)} steps/s in one actor), mostly {kind}"
+        )
+        print(f"tried        {trial.steps:,} random steps; {trial.episodes:,} episodes ended")
+    problems = trial.problems + _check_network(settings, spaces)
+    for label, findings in ("note", trial.remarks), ("PROBLEM", problems):
+        for finding in findings:
+            print(f"{label:12} {finding}")
+    print("Fix the problems above before a long run." if problems else "Ready to train.")
+    return 1 if problems else 0
+
+
+def _check_network(settings: Settings, spaces: Spaces) -> list[str]:
+    configure_torch()
+    import torch
+
+    from ...learner.algorithms.trainer import Trainer
+    from ...learner.start import learner_device, starting_model
+    from ..tuning.measure import measure_learner
+
+    torch.set_num_threads(1)
+    model = starting_model(settings, spaces, None)
+    before = [parameter.detach().clone() for parameter in model.encoder.parameters()]
+    with learner_device(settings, spaces) as choice:
+        costs = measure_learner(Trainer(settings, model, choice.device), seconds=0.5)
+    print(
+        f"network      {settings.network}{' with an LSTM' * settings.lstm}, "
+        f"{amount(sum(p.numel() for p in model.parameters()))} parameters; the update takes "
+        f"{1e6 * costs.seconds:,.0f} µs a step "
+        f"on {'the GPU' if choice.device.type == 'cuda' else 'one core'}"
+    )
+    pairs = zip(before, model.encoder.parameters(), strict=True)
+    if before and all(torch.equal(old, new.cpu()) for old, new in pairs):
+        return ["An update changed none of the network's weights: its gradient is 0 or not finite."]
+    return []

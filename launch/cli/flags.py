@@ -1,0 +1,126 @@
+"""The command line's flags. Those for settings are made from `Config`'s fields."""
+
+import argparse
+import functools
+import re
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Literal, NoReturn, get_args, get_origin
+
+from ...protocol.config.fields import (
+    FROM_PRESET,
+    SETTINGS,
+    likely_setting,
+    parse_setting,
+    spelled_plainly,
+)
+from ...protocol.config.files import read_settings
+from ...protocol.config.values import coerce, describe
+from ...protocol.errors import ConfigError, nearest
+
+_LISTS = ("wrappers", "log_info", "hosts")
+
+
+class Parser(argparse.ArgumentParser):
+    """Takes dashes or underscores, and answers a mistake with one line."""
+
+    def __init__(self, **options: Any) -> None:
+        layout = functools.partial(argparse.HelpFormatter, max_help_position=32, width=100)
+        super().__init__(allow_abbrev=False, formatter_class=layout, **options)
+        self._negative_number_matcher = re.compile(r"-\.?\d")  # so that -1e3 is a value
+
+    def parse(self, words: Sequence[str]) -> argparse.Namespace:
+        known = self._option_string_actions
+        words = [_plain_flag(word) for word in words]
+        for word in words:
+            flag = word.partition("=")[0]
+            if re.match(r"--?[a-z]", flag) and flag not in known:
+                hint = nearest(flag, known)
+                if "--gamma" in known:
+                    name = flag.lstrip("-").replace("-", "_")
+                    if name not in SETTINGS:
+                        hint = "--" + likely_setting(name).replace("_", "-")
+                self.error(f"There is no flag {flag}. Did you mean {hint}?")
+        return self.parse_intermixed_args(words)
+
+    def error(self, message: str) -> NoReturn:
+        raise ConfigError(
+            f"{message[0].upper()}{message[1:]}{'.' * (message[-1] != '?')} See {self.prog} --help."
+        )
+
+    def number(self, flag: str, kind: type, text: str, default: float | None = None) -> None:
+        """A flag that is no setting, and takes a positive number."""
+        shown = text if default is None else f"{text} ({default:,})"
+        self.add_argument(flag, type=_positive(kind), default=default, metavar="N", help=shown)
+
+    def settings(self, names: Iterable[str], *, config_file: bool = False) -> None:
+        groups: dict[str, Any] = {}
+        if config_file:
+            self.add_argument(
+                "--config", metavar="FILE", help="settings in TOML; flags override it"
+            )
+        for name in names:
+            setting = SETTINGS[name]
+            section, text = setting.metadata["section"], setting.metadata["help"]
+            if section not in groups:
+                groups[section] = self.add_argument_group(section)
+            flag = "--" + name.replace("_", "-")
+            options: dict[str, Any] = {"dest": f"set_{name}", "default": argparse.SUPPRESS}
+            if setting.type is bool:
+                groups[section].add_argument(flag, action="store_true", help=text, **options)
+                negative = f"--no-{flag[2:]}"
+                self.add_argument(negative, action="store_false", help=argparse.SUPPRESS, **options)
+                continue
+            if choices := _choices(setting.type):
+                text += f": {', '.join(choices)}"
+            elif (
+                isinstance(setting.default, str | int | float)
+                and setting.default is not FROM_PRESET
+            ):
+                text += f" ({setting.default})"
+            options |= {"action": "append"} if name in _LISTS else {}
+            groups[section].add_argument(flag, metavar=_metavar(setting.type), help=text, **options)
+
+
+def chosen_settings(arguments: argparse.Namespace) -> dict[str, Any]:
+    """The settings file, overridden by the flags."""
+    values = vars(arguments)
+    settings = read_settings(values["config"]) if values.get("config") else {}
+    for key, value in values.items():
+        if key.startswith("set_"):
+            text = ",".join(value) if isinstance(value, list) else value
+            settings[key[4:]] = parse_setting(key[4:], text)
+    return settings | ({"env": values["env"]} if values.get("env") else {})
+
+
+def _plain_flag(word: str) -> str:
+    flag, equals, value = word.partition("=")
+    if not re.fullmatch(r"--[\w-]+", flag):
+        return word
+    return "--" + next(iter(spelled_plainly({flag[2:]: None}))).replace("_", "-") + equals + value
+
+
+def _positive(kind: type) -> Callable[[str], Any]:
+    def parse(text: str) -> Any:
+        try:
+            if (value := coerce(kind, text)) > 0:
+                return value
+        except ValueError:
+            pass
+        raise argparse.ArgumentTypeError(f"{text!r} is not {describe(kind)} above 0")
+
+    return parse
+
+
+def _choices(kind: Any) -> tuple[str, ...]:
+    options = [kind] if get_origin(kind) is Literal else get_args(kind)
+    words = [
+        word for option in options if get_origin(option) is Literal for word in get_args(option)
+    ]
+    return tuple(words) if len(words) > 1 else ()
+
+
+def _metavar(kind: Any) -> str:
+    if get_origin(kind) in (tuple, dict):
+        return "A,B" if get_origin(kind) is tuple else "K=V,K=V"
+    kinds = get_args(kind) or (kind,)
+    return "N" if int in kinds else "X" if float in kinds else "NAME"

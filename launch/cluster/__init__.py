@@ -1,0 +1,1 @@
+"""Starting pools, here and on other hosts. Launchers only place them; data stays on ZeroMQ."""

@@ -1,0 +1,107 @@
+"""Keeping pools going: the local one, and one on each of some hosts."""
+
+import logging
+import math
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Protocol
+
+from ...actors.pool.connection import FIRST_WAIT_SECONDS
+from ...actors.pool.pool import PoolOptions
+from ...protocol.config.fields import Fields
+from ...protocol.errors import RunError
+from ...protocol.system.child import ChildProcess, Restarts, module_command
+from ...protocol.system.processes import describe_exit
+
+POOL_COMMAND = module_command("actors.pool.launched")
+REMOTE_STABLE_SECONDS = 2 * FIRST_WAIT_SECONDS  # One that cannot reach us gives up only slowly.
+_MOST_REMOTE_RESTARTS = 30  # With their pauses, these outlast a host's reboot.
+_HOPELESS_RESTARTS = 5
+log = logging.getLogger("pronk")
+
+
+class Launcher(Protocol):
+    def poll(self) -> None:
+        """Replace pools that have ended. Raises if one cannot be kept going."""
+
+    def close(self) -> None: ...
+
+
+class LaunchedPool:
+    """A command that runs a pool, and is started again if it ends."""
+
+    def __init__(
+        self, name: str, command: Sequence[str], options: PoolOptions, restarts: Restarts
+    ) -> None:
+        self._name, self._command, self._options, self.restarts = name, command, options, restarts
+        self._child: ChildProcess | None = ChildProcess(command, options)
+
+    def poll(self) -> None:
+        if self._child is None:
+            if self.restarts.due:
+                self._child = ChildProcess(self._command, self._options)
+        elif (code := self._child.poll()) is not None:
+            said, follows = self._child.output(), self.restarts.ended(self._child.started)
+            self.close()
+            self._report(
+                f"{said}\n" * bool(said and code > 0)
+                + f"{self._name} {describe_exit(code)}. {follows}"
+            )
+
+    def kill(self) -> None:
+        """End a pool that has stopped answering. `poll` then replaces it."""
+        if self._child:
+            self._child.kill()
+
+    def close(self) -> None:
+        if self._child:
+            self._child.close(patience_seconds=5)
+            self._child = None
+
+    def _report(self, news: str) -> None:
+        log.warning("%s", news)
+
+
+class LocalPool(LaunchedPool):
+    """The run fails if this one keeps ending before it has done any work."""
+
+    def __init__(self, settings: Fields, socket: Path, logs: Path) -> None:
+        options = PoolOptions(
+            target=str(socket), actors=None if settings.actors == "auto" else settings.actors,
+            allow=None, wait_seconds=math.inf, log_dir=logs.absolute(),
+        )  # fmt: skip
+        super().__init__("The local pool", POOL_COMMAND, options, Restarts(math.inf))
+
+    def has_worked(self) -> None:
+        self.restarts.in_a_row = 0
+
+    def _report(self, news: str) -> None:
+        if self.restarts.exhausted:
+            raise RunError(news)
+        super()._report(news)
+
+
+class HostPools:
+    """A pool on each of some hosts. The run fails only if it has no other, and all keep ending."""
+
+    def __init__(
+        self, commands: dict[str, list[str]], options: PoolOptions, *, alone: bool
+    ) -> None:
+        self._alone, self._pools = alone, []
+        for host, command in commands.items():
+            restarts = Restarts(REMOTE_STABLE_SECONDS, _MOST_REMOTE_RESTARTS)
+            self._pools.append(LaunchedPool(f"The pool on {host}", command, options, restarts))
+
+    def poll(self) -> None:
+        for pool in self._pools:
+            pool.poll()
+        if self._alone and all(x.restarts.in_a_row >= _HOPELESS_RESTARTS for x in self._pools):
+            raise RunError(
+                "No host's pool stays up; the lines above say why. Each host needs pronk at "
+                f"{sys.executable}, a login with no password, and a way to this host's port."
+            )
+
+    def close(self) -> None:
+        for pool in self._pools:
+            pool.close()

@@ -1,0 +1,87 @@
+"""A pool on each node of a running Ray cluster, following nodes as they come and go."""
+
+import contextlib
+import logging
+import os
+import sys
+import time
+from collections import defaultdict
+from typing import Any
+
+from ...actors.pool.pool import PoolOptions
+from ...protocol.errors import ConfigError
+from ...protocol.system.child import ChildProcess, Restarts, module_command
+from ...protocol.system.signals import handlers_kept
+from .pools import REMOTE_STABLE_SECONDS
+
+_POLL_SECONDS = 2.0
+log = logging.getLogger("pronk")
+
+
+def _serve(options: PoolOptions, path: list[str], directory: str) -> str:
+    """The Ray task. The pool's channel closes when this worker dies, which ends the pool."""
+    sys.path += path
+    with contextlib.suppress(OSError):
+        os.chdir(directory)
+    pool = ChildProcess(module_command("actors.pool.launched"), options)
+    with contextlib.closing(pool):
+        while pool.poll(1) is None:
+            pass
+        return pool.output()
+
+
+class RayPools:
+    def __init__(self, options: PoolOptions, *, skip_own_node: bool) -> None:
+        try:
+            import ray
+        except ImportError:
+            raise ConfigError("cluster is ray, but Ray is missing. Run: pip install ray") from None
+        self._ray: Any = ray
+        self._connected_here = not ray.is_initialized()
+        try:
+            if self._connected_here:
+                with handlers_kept():  # Ray installs its own, which would exit without saving.
+                    ray.init(address="auto", logging_level=logging.ERROR, log_to_driver=False)
+        except ConnectionError:
+            raise ConfigError(
+                "cluster is ray, but no Ray cluster is running here. "
+                "Start one with ray start --head, or set RAY_ADDRESS."
+            ) from None
+        except ray.exceptions.RayError as error:  # pyright: ignore[reportAttributeAccessIssue]
+            raise ConfigError(f"cluster is ray, but Ray refused to connect: {error}") from None
+        self._options = options
+        self._skipped = ray.get_runtime_context().get_node_id() if skip_own_node else None
+        self._task = self._ray.remote(num_cpus=0, max_retries=0)(_serve)
+        self._running: dict[str, tuple[Any, float]] = {}  # each node's task, and when it began
+        self._restarts = defaultdict[str, Restarts](lambda: Restarts(REMOTE_STABLE_SECONDS))
+        self._next_poll = 0.0
+
+    def poll(self) -> None:
+        from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+        if (now := time.monotonic()) < self._next_poll:
+            return
+        self._next_poll = now + _POLL_SECONDS
+        for node, (task, started) in list(self._running.items()):
+            if self._ray.wait([task], timeout=0)[0]:
+                del self._running[node]
+                try:
+                    said = self._ray.get(task).strip()
+                except self._ray.exceptions.RayError as error:
+                    said = type(error).__name__
+                follows = self._restarts[node].ended(started)
+                log.warning("The pool on Ray node %s ended. %s %s", node[:8], said, follows)
+        for entry in self._ray.nodes():
+            node = entry["NodeID"]
+            free = node not in self._running and self._restarts[node].due
+            if free and entry["Alive"] and entry["Resources"].get("CPU") and node != self._skipped:
+                placed = self._task.options(
+                    scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False)
+                )
+                self._running[node] = placed.remote(self._options, sys.path, os.getcwd()), now
+
+    def close(self) -> None:
+        for task, _ in self._running.values():
+            self._ray.cancel(task, force=True)
+        if self._connected_here:
+            self._ray.shutdown()

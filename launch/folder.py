@@ -1,0 +1,104 @@
+"""Claiming a run folder, so that no two runs ever share one."""
+
+import contextlib
+import itertools
+import json
+import os
+import re
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from ..protocol.config.fields import Fields, given
+from ..protocol.config.files import settings_text
+from ..protocol.config.resolved import Settings
+from ..protocol.errors import ConfigError
+from ..protocol.system.files import write_atomically
+
+CONFIG, SUMMARY = "config.toml", "summary.json"
+_RUN_FILES = (CONFIG, SUMMARY, "metrics.jsonl", "checkpoints")
+
+
+@contextlib.contextmanager
+def new_folder(settings: Fields) -> Iterator[Path]:
+    """Hold a fresh folder. If the run is refused before it starts, none is left behind."""
+    try:
+        run = (
+            Path(settings.run_dir).expanduser()
+            if settings.run_dir
+            else _unused_folder(settings.env)
+        )
+        made = not settings.run_dir or not run.exists()
+        run.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise ConfigError(
+            f"Cannot create the run folder {error.filename}: {error.strerror}. Set another run_dir."
+        ) from None
+    with _locked(run):
+        if any((run / name).exists() for name in _RUN_FILES):
+            raise ConfigError(
+                f"{run} already holds a run. Continue it with pronk resume {run}, "
+                "or set another run_dir."
+            )
+        try:
+            yield run
+        finally:
+            if not (run / CONFIG).exists():
+                for folder in [run / "checkpoints", run / "logs"] + [run] * made:
+                    with contextlib.suppress(OSError):
+                        folder.rmdir()
+
+
+@contextlib.contextmanager
+def existing_folder(name: str) -> Iterator[Path]:
+    run = require_run(name)
+    with _locked(run):
+        yield run
+
+
+def require_run(name: str | Path) -> Path:
+    run = Path(name).expanduser()
+    if not (run / CONFIG).is_file():
+        raise ConfigError(f"{run} is not a run folder: it has no {CONFIG}. Check the path.")
+    return run
+
+
+def write_config(run: Path, settings: Settings) -> None:
+    """Everything but `run_dir`, so that the file can start another run."""
+    table = {name: value for name, value in given(settings).items() if name != "run_dir"}
+    write_atomically(run / CONFIG, settings_text(table).encode())
+
+
+def write_summary(run: Path, summary: Mapping[str, Any]) -> None:
+    write_atomically(run / SUMMARY, f"{json.dumps(summary, indent=2)}\n".encode())
+
+
+def _unused_folder(env: str) -> Path:
+    stem = re.sub(r"[^\w.-]+", "-", env.rpartition(":")[2]).strip("-")
+    base = f"runs/{stem}-{time.strftime('%Y%m%d-%H%M%S')}"
+    Path("runs").mkdir(exist_ok=True)
+    for name in itertools.chain([base], (f"{base}-{number}" for number in itertools.count(2))):
+        with contextlib.suppress(FileExistsError):
+            Path(name).mkdir()
+            return Path(name)
+    raise AssertionError
+
+
+@contextlib.contextmanager
+def _locked(run: Path) -> Iterator[None]:
+    import fcntl  # Windows has none, and reads run folders all the same.
+
+    folder = os.open(run, os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise ConfigError(
+                f"{run} is in use by a run that is still going. Stop it, or use another folder."
+            ) from None
+        except OSError:
+            pass  # Some network file systems have no locks.
+        yield
+    finally:
+        os.close(folder)

@@ -1,0 +1,1 @@
+"""Measuring a run, saying what limits it, and balancing it."""

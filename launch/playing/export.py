@@ -1,0 +1,143 @@
+"""`pronk export`: the whole policy, from raw observations to actions, as an ONNX model."""
+
+import contextlib
+import io
+import logging
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ...policy.checkpoint import Checkpoint
+from ...policy.model import Model
+from ...policy.saved import Policy, restore_model
+from ...protocol.errors import ConfigError, RunError
+from ...protocol.spaces.actions import ActionDecoder
+from ...protocol.system.files import write_atomically
+
+FORMAT = 1
+_OPSET = 20  # torch's own choice changes with its version.
+_VERIFIED_STEPS = 200
+
+
+class _Greedy(nn.Module):
+    def __init__(self, model: Model) -> None:
+        super().__init__()
+        self.model, spaces = model, model.spaces
+        self.rules = ActionDecoder(spaces.action).rules
+        memory = model.memory is not None
+        self.input_names = spaces.observation.paths("observation")
+        self.input_names += ["mask"] * spaces.masked + ["state"] * memory
+        self.output_names = [*spaces.action.paths("action"), "value"] + ["next_state"] * memory
+
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        model, named = self.model, dict(zip(self.input_names, inputs, strict=True))
+        state = named.get("state", inputs[0])
+        policy, value = model.encode(model.arrange(inputs[: len(model.leaves)]))
+        if model.memory is not None:
+            policy, state = model.remember(policy, state)
+            value = policy
+        outputs, distribution = model.policy_head(policy), model.distribution
+        means = outputs[:, distribution.logits :]
+        choices = (
+            distribution.options(outputs, named.get("mask")).argmax(-1)
+            if distribution.counts
+            else means
+        )
+        actions = []
+        for rule in self.rules:
+            offset = torch.from_numpy(rule.offset)
+            if rule.leaf.kind == "box":
+                part = means[:, rule.columns].double() * torch.from_numpy(rule.scale) + offset
+                part = part.maximum(torch.from_numpy(rule.low)).minimum(torch.from_numpy(rule.high))
+                part = part if rule.leaf.dtype.startswith("float") else part.round()
+            else:
+                part = choices[:, rule.columns] + offset
+            actions.append(part.to(getattr(torch, rule.leaf.dtype)).reshape(-1, *rule.leaf.shape))
+        results = *actions, model.value_head.in_reward_units(value)
+        return (*results, state) if model.memory is not None else results
+
+
+def export_onnx(checkpoint: Checkpoint, path: Path) -> str:
+    """Write the model once ONNX Runtime agrees with the torch policy. Return a description."""
+    try:
+        import onnxruntime
+        import onnxscript  # noqa: F401
+    except ImportError:
+        raise ConfigError(
+            "Export needs more. Run: pip install onnx onnxruntime onnxscript"
+        ) from None
+    if not path.parent.is_dir():
+        raise ConfigError(f"Cannot write {path}: its folder does not exist.")
+    model = restore_model(checkpoint).to(memory_format=torch.contiguous_format)  # pyright: ignore[reportCallIssue]
+    greedy = _Greedy(model).eval()
+    samples = _sample_inputs(model, _VERIFIED_STEPS)
+    example = tuple(torch.from_numpy(array[:3].copy()) for array in samples)
+    batch = torch.export.Dim("batch")
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
+        try:
+            program: Any = torch.onnx.export(
+                greedy, example, input_names=greedy.input_names, output_names=greedy.output_names,
+                dynamic_shapes=(tuple({0: batch} for _ in example),), opset_version=_OPSET,
+                verbose=False,
+            )  # fmt: skip
+        except RuntimeError as error:
+            cause = str(error.__cause__ or error).strip().splitlines()[0]
+            raise RunError(f"torch cannot export this network to ONNX: {cause}") from None
+    program.model.metadata_props["pronk_format"] = str(FORMAT)
+    for node in program.model.graph.all_nodes():
+        node.metadata_props.clear()  # Stack traces, with this machine's paths.
+    data = program.model_proto.SerializeToString()
+    session = onnxruntime.InferenceSession(data, providers=["CPUExecutionProvider"])
+    _verify(session, greedy, samples)
+    write_atomically(path, data)
+    lines = [f"Wrote {path}. ONNX Runtime agreed with the policy on {_VERIFIED_STEPS} steps."]
+    for label, values in ("input", session.get_inputs()), ("output", session.get_outputs()):
+        lines += [f"  {label:7}{value.name}: {value.type} {value.shape}" for value in values]
+    return "\n".join(lines)
+
+
+def _sample_inputs(model: Model, count: int) -> list[np.ndarray]:
+    """Made-up inputs like those seen in training, so that export needs no environment."""
+    rng, arrays = np.random.default_rng(0), []
+    for source in model.leaves:
+        leaf, shape = source.leaf, (count, source.leaf.size)
+        if leaf.counts:
+            values = rng.integers(0, leaf.counts, shape) + np.array(leaf.low)
+        elif leaf.stored_dtype == np.uint8:
+            values = rng.integers(0, 256 if leaf.dtype == "uint8" else 2, shape)
+        else:
+            values = rng.standard_normal(shape)
+            if source.normaliser is not None and not source.axes:
+                values = values / source.normaliser.scale.numpy() + source.normaliser.mean.numpy()
+        arrays.append(values.astype(leaf.dtype).reshape(count, *leaf.shape))
+    if model.spaces.masked:
+        counts = model.spaces.choice_counts
+        scores = np.split(rng.random((count, sum(counts))), np.cumsum(counts)[:-1], 1)
+        arrays.append(np.concatenate([x >= x.max(1, keepdims=True) / 2 for x in scores], 1))
+    return arrays + [np.zeros((count, model.state_size), np.float32)] * bool(model.state_size)
+
+
+def _verify(session: Any, greedy: _Greedy, samples: list[np.ndarray]) -> None:
+    model, spaces = greedy.model, greedy.model.spaces
+    policy, state, differences = Policy(model), {}, 0
+    tolerance = 1e-3 * float(model.value_head.std)
+    for step in range(_VERIFIED_STEPS):
+        feed = {n: x[step : step + 1] for n, x in zip(greedy.input_names, samples, strict=True)}
+        results = dict(zip(greedy.output_names, session.run(None, feed | state), strict=True))
+        state = {"state": results["next_state"]} if model.memory is not None else {}
+        observation = spaces.observation.assemble(array[step] for array in samples)
+        same = np.isclose(results["value"][0], policy.value(observation), 1e-3, tolerance)
+        action = policy.act(observation, mask=feed.get("mask"), greedy=True)
+        for name, part in zip(greedy.output_names, spaces.action.flatten(action), strict=False):
+            same &= np.allclose(results[name][0], part, 1e-3, 1e-3)
+        differences += not same
+    if differences > _VERIFIED_STEPS // 100:  # Rounding may tip a near tie.
+        raise RunError(
+            f"ONNX Runtime disagreed with the policy on {differences} of {_VERIFIED_STEPS} steps, "
+            "so nothing was written. The network may use an operation that exports wrongly."
+        )

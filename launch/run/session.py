@@ -1,0 +1,174 @@
+"""A run in progress: the learner's loop, and what happens between its updates."""
+
+import contextlib
+import logging
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ...learner.algorithms.trainer import why_no_graph
+from ...learner.checkpoints import Checkpoints
+from ...learner.logs import Logs, json_ready
+from ...protocol.config.resolved import Settings
+from ...protocol.errors import ConfigError
+from ...protocol.system.signals import StopSignals
+from ...protocol.wire.messages import SILENCE_SECONDS
+from .. import folder
+from ..cluster.pools import Launcher, LocalPool
+from ..monitoring.balancer import Balancer
+from ..monitoring.display import Display, amount
+from ..monitoring.monitor import Monitor
+from ..playing.evaluator import Evaluator
+from .assembly import Parts
+
+Callback = Callable[[dict[str, Any]], bool | None]
+SUMMARY_FORMAT = 1
+_REPORT_SECONDS = 2.0
+_FIRST_JOIN_SECONDS = 60.0
+log = logging.getLogger("pronk")
+
+
+class Session:
+    def __init__(
+        self,
+        parts: Parts,
+        run: Path,
+        display: Display,
+        signals: StopSignals,
+        callback: Callback | None,
+        local: LocalPool | None,
+    ) -> None:
+        learner, self._server = parts.learner, parts.server
+        self._learner, self._run, self._display = learner, run, display
+        self._signals, self._callback, self._local = signals, callback, local
+        self.launchers: list[Launcher] = []
+        self._checkpoints = Checkpoints(run, learner.trainer, learner.progress)
+        self._monitor = Monitor(learner, parts.server, parts.why_no_gpu)
+        self._balancer = Balancer(learner.trainer, parts.server.want_actors)
+        self._evaluator = Evaluator(learner.settings, run, self._checkpoints.snapshot)
+        self._logs: Logs | None = None
+        self._ending: str | None = None
+        self._finished = False
+        now = time.monotonic()
+        self._next_report = now + _REPORT_SECONDS
+        self._next_save = now + learner.settings.checkpoint_seconds
+        self._local_deadline = now + _FIRST_JOIN_SECONDS
+
+    def run(self, settings: Settings) -> dict[str, Any]:
+        """Train until something ends the run. Return the summary."""
+        learner = self._learner
+        self._logs = Logs(self._run, settings, learner.progress.steps)
+        folder.write_config(self._run, settings)
+        (self._run / folder.SUMMARY).unlink(missing_ok=True)
+        self._announce()
+        self._signals.defer()
+        self._server.start()
+        try:
+            while not (ending := self._reason_to_end()):
+                learner.step()
+                self._between_updates()
+        except Exception:
+            with contextlib.suppress(ConfigError, RuntimeError):  # The first error says the most.
+                self._finish("error", report=False)
+            raise
+        self._finished = ending != "signal"
+        summary = self._finish(ending, report=True)
+        self._display.farewell(summary)
+        return summary
+
+    def close(self) -> None:
+        with contextlib.ExitStack() as closing:
+            for part in [*self.launchers, self._evaluator, *([self._logs] if self._logs else [])]:
+                closing.callback(part.close)
+            self._server.close(finished=self._finished)
+
+    def _reason_to_end(self) -> str | None:
+        goal = self._ending or self._learner.goal_reached()
+        return goal or ("signal" if self._signals.received else None)
+
+    def _between_updates(self) -> None:
+        self._checkpoints.note_best()
+        self._monitor.note_warm()
+        if self._signals.received:
+            return  # A scheduler signals the pools too, and they are not to be started again.
+        for launcher in [*self.launchers, self._evaluator, *([self._local] if self._local else [])]:
+            launcher.poll()
+        now = time.monotonic()
+        if now >= self._next_report:
+            self._next_report = now + _REPORT_SECONDS
+            metrics = self._report()
+            self._balancer.adjust(self._monitor)
+            self._watch_local_pool(now, metrics["hosts"].get("local"))
+            if self._callback and _says_stop(self._callback(metrics)):
+                self._ending = "callback"
+        if now >= self._next_save:
+            self._learner.timer.enter("save")
+            self._save()
+            self._next_save = time.monotonic() + self._learner.settings.checkpoint_seconds
+
+    def _save(self) -> None:
+        self._learner.progress.counts = self._server.snapshot().counts
+        self._checkpoints.save()
+
+    def _watch_local_pool(self, now: float, figures: dict[str, Any] | None) -> None:
+        if self._local and figures:
+            self._local_deadline = now + SILENCE_SECONDS / 2
+            if figures["steps_per_second"]:
+                self._local.has_worked()
+        elif self._local and now > self._local_deadline:
+            self._local_deadline = now + _FIRST_JOIN_SECONDS
+            self._local.kill()
+
+    def _report(self) -> dict[str, Any]:
+        metrics = json_ready(self._monitor.metrics() | self._evaluator.metrics)
+        assert self._logs
+        self._logs.write(metrics)
+        self._display.show(metrics, self._learner.settings)
+        return metrics
+
+    def _finish(self, ending: str, *, report: bool) -> dict[str, Any]:
+        learner, progress = self._learner, self._learner.progress
+        if progress.steps or report:
+            self._save()
+        if report:
+            self._report()
+        verdict = self._monitor.overall_verdict()
+        summary = {"format": SUMMARY_FORMAT, "env": learner.settings.env, "run_dir": str(self._run)}
+        summary |= progress.figures() | {
+            "steps_per_second": progress.timed_steps / (progress.timed_seconds or float("inf")),
+            "best_return": progress.best_return,
+            "lag_mean": progress.lag_sum / max(1, progress.version),
+            "bottleneck": verdict.bottleneck,
+            "verdict": verdict.as_metrics(),
+            "stopped_by": ending,
+            "device": learner.trainer.device.type,
+            "reproducible": self._server.snapshot().reproducible and not progress.resumes,
+            "weights_sha256": learner.weights_sha256(),
+        }
+        folder.write_summary(self._run, summary := json_ready(summary))
+        return summary
+
+    def _announce(self) -> None:
+        trainer, progress = self._learner.trainer, self._learner.progress
+        settings = trainer.settings
+        precision = "bf16" if trainer.bf16 else "float32"
+        log.info(
+            "%s %s with %s (preset %s), learner on %s in %s. Run folder: %s",
+            f"Resuming at {amount(progress.steps)} steps:" if progress.resumes else "Training",
+            settings.env, settings.algo.upper(), settings.preset, trainer.device, precision,
+            self._run,
+        )  # fmt: skip
+        if settings.deterministic and progress.resumes:
+            log.warning(
+                "Environments start afresh, so the weights will differ from an unbroken run."
+            )
+        if trainer.device.type == "cuda" and (why := why_no_graph(settings, trainer.model)):
+            log.info("The update runs without a CUDA graph, since %s.", why)
+
+
+def _says_stop(answer: object) -> bool:
+    """Only a real True does, since a callback may return anything by accident."""
+    return isinstance(answer, bool | np.bool_) and bool(answer)

@@ -1,0 +1,1 @@
+"""Measuring a run's parts alone, and forecasting from them."""

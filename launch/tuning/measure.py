@@ -1,0 +1,126 @@
+"""The cost of each part of a run, measured alone on one thread."""
+
+import contextlib
+import dataclasses
+import time
+from dataclasses import dataclass
+
+import numpy as np
+import psutil
+import torch
+
+from ...actors.collector import Collector
+from ...actors.envs.choice import open_group
+from ...actors.inference.choice import fastest_inference
+from ...learner.algorithms.trainer import Trainer
+from ...learner.data.batch import Delivery, Stager, random_unroll
+from ...learner.data.replay import KEPT_BATCHES
+from ...learner.device.graph import WARM_UP_UPDATES
+from ...policy.model import Model
+from ...policy.weights import WeightsLayout
+from ...protocol.config.resolved import Settings
+from ...protocol.system.timing import PhaseTimer, since
+from ...protocol.wire.unroll import UnrollLayout
+
+
+@dataclass(frozen=True)
+class ActorCosts:
+    """Seconds for one step, in a group of this size."""
+
+    envs: int
+    simulator: float
+    inference: float
+    encode: float
+    weights: float
+    """Loading one new version for each unroll."""
+    cpu: float
+    """How much of their sum was spent computing."""
+    bytes_per_step: float
+    memory: int
+    """The bytes that the group took."""
+
+    @property
+    def seconds(self) -> float:
+        return self.simulator + self.inference + self.encode + self.weights
+
+
+@dataclass(frozen=True)
+class LearnerCosts:
+    seconds: float
+    cpu: float
+    """Both for one step, including the pass that computes V-trace targets."""
+    device_memory: int
+    """An estimate from the sizes of the weights, the batch and the activations."""
+
+
+@torch.inference_mode()
+def measure_actor(
+    settings: Settings, model: Model, envs: int, seconds: float, step_seconds: float = 0.0
+) -> ActorCosts:
+    """Run an actor's own loop. For a slow simulator, unrolls are shortened to fit the time."""
+    steps = settings.unroll_steps
+    steps = max(1, min(steps, int(seconds / 2 / max(envs * step_seconds, 1e-9))))
+    short = dataclasses.replace(
+        settings, unroll_steps=steps, batch_steps=steps * settings.batch_unrolls, minibatch_steps=1
+    )
+    layout = UnrollLayout(short, model.spaces)
+    weights = WeightsLayout(model, narrow=settings.precision == "auto")
+    block = weights.pack().numpy().copy()
+    memory = psutil.Process().memory_info().rss
+    with contextlib.closing(open_group(settings.environment, envs, settings.seed)) as group:
+        memory = psutil.Process().memory_info().rss - memory
+        collector = Collector(group, model, layout, settings.seed)
+        inference = fastest_inference(model, settings, group.observations, lambda _: None)
+        timer, unrolls, size = PhaseTimer("weights"), 0, 0
+        before, cpu, deadline = timer.totals(), time.process_time(), time.monotonic() + seconds
+        while not unrolls or time.monotonic() < deadline:
+            timer.enter("weights")
+            weights.unpack(block)
+            inference.refresh(group.observations)
+            size += sum(map(len, layout.encode(collector.unroll(inference, timer))))
+            unrolls += 1
+        total = unrolls * steps * group.size
+        spent = {name: value / total for name, value in since(timer.totals(), before).items()}
+        cpu = (time.process_time() - cpu) / total
+        unshortened = spent["weights"] * steps / settings.unroll_steps
+        return ActorCosts(
+            group.size, spent["env"], spent["inference"], spent["encode"], unshortened,
+            cpu - spent["weights"] + unshortened, size / total, max(0, memory),
+        )  # fmt: skip
+
+
+def measure_learner(trainer: Trainer, seconds: float) -> LearnerCosts:
+    """Update again and again, with however many threads torch has been given."""
+    settings, model = trainer.settings, trainer.model
+    layout = UnrollLayout(settings, model.spaces)
+    rows = Delivery(random_unroll(layout, settings.batch_unrolls), 0)
+    stager = Stager(layout, settings.batch_unrolls, trainer.device)
+    for _ in range(WARM_UP_UPDATES if trainer.graph else 1):
+        trainer.update(stager.stage([rows], 0), 0, 0.0).tolist()
+    start, cpu, steps = time.monotonic(), time.process_time(), 0
+    while not steps or time.monotonic() < start + seconds:
+        trainer.update(stager.stage([rows], 0), 0, 0.0).tolist()
+        steps += settings.batch_steps
+    wall, cpu = time.monotonic() - start, time.process_time() - cpu
+    return LearnerCosts(wall / steps, cpu / steps, _device_memory(trainer, rows))
+
+
+def _device_memory(trainer: Trainer, rows: Delivery) -> int:
+    model, settings = trainer.model, trainer.settings
+    kept: dict[int, int] = {}
+
+    def note(tensor: torch.Tensor) -> torch.Tensor:
+        if tensor.ndim and len(tensor) == 1:  # an activation of the one observation
+            kept[tensor.data_ptr()] = tensor.nbytes
+        return tensor
+
+    raw = [np.zeros((1, *x.shape), x.stored_dtype) for x in model.spaces.observation.leaves]
+    one = model.arrange([torch.from_numpy(array).to(trainer.device) for array in raw])
+    with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+        model.encode(one)
+    trained = (1 + settings.replay) * settings.batch_steps
+    at_once = trained if settings.algo == "a2c" else settings.minibatch_steps
+    weights = 4 * sum(p.nbytes for p in model.parameters())  # with gradients and Adam's moments
+    batch = (2 + KEPT_BATCHES * bool(settings.replay)) * sum(x.nbytes for x in rows.data.arrays())
+    batch += 2 * trained * sum(x.nbytes for x in one)
+    return weights + batch + 2 * at_once * sum(kept.values())

@@ -1,0 +1,219 @@
+"""`pronk tune`: measure the parts, fit the model, and confirm it with short real runs."""
+
+import dataclasses
+import json
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from ...protocol.config.fields import given
+from ...protocol.config.files import settings_text
+from ...protocol.config.settings import Config
+from ...protocol.errors import ConfigError
+from ...protocol.system.files import write_atomically
+from ...protocol.system.machine import usable_cores
+from ..monitoring.display import amount, counted, output_discarded, size
+from ..run import prepare
+from ..run.run import configure_torch, start_run
+from .forecast import Forecaster, Hardware
+
+_PART_SECONDS = 2.5
+_CONFIRM_SECONDS = 8.0
+_MOST_RUNS = 4
+_LONGEST_CONFIRM_SECONDS = 40.0
+_NOT_FOR_TRIALS = dict(
+    steps=10**15, seconds=None, stop_at_return=None, listen=None, hosts=(), cluster=None,
+    wandb=None, eval_seconds=None, init_from=None,
+)  # fmt: skip
+
+
+def tune_command(config: Config, hardware: Hardware, output: Path | None, *, as_json: bool) -> None:
+    prepare.require_env(config)
+    if output and not output.parent.is_dir():
+        raise ConfigError(f"Cannot write {output}: its folder does not exist.")
+    with output_discarded():
+        result = tune(config, hardware)
+    if output:
+        defaults = given(Config())
+        settings = {k: v for k, v in given(config).items() if k not in defaults or v != defaults[k]}
+        chosen = result["forecast"] or result
+        settings |= {name: chosen[name] for name in ("actors", "envs_per_actor")}
+        write_atomically(output, settings_text(settings).encode())
+    print(json.dumps(result) if as_json else _text(result, output))
+
+
+def tune(asked: Config, hardware: Hardware) -> dict[str, Any]:
+    _say("Measuring the simulator, inference, encoding and the update, each alone...")
+    model = _measure(asked)
+    runs = _climb(model)
+    model = _refit(model, runs)
+    fastest = max(run["steps_per_second"] for run in runs)
+    best = model.best()
+    if fastest:
+        good = [run for run in runs if run["steps_per_second"] >= 0.97 * fastest]
+        best = model.point(good[0]["actors"], good[0]["envs_per_actor"])
+    curve = model.curve()
+    full = [p["actors"] for p in curve if p["limited_by"] == "learner"]
+    forecast = None
+    if hardware != Hardware():
+        other, assumptions = model.on(hardware)
+        forecast = other.sizing() | {"assumptions": assumptions}
+    parts = model.large
+    return best | {
+        "env": asked.env,
+        "cores": model.cores,
+        "seconds_per_step": {
+            "simulator": parts.simulator,
+            "inference": parts.inference + parts.weights,
+            "encode": parts.encode,
+            "update": model.learner_seconds,
+        },
+        "learner_steps_per_second": 1 / model.learner_seconds,
+        "learner_saturates_at_actors": min(full, default=None),
+        "curve": curve,
+        "runs": [
+            {name: run[name] for name in ("actors", "envs_per_actor", "steps_per_second")}
+            for run in runs
+        ],
+        "forecast": forecast,
+    }
+
+
+def _measure(asked: Config) -> Forecaster:
+    with prepare.start_probe(asked, 0.5) as probe:
+        facts = probe.facts(asked.stall_seconds)
+        settings = prepare.complete(asked, facts)
+        trial = probe.trial(settings.stall_seconds)
+    if trial is None or not trial.steps:
+        raise ConfigError(f"{settings.env} did not finish a step. pronk check says more.")
+    configure_torch()
+    import torch
+
+    from ...learner.algorithms.trainer import Trainer
+    from ...learner.device.choice import threads_help
+    from ...learner.start import learner_device, starting_model
+    from ...policy.weights import WeightsLayout
+    from ..monitoring.balancer import first_threads
+    from .measure import measure_actor, measure_learner
+
+    torch.set_num_threads(1)
+    model = starting_model(settings, facts.spaces, None)
+    sizes = (
+        [settings.envs_per_actor] * 2 if settings.envs_per_actor else [1, min(settings.envs, 16)]
+    )
+    small, large = (
+        measure_actor(settings, model, envs, _PART_SECONDS, trial.step_seconds) for envs in sizes
+    )
+    weights = WeightsLayout(model, narrow=settings.precision == "auto").size
+    with learner_device(settings, facts.spaces) as choice:
+        torch.set_num_threads(first_threads(settings, model, choice.device))
+        learner = measure_learner(Trainer(settings, model, choice.device), _PART_SECONDS)
+    return Forecaster(
+        settings, small, large, learner.seconds, learner.cpu,
+        threads_help(model) and choice.device.type == "cpu", weights, learner.device_memory,
+        usable_cores(),
+    )  # fmt: skip
+
+
+def _climb(model: Forecaster) -> list[dict[str, Any]]:
+    """Run the predicted best, then more actors while that pays, or else fewer."""
+    actors, most = model.best()["actors"], len(model.curve())
+    runs = [_confirm(model, actors)]
+    while actors < most and len(runs) < _MOST_RUNS:
+        actors = min(most, max(actors + 1, round(1.5 * actors)))
+        runs.append(_confirm(model, actors))
+        if runs[-1]["steps_per_second"] < 1.03 * runs[-2]["steps_per_second"]:
+            break
+    first = runs[0]
+    if first["actors"] > 1 and first is max(runs, key=lambda run: run["steps_per_second"]):
+        runs.append(_confirm(model, int(0.7 * first["actors"])))
+    return runs
+
+
+def _confirm(model: Forecaster, actors: int) -> dict[str, Any]:
+    config, envs = model.settings, model.envs_per_actor(actors)
+    _say(f"Confirming {counted(actors, 'actor')} x {counted(envs, 'env')} with a short run...")
+    lines: list[dict[str, Any]] = []
+
+    def enough(metrics: dict[str, Any]) -> bool:
+        lines.append(metrics)
+        warm = [line for line in lines if line["batches"] >= 2]
+        measured = metrics["seconds"] - warm[0]["seconds"] if warm else 0.0
+        done = measured >= _CONFIRM_SECONDS - 1 and metrics["batches"] >= 6
+        return done or metrics["seconds"] > _LONGEST_CONFIRM_SECONDS
+
+    with tempfile.TemporaryDirectory(prefix="pronk-") as folder:
+        settings: dict[str, Any] = _NOT_FOR_TRIALS | dict(
+            actors=actors, envs_per_actor=envs, run_dir=folder
+        )
+        outcome = start_run(Config(**given(config) | settings), enough, quiet=True)
+    if outcome.signal:
+        raise KeyboardInterrupt
+    rate = outcome.summary["steps_per_second"]
+    return lines[-1] | {"actors": actors, "envs_per_actor": envs, "steps_per_second": rate}
+
+
+def _refit(model: Forecaster, runs: list[dict[str, Any]]) -> Forecaster:
+    """Take from the fastest real run what cannot be measured alone: sharing, and memory."""
+    run = max(runs, key=lambda run: run["steps_per_second"])
+    host = run["hosts"].get("local", {"actors": 0, "actor_memory_bytes": 0})
+    envs_memory = run["envs_per_actor"] * model.large.memory // model.large.envs
+    model = dataclasses.replace(
+        model,
+        base_memory=run["memory_bytes"] - host["actors"] * host["actor_memory_bytes"],
+        actor_memory=max(0, host["actor_memory_bytes"] - envs_memory),
+    )
+    busy, rate = 1 - run["learner_time"]["wait"], run["steps_per_second"]
+    if not rate or busy < 0.5:
+        return model
+    if model.threads_help:
+        actor_cpu = model.pipeline(run["envs_per_actor"]).actor_cpu
+        cpu = max(model.learner_cpu, run["cpu_use"] * model.cores / rate - actor_cpu)
+        return dataclasses.replace(model, learner_cpu=cpu)
+    slower = busy / rate / model.learner_seconds
+    return dataclasses.replace(
+        model, learner_seconds=busy / rate, learner_cpu=slower * model.learner_cpu
+    )
+
+
+def _text(result: dict[str, Any], output: Path | None) -> str:
+    costs = ", ".join(f"{k} {1e6 * x:,.1f} µs" for k, x in result["seconds_per_step"].items())
+    lines = [f"One step of {result['env']} costs: {costs}.", ""]
+    lines.append("actors  envs each  predicted steps/s  measured  memory    limited by")
+    measured = {run["actors"]: run["steps_per_second"] for run in result["runs"]}
+    for point in result["curve"]:
+        if (count := point["actors"]) in measured or count.bit_count() == 1:
+            lines.append(
+                f"{count:6}  {point['envs_per_actor']:9}  "
+                f"{amount(point['predicted_steps_per_second']):>17}  "
+                f"{amount(measured.get(count)):>8}  {size(point['predicted_memory_bytes']):8}  "
+                f"{point['limited_by']}"
+            )
+    full, speed = result["learner_saturates_at_actors"], amount(result["learner_steps_per_second"])
+    where = f"saturates at {counted(full, 'actor')}" if full else "is never saturated here"
+    lines += ["", f"The learner can train {speed} steps/s, and {where}."]
+    lines.append(
+        f"Best here: --actors {result['actors']} --envs-per-actor {result['envs_per_actor']}"
+    )
+    if f := result["forecast"]:
+        hours = f", {f['hours']:.2g} hours for the step budget" if f["hours"] else ""
+        lines += [
+            "",
+            f"Forecast (not measured) for {f['cores']:g} cores, with "
+            f"{counted(f['actors'], 'actor')} x {counted(f['envs_per_actor'], 'env')}:",
+            f"  {amount(f['predicted_steps_per_second'])} steps/s, "
+            f"limited by {f['limited_by']}{hours}",
+            f"  RAM {size(f['predicted_memory_bytes'])}; "
+            f"with a GPU, {size(f['gpu_memory_bytes'])} on it",
+            f"  remote actors would send {f['upstream_mbps']:.2g} Mbit/s in all, and each host "
+            f"receive {f['downstream_mbps_per_host']:.2g} Mbit/s",
+            *(f"  assumes that {assumption}" for assumption in f["assumptions"]),
+        ]
+    return "\n".join(
+        lines + ([f"Wrote {output}. Use it: pronk train --config {output}"] if output else [])
+    )
+
+
+def _say(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)

@@ -1,0 +1,1 @@
+"""One update from one batch. docs/learning.md gives the maths."""

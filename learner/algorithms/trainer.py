@@ -1,0 +1,68 @@
+"""The model on its device, with all that an update needs."""
+
+import torch
+from torch import Tensor
+
+from ...policy.model import Model
+from ...protocol.config.resolved import Settings
+from ..data.batch import Batch
+from ..device.graph import Capture, GraphedUpdate, capture_cuda_graph
+from ..device.precision import use_bf16
+from ..optim.optimiser import Optimiser
+from ..optim.schedule import follow_budget, follow_kl
+from .passes import Inputs, Passes
+from .updates import UPDATES, Statistics
+
+STATISTICS = (*Statistics._fields, "learning_rate")
+
+
+def why_no_graph(settings: Settings, model: Model) -> str | None:
+    if not model.built_in:
+        return "a graph would freeze whatever your network keeps in Python"
+    if settings.lstm:
+        return "an LSTM's shapes vary"
+    return "deterministic is set" if settings.deterministic else None
+
+
+class Trainer:
+    """Without an LSTM, nothing here reads a tensor's content, so a GPU is never waited for."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        model: Model,
+        device: torch.device,
+        capture: Capture | None = capture_cuda_graph,
+    ) -> None:
+        self.settings, self.model, self.device = settings, model.to(device), device
+        self.optimiser = Optimiser(
+            model, settings.learning_rate, settings.max_grad_norm, muon=settings.optimiser == "muon"
+        )
+        for module in model.modules():
+            if isinstance(module, torch.nn.RNNBase):  # cuDNN has no gradients in evaluation mode.
+                module.train().dropout = 0.0
+        self.bf16 = use_bf16(settings, model, device)
+        self.passes = Passes(settings, model, bf16=self.bf16)
+        self._generator = torch.Generator()  # On the CPU, so that every device draws alike.
+        self.graph = None
+        possible = device.type == "cuda" or capture is not capture_cuda_graph
+        if capture and possible and not why_no_graph(settings, model):
+            state = [*model.state_dict().values(), *self.optimiser.state.values()]
+            self.graph = GraphedUpdate(self._optimise, state, capture)
+
+    def update(self, batch: Batch, version: int, fraction_done: float) -> Tensor:
+        """Train on the batch, and return the STATISTICS."""
+        if batch.arrived is not None:
+            batch.arrived.wait()
+        follow_budget(self.optimiser.learning_rate, self.settings, fraction_done)
+        self._generator.manual_seed((self.settings.seed * 1_000_003 + version) % 2**63)
+        inputs = self.passes.prepare(batch, self._generator)
+        return (self.graph or self._optimise)(inputs.flat())
+
+    def _optimise(self, inputs: list[Tensor]) -> Tensor:
+        settings, rate = self.settings, self.optimiser.learning_rate
+        statistics = UPDATES[settings.algo](
+            Inputs.of(inputs), self.passes, self.optimiser, settings
+        )
+        follow_kl(rate, settings, statistics.kl)
+        return torch.stack([*statistics, rate])

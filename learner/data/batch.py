@@ -1,0 +1,107 @@
+"""From rows of received unrolls to one batch on the learner's device."""
+
+import contextlib
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ...protocol.wire.unroll import FILLER, TRUNCATED, Rows, UnrollData, UnrollLayout
+
+
+@dataclass(eq=False)
+class Delivery:
+    """Rows that one actor made with one version."""
+
+    data: UnrollData
+    version: int
+    host: str = ""
+    info: dict[str, float] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.data)
+
+    def split(self, count: int) -> tuple["Delivery", "Delivery"]:
+        """The first `count` rows, which take the episodes and info with them, and the rest."""
+        rows, finals, episodes = self.data.rows, self.data.finals, self.data.episodes
+        cut = np.count_nonzero(rows.flags[:count] & TRUNCATED)
+        head = UnrollData(rows.map(lambda x: x[:count]), [x[:cut] for x in finals], episodes)
+        tail = UnrollData(rows.map(lambda x: x[count:]), [x[cut:] for x in finals], episodes[:0])
+        return dataclasses.replace(self, data=head), Delivery(tail, self.version, self.host)
+
+
+@dataclass(frozen=True)
+class Batch:
+    rows: Rows[Tensor]
+    finals: list[Tensor]
+    """For each leaf [M, *shape]: the final observations."""
+    final_steps: Tensor
+    """[M]: the flat index of each one's step."""
+    steps: int
+    """How many are trained on, which filler is not."""
+    lags: np.ndarray
+    """[B]"""
+    episodes: np.ndarray
+    infos: list[dict[str, float]]
+    arrived: torch.cuda.Event | None = None
+    """On a GPU, the tensors may be read only after this event."""
+
+
+class Stager:
+    """Fills two buffers in turn, so that one batch is copied while the other is trained on.
+
+    Batch k + 2 overwrites batch k, so it must not be staged before k's update has finished.
+    """
+
+    def __init__(self, layout: UnrollLayout, rows: int, device: torch.device) -> None:
+        self._device = device
+        self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None
+        self._host = [layout.allocate(rows).rows.map(self._pinned) for _ in range(2)]
+        self._on_device = [slot.map(lambda x: x.to(device)) for slot in self._host]
+
+    def stage(self, parts: Sequence[Delivery], index: int) -> Batch:
+        """Make batch number `index`, which is trained on at that version."""
+        host, rows = self._host[index % 2], self._on_device[index % 2]
+        for buffer, *pieces in zip(
+            host.arrays(), *(x.data.rows.arrays() for x in parts), strict=True
+        ):
+            if buffer.numel():
+                np.concatenate(pieces, out=buffer.numpy())
+        flags, on_gpu = host.flags.numpy(), self._stream is not None
+        finals = [
+            np.concatenate(leaf) for leaf in zip(*(x.data.finals for x in parts), strict=True)
+        ]
+        with torch.cuda.stream(self._stream) if on_gpu else contextlib.nullcontext():
+            for target, buffer in zip(rows.arrays(), host.arrays(), strict=True):
+                target.copy_(buffer, non_blocking=True)  # On a CPU the two are one.
+            final_steps, *final_leaves = (
+                self._pinned(array).to(self._device, non_blocking=True)
+                for array in (np.flatnonzero(flags & TRUNCATED), *finals)
+            )
+            arrived: Any = torch.cuda.current_stream().record_event() if on_gpu else None
+        return Batch(
+            rows, final_leaves, final_steps,
+            steps=flags.size - int(np.count_nonzero(flags & FILLER)),
+            lags=np.repeat([index - part.version for part in parts], [len(part) for part in parts]),
+            episodes=np.concatenate([part.data.episodes for part in parts]),
+            infos=[part.info for part in parts if part.info],
+            arrived=arrived,
+        )  # fmt: skip
+
+    def _pinned(self, array: np.ndarray) -> Tensor:
+        tensor = torch.from_numpy(array)
+        return tensor if self._stream is None else tensor.pin_memory()
+
+
+def random_unroll(layout: UnrollLayout, rows: int) -> UnrollData:
+    """Noise. An update costs the same whatever the numbers are."""
+    rng, data = np.random.default_rng(0), layout.allocate(rows)
+    for array in data.rows.rewards, *data.rows.observations:
+        if array.dtype.kind != "i":
+            array[:] = rng.integers(0, 256, array.shape, np.uint8)
+    data.rows.masks[:], data.rows.log_probs[:] = 1, -1.0
+    return data

@@ -1,0 +1,70 @@
+"""Running the model's encoder on many observations, in the precision that is fastest."""
+
+import contextlib
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from ...policy.model import Model
+from ...policy.networks.inputs import LeafInput
+
+_CACHED_ELEMENTS = 1 << 19
+
+
+class Encoding:
+    """Each method gives what `Model.encode` does: the policy's features and the value's."""
+
+    def __init__(self, model: Model, *, bf16: bool, chunk_steps: int) -> None:
+        self._model, self._bf16, self._chunk_steps = model, bf16, chunk_steps
+
+    def at_once(self, observations: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+        model = self._model
+        if not model.convolutional:
+            return model.encode(observations)
+        dtype = torch.bfloat16 if self._bf16 else torch.float32
+        inputs = [_floats(*pair, dtype) for pair in zip(model.leaves, observations, strict=True)]
+        with contextlib.ExitStack() as precision:
+            if self._bf16:
+                device = inputs[0].device.type
+                precision.enter_context(torch.autocast(device, dtype, cache_enabled=False))
+            features = model.encoder(inputs).float()
+        return features, features
+
+    def in_chunks(self, observations: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+        """Images as floats are large, so a whole batch of them is never held at once."""
+        if not len(observations[0]):
+            nothing = torch.zeros(0, self._model.encoder.features, device=observations[0].device)
+            return nothing, nothing
+        if self._model.value_encoder is not None:
+            return self.at_once(observations)
+        count = max(1, len(observations[0]) // self._chunk_steps)
+        chunks = zip(*(x.tensor_split(count) for x in observations), strict=True)
+        features = torch.cat([self.at_once(list(chunk))[0] for chunk in chunks])
+        return features, features
+
+    def of_any_number(self, observations: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+        """cuDNN tunes afresh for each new shape, so on a GPU the count is padded to one of few."""
+        count, chunk = len(observations[0]), self._chunk_steps
+        if observations[0].is_cpu or not count:
+            return self.in_chunks(observations)
+        padded = (
+            min(1 << (count - 1).bit_length(), chunk) if count < chunk else count + -count % chunk
+        )
+        policy, value = self.in_chunks(
+            [torch.cat([x, x.new_zeros(padded - count, *x.shape[1:])]) for x in observations]
+        )
+        return policy[:count], value[:count]
+
+
+def _floats(leaf: LeafInput, arranged: Tensor, dtype: torch.dtype) -> Tensor:
+    """`leaf(arranged).to(dtype)`, with fewer trips to memory for images."""
+    if leaf.pixels and leaf.normaliser is None:
+        return arranged.to(dtype).mul_(1 / 255)  # bf16 holds every byte exactly.
+    if not (leaf.axes and arranged.is_cpu):
+        return leaf(arranged).to(dtype)
+    result = torch.empty_like(arranged, dtype=dtype)
+    rows = max(1, _CACHED_ELEMENTS * torch.get_num_threads() // leaf.width)
+    for part, out in zip(arranged.split(rows), result.split(rows), strict=True):
+        out.copy_(leaf(part))
+    return result

@@ -1,0 +1,112 @@
+"""Replaying the update as one CUDA graph."""
+
+import logging
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+
+Tensors = list[Tensor]
+Capture = Callable[[Callable[[], Tensor]], Callable[[], Tensor]]
+"""Records a function's operations, perhaps running them. Returns what replays them."""
+
+_CHECKS = 3  # A GPU's sums vary from run to run, so a sound graph may fail one check by chance.
+WARM_UP_UPDATES = 1 + _CHECKS
+_TOLERANCE = 0.25
+log = logging.getLogger("pronk")
+
+
+def capture_cuda_graph(function: Callable[[], Tensor]) -> Callable[[], Tensor]:
+    stream, side, graph = torch.cuda.current_stream(), torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    side.wait_stream(stream)
+    try:
+        with torch.cuda.stream(side):  # Tuning and lazy set-up may not run during a capture.
+            function()
+        with torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"):
+            output = function()
+    finally:
+        torch.cuda.set_stream(stream)  # A capture that fails leaves its own stream current.
+        stream.wait_stream(side)
+
+    def replay() -> Tensor:
+        graph.replay()
+        return output
+
+    return replay
+
+
+class GraphedUpdate:
+    """Calls `update(inputs)`, which changes only `state`, through a captured graph.
+
+    The graph is captured on the first batch. The next is run both ways from one starting point,
+    and the plain way is kept unless the graph moves every tensor as the plain way does.
+    """
+
+    def __init__(
+        self, update: Callable[[Tensors], Tensor], state: Sequence[Tensor], capture: Capture
+    ) -> None:
+        self._update, self._state, self._capture = update, state, capture
+        self._inputs: Tensors = []
+        self._replay: Callable[[], Tensor] | None = None
+        self._failed_checks = 0
+        self.in_use = False
+
+    def __call__(self, inputs: Tensors) -> Tensor:
+        if self._replay and self.in_use:
+            self._fill(inputs)
+            return self._replay()
+        before, replayed = self._snapshot() if self._replay or not self._inputs else [], None
+        try:
+            if not self._inputs:
+                self._inputs = [tensor.clone() for tensor in inputs]
+                self._replay = self._capture(lambda: self._update(self._inputs))
+            elif self._replay:
+                self._fill(inputs)
+                replayed = self._replay().clone(), self._snapshot()
+        except RuntimeError as error:
+            self._give_up(str(error).partition("\n")[0])
+        self._restore(before)
+        output = self._update(inputs)
+        if replayed:
+            self._check(before, output, *replayed)
+        return output
+
+    def _check(
+        self, before: list[Tensor], output: Tensor, graph_output: Tensor, graph_state: list[Tensor]
+    ) -> None:
+        self.in_use = disagreement(before, self._snapshot(), graph_state) <= _TOLERANCE and bool(
+            torch.allclose(graph_output, output, rtol=_TOLERANCE, atol=0.02)
+        )
+        self._failed_checks += not self.in_use
+        if self._failed_checks == _CHECKS:
+            self._give_up("it gave other weights than the plain update")
+
+    def _give_up(self, why: str) -> None:
+        self._replay = None
+        log.warning("The update runs without a CUDA graph: %s.", why.rstrip("."))
+
+    def _fill(self, inputs: Tensors) -> None:
+        for fixed, tensor in zip(self._inputs, inputs, strict=True):
+            fixed.copy_(tensor)
+
+    def _snapshot(self) -> list[Tensor]:
+        return [tensor.detach().clone() for tensor in self._state]
+
+    @torch.no_grad()
+    def _restore(self, snapshot: Sequence[Tensor]) -> None:
+        for tensor, saved in zip(self._state, snapshot, strict=False):
+            tensor.copy_(saved)
+
+
+def disagreement(
+    before: Sequence[Tensor], first: Sequence[Tensor], second: Sequence[Tensor]
+) -> float:
+    """How far two updates are apart, as a share of the first's step, in the worst tensor.
+
+    It is infinite if either holds a number that is not finite.
+    """
+    shares = []
+    for start, one, other in zip(before, first, second, strict=True):
+        rounding = 1e-6 * one.double().norm() + 1e-30
+        shares.append((other - one).double().norm() / ((one - start).double().norm() + rounding))
+    return float(torch.stack(shares).nan_to_num(torch.inf, torch.inf).max())

@@ -1,0 +1,112 @@
+"""Where a line of metrics goes: metrics.jsonl, TensorBoard and perhaps Weights & Biases."""
+
+import contextlib
+import json
+import math
+import os
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from ..protocol.config.fields import given
+from ..protocol.config.resolved import Settings
+from ..protocol.errors import ConfigError
+from ..protocol.system.files import write_atomically, write_failure
+
+FORMAT = 1
+METRICS = "metrics.jsonl"
+
+
+def read_metrics(run: Path) -> list[dict[str, Any]]:
+    """A run's metrics, without any line that a crash or a running writer left unfinished."""
+    lines = []
+    with contextlib.suppress(FileNotFoundError), open(run / METRICS, "rb") as file:
+        for line in file:
+            with contextlib.suppress(ValueError):
+                if isinstance(parsed := json.loads(line), dict) and "steps" in parsed:
+                    lines.append(parsed)
+    return lines
+
+
+def json_ready(value: Any) -> Any:
+    """JSON has no NaN or infinity, so those become null."""
+    if isinstance(value, Mapping):
+        return {key: json_ready(item) for key, item in value.items()}
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+class Logs:
+    def __init__(self, run: Path, settings: Settings, steps: int) -> None:
+        """What was logged after `steps` describes work that a resumed run has lost, and goes."""
+        self._run, self._first_steps = run, steps
+        self._wandb = _start_wandb(run, settings) if settings.wandb else None  # It may refuse.
+        kept = (json.dumps(line) + "\n" for line in read_metrics(run) if line["steps"] <= steps)
+        write_atomically(run / METRICS, "".join(kept).encode())
+        self._events = run / f"events.out.tfevents.{int(time.time())}.{os.getpid()}"
+
+    def write(self, metrics: Mapping[str, Any]) -> None:
+        line = json.dumps({"format": FORMAT} | json_ready(metrics))
+        numbers = dict(_numbers(metrics))
+        with _appending(self._run / METRICS) as file:
+            file.write(f"{line}\n".encode())
+        with _appending(self._events) as file:
+            self._write_events(file, metrics["steps"], numbers)
+        if self._wandb:
+            self._wandb.log(numbers)
+
+    def close(self) -> None:
+        if self._wandb:
+            self._wandb.finish()
+
+    def _write_events(self, file: Any, steps: int, numbers: dict[str, float]) -> None:
+        # Imported late, to keep it out of start-up.
+        from tensorboard.compat.proto import event_pb2, summary_pb2
+        from tensorboard.summary.writer.record_writer import RecordWriter
+
+        event, summary = event_pb2.Event, summary_pb2.Summary  # pyright: ignore
+        events = []
+        if not file.tell():
+            restart = event_pb2.SessionLog(status=event_pb2.SessionLog.START)  # pyright: ignore
+            events += [event(file_version="brain.Event:2")]
+            events += [event(step=self._first_steps + 1, session_log=restart)]
+        values = [summary.Value(tag=tag, simple_value=value) for tag, value in numbers.items()]
+        events.append(event(step=steps, summary=summary(value=values)))
+        for item in events:
+            item.wall_time = time.time()
+            RecordWriter(file).write(item.SerializeToString())
+
+
+@contextlib.contextmanager
+def _appending(path: Path) -> Iterator[Any]:
+    try:
+        with open(path, "ab") as file:
+            yield file
+    except OSError as error:
+        raise write_failure(path, error) from None
+
+
+def _numbers(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, float]]:
+    for key, value in table.items():
+        if isinstance(value, Mapping):
+            yield from _numbers(value, f"{prefix}{key}/")
+        elif isinstance(value, int | float) and abs(value) < 1e38:
+            yield f"{prefix}{key}", value
+
+
+def _start_wandb(run: Path, settings: Settings) -> Any:
+    try:
+        import wandb
+    except ImportError:
+        raise ConfigError("wandb is set, but not installed. Run: pip install wandb") from None
+    try:
+        session = wandb.init(
+            project=settings.wandb, name=run.name, group=run.name, dir=run, config=given(settings),
+            settings=wandb.Settings(console="off", silent=True),
+        )  # fmt: skip
+    except wandb.Error as error:
+        raise ConfigError(
+            f"Weights & Biases did not start: {error} Log in, or set WANDB_MODE=offline."
+        ) from None
+    session.define_metric("*", step_metric="steps")
+    return session

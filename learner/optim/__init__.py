@@ -1,0 +1,1 @@
+"""Gradient steps and their size."""

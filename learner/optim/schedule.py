@@ -1,0 +1,25 @@
+"""The learning rate's course. The rate is a tensor changed in place, which a CUDA graph can see."""
+
+import torch
+from torch import Tensor
+
+from ...protocol.config.resolved import Settings
+
+_KL_LOW, _KL_HIGH, _RATE_STEP, _RATE_RANGE = 0.0075, 0.03, 1.5, (1 / 50, 6.0)
+
+
+def follow_budget(rate: Tensor, settings: Settings, fraction_done: float) -> None:
+    """Call before each update."""
+    if settings.schedule != "kl":
+        left = max(0.0, 1 - fraction_done) if settings.schedule == "linear" else 1.0
+        rate.fill_(settings.learning_rate * left)
+
+
+def follow_kl(rate: Tensor, settings: Settings, kl: Tensor) -> None:
+    """Call after each update."""
+    if settings.schedule == "kl":
+        factor = torch.where(
+            kl > _KL_HIGH, 1 / _RATE_STEP, torch.where(kl < _KL_LOW, _RATE_STEP, 1)
+        )
+        low, high = (bound * settings.learning_rate for bound in _RATE_RANGE)
+        rate.mul_(factor).clamp_(low, high)

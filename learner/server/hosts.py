@@ -1,0 +1,53 @@
+"""The learner's picture of the pools and their actors."""
+
+from collections import defaultdict, deque
+from dataclasses import dataclass, field
+
+from ...protocol.wire.messages import Assignment, Credit, Hello, Status
+from ...protocol.wire.sockets import Listener
+
+
+@dataclass(eq=False)
+class Host:
+    listener: Listener
+    peer: bytes
+    hello: Hello
+    name: str
+    local: bool
+    heard: float
+    wanted: int
+    """How many actors it should run, if the batch has room for them."""
+    actors: dict[int, "ActorState"] = field(default_factory=dict)
+    sent: int = -1
+    """The newest version sent to it. Anything sent later arrives after that version."""
+    unconfirmed: dict[int, float] = field(default_factory=dict)
+    """When each version that is still on its way was sent."""
+    failures_in_a_row: int = 0
+    totals: defaultdict[str, float] = field(default_factory=lambda: defaultdict(int))
+    status: Status = field(default_factory=Status)
+    """Its latest heartbeat."""
+
+
+@dataclass(eq=False)
+class ActorState:
+    """One actor process."""
+
+    host: Host
+    assignment: Assignment
+    ready: bool = False
+    credits: deque[Credit] = field(default_factory=deque)
+    """Unanswered credits. The actor is working on the first."""
+    version: int = 0
+    """The oldest version that the unroll under way can have."""
+    since: float = 0.0
+    """When that unroll began."""
+    overdue: bool = False
+
+    @property
+    def id(self) -> int:
+        return self.assignment.actor
+
+    @property
+    def envs(self) -> int:
+        """The size of each of its groups."""
+        return self.assignment.groups[0].envs

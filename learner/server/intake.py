@@ -1,0 +1,251 @@
+"""The learner's side of the protocol: what each message from a pool means. It has no thread."""
+
+import itertools
+import logging
+import secrets
+import time
+from collections import Counter
+from collections.abc import Mapping
+
+from ...protocol.config.fields import given
+from ...protocol.config.resolved import Settings
+from ...protocol.errors import ConfigError, ProtocolError, RunError, VersionError
+from ...protocol.spaces.space import Spaces
+from ...protocol.wire import messages
+from ...protocol.wire.sockets import Frame, Listener
+from ...protocol.wire.unroll import UnrollLayout
+from ..data.batch import Delivery
+from .credits import Credits
+from .hosts import ActorState, Host
+from .notices import Notices
+from .ordered_credits import OrderedCredits
+from .placement import Placement
+from .publisher import Publisher
+
+_GATHER_SECONDS = 3.0  # A deterministic run waits this long for more pools before placing groups.
+_MOST_ACTORS = 4096
+# Private, or unknown to a pool of an earlier release. Actors need none of them.
+_NOT_FOR_POOLS = ("run_dir", "init_from", "key_file", "wandb", "device", "lag_penalty")
+log = logging.getLogger("pronk")
+
+
+class Intake:
+    def __init__(
+        self, settings: Settings, spaces: Spaces, placement: Placement, version: int
+    ) -> None:
+        self._settings, self.placement = settings, placement
+        self.layout = UnrollLayout(settings, spaces)
+        self.credits = (OrderedCredits if settings.deterministic else Credits)(settings, version)
+        self.publisher = Publisher(settings, self.send)
+        self.hosts: dict[tuple[Listener, bytes], Host] = {}
+        self.totals = Counter[str]()
+        self.reproducible = settings.deterministic
+        self._incarnation = secrets.token_hex(8)
+        shared = {name: x for name, x in given(settings).items() if name not in _NOT_FOR_POOLS}
+        self._welcome = messages.Welcome(shared, spaces)
+        size = len(messages.encode(self._welcome, self._incarnation))
+        if size > messages.MAX_HEADER_BYTES:
+            raise ConfigError(
+                f"The settings and spaces take {size:,} bytes, but actors accept "
+                f"{messages.MAX_HEADER_BYTES:,}. "
+                "Put a file's name in env_kwargs instead of its data."
+            )
+        self._notices = Notices()
+        self._plan_at: float | None = None
+        self._next_beat = 0.0
+
+    def receive(self, listener: Listener, peer: bytes, frames: list[bytes], *, local: bool) -> None:
+        """Act on one message. A bad one is counted, and changes nothing else."""
+        host = self.hosts.get((listener, peer))
+        try:
+            message, incarnation = messages.decode(frames[0])
+            if isinstance(message, messages.Hello):
+                self._greet(listener, peer, message, local)
+            elif host is None:
+                listener.send(peer, [messages.encode(messages.Rejoin())])
+            elif incarnation == self._incarnation or isinstance(message, messages.Leave):
+                host.heard = time.monotonic()
+                host.totals["bytes_up"] += sum(map(len, frames))
+                self._dispatch(host, message, frames[1:])
+        except ProtocolError as error:
+            self.totals["bad_messages"] += 1
+            sender = host.name if host else "a pool that has not joined"
+            self._notices.now_and_then("bad", f"Dropped a message from {sender}: {error}.")
+            if isinstance(error, VersionError):
+                reason = (
+                    f"This pool speaks protocol {error.theirs}, but the learner speaks "
+                    f"{messages.PROTOCOL_VERSION}. Install the same pronk on both hosts."
+                )
+                listener.send(peer, [messages.encode(messages.Stop(2, reason))])
+
+    def tick(self, now: float) -> None:
+        """The periodic work. Read the sockets first, or live hosts seem silent."""
+        self.credits.write_off_overdue(now)
+        if now >= self._next_beat:
+            self._next_beat = now + messages.BEAT_SECONDS
+            for host in list(self.hosts.values()):
+                if now - host.heard > messages.SILENCE_SECONDS:
+                    self._drop(host, f"has been silent for {messages.SILENCE_SECONDS:g} s")
+                else:
+                    self.send(host, messages.Beat())
+
+    def hand_out_work(self, now: float) -> None:
+        if self._plan_at is not None and now >= self._plan_at:
+            self._plan_at = None
+            for host, actors in self.placement.plan(list(self.hosts.values())).items():
+                if actors.keys() != host.actors.keys():
+                    self._set_actors(host, actors)
+        for rows in self.credits.take_stale():
+            steps = len(rows) * self.layout.steps
+            self.totals["dropped_steps"] += steps
+            for host in self.hosts.values():
+                host.totals["dropped_steps"] += steps * (host.name == rows.host)
+        version = self.publisher.version
+        for actor, credit in self.credits.grant(version, self.publisher.version_for, now):
+            self.send(actor.host, credit)
+
+    def publish(self, version: int, block: bytes) -> None:
+        self.publisher.publish(version, block)
+        for host in self.hosts.values():
+            self.publisher.top_up(host)
+
+    def want_actors(self, wanted: Mapping[str, int], cpu_share: float) -> None:
+        self.placement.cpu_share = cpu_share
+        for host in self.hosts.values():
+            host.wanted = wanted.get(host.name, host.wanted)
+        self.replan()
+
+    def replan(self, delay_seconds: float = 0.0) -> None:
+        self._plan_at = time.monotonic() + delay_seconds
+
+    def send(self, host: Host, message: messages.Message, *frames: Frame) -> None:
+        header = messages.encode(message, self._incarnation)
+        host.totals["bytes_down"] += len(header) + sum(map(len, frames))
+        if not host.listener.send(host.peer, [header, *frames]):
+            host.heard = min(host.heard, time.monotonic() - messages.SILENCE_SECONDS)
+
+    def _dispatch(self, host: Host, message: messages.Message, frames: list[bytes]) -> None:
+        match message:
+            case messages.Unroll():
+                if actor := host.actors.get(message.actor):
+                    self._accept(actor, message, frames)
+            case messages.GotWeights():
+                self.publisher.confirm(host, message.version)
+            case messages.Status():
+                for key in message.amounts.keys() & set(messages.WORK_KEYS):
+                    host.totals[key] += max(0, message.amounts[key])
+                host.status = message
+            case messages.Ready():
+                if (actor := host.actors.get(message.actor)) and not actor.ready:
+                    actor.ready = True
+                    self.credits.admit(actor)
+            case messages.Notice():
+                self._notices.once(message.text[:500])
+            case messages.Failure():
+                if actor := host.actors.get(message.actor):
+                    self._replace(actor, message)
+            case messages.Leave():
+                self._drop(host, message.reason[:2000].rstrip("."))
+            case _:
+                raise ProtocolError(f"a pool may not send {type(message).__name__}")
+
+    def _greet(self, listener: Listener, peer: bytes, hello: messages.Hello, local: bool) -> None:
+        if not (0 < hello.cores < 1e5 and (hello.actors is None or hello.actors >= 0)):
+            raise ProtocolError("a Hello offers a negative number of actors or cores")
+        for host in list(self.hosts.values()):
+            same_link = (host.listener, host.peer) == (listener, peer)
+            if same_link or host.hello.pool == hello.pool or (local and host.local):
+                self._drop(host, "has reconnected")
+        taken = {host.name for host in self.hosts.values()} | {"local"}
+        label = "".join(filter(str.isprintable, hello.host[:60]))
+        numbered = (f"{label}#{number}" for number in itertools.count(2))
+        name = (
+            "local"
+            if local
+            else next(n for n in itertools.chain([label], numbered) if n not in taken)
+        )
+        wanted = self.placement.first_guess(hello, local) if hello.actors is None else hello.actors
+        host = Host(listener, peer, hello, name, local, time.monotonic(), min(wanted, _MOST_ACTORS))
+        self.hosts[listener, peer] = host
+        self.send(host, self._welcome)
+        if not local:
+            log.info("Host %s joined with %g cores.", name, hello.cores)
+        gather = self._settings.deterministic and self._settings.has_remote_pools
+        self.replan(_GATHER_SECONDS if gather else 0.0)
+
+    def _accept(self, actor: ActorState, unroll: messages.Unroll, frames: list[bytes]) -> None:
+        host = actor.host
+        if not actor.credits or actor.credits[0].ticket != unroll.ticket:
+            raise ProtocolError("an unroll answers no open credit")
+        rows = None
+        try:
+            if not actor.credits[0].version <= unroll.version <= host.sent:
+                raise ProtocolError("an unroll names a version that its credit does not allow")
+            data = self.layout.decode(unroll, frames, actor.envs)
+            info = {key: unroll.info[key] for key in self._settings.log_info if key in unroll.info}
+            rows = Delivery(data, unroll.version, host.name, info)
+        finally:
+            self.credits.settle(actor, rows, min(unroll.newest, host.sent), time.monotonic())
+        host.failures_in_a_row = 0
+        host.totals["delivered_steps"] += unroll.envs * self.layout.steps
+        if unroll.invalid_steps:
+            self.totals["invalid_steps"] += unroll.invalid_steps
+            self._notices.now_and_then(
+                "invalid",
+                "The environment gave a NaN or infinite reward or observation. The unrolls that "
+                f"held one were dropped: {self.totals['invalid_steps']:,} steps so far.",
+            )
+
+    def _replace(self, actor: ActorState, failure: messages.Failure) -> None:
+        host = actor.host
+        host.failures_in_a_row += 1
+        who = f"Actor {actor.id}" + ("" if host.local else f" on {host.name}")
+        what = failure.what.rstrip(".")
+        detail = f"{failure.detail.rstrip()}\n" if failure.detail else ""
+        limit = 2 * len(host.actors) + (8 if host.totals["delivered_steps"] else 1)
+        if failure.bad_input:
+            self._give_up(host, ConfigError(failure.what))
+        elif host.failures_in_a_row >= limit:
+            self._give_up(host, RunError(
+                f"{detail}{who} {what}.\n{limit} actors in a row failed before finishing an "
+                "unroll, so no more are started. Fix the environment; pronk check tries it alone."
+            ))  # fmt: skip
+        else:
+            self.totals["actor_restarts"] += 1
+            shown = detail if self._notices.is_new(detail[-300:]) else ""
+            log.warning("%s%s %s. It is replaced, with a fresh seed.", shown, who, what)
+            self._lose_determinism(f"{who} was lost")
+            self._set_actors(
+                host, {id: other for id, other in host.actors.items() if other is not actor}
+            )
+            self.replan()
+
+    def _give_up(self, host: Host, error: ConfigError | RunError) -> None:
+        """Send a host away. If nobody else works, and it is not just set up wrongly, fail too."""
+        bad_input = isinstance(error, ConfigError)
+        others = any(other.wanted for other in self.hosts.values() if other is not host)
+        if not host.local:
+            self.send(host, messages.Stop(2 if bad_input else 1, str(error)))
+        if host.local or not (others or bad_input):
+            raise error
+        self._drop(host, f"was sent away: {str(error).rstrip('.')}")
+
+    def _drop(self, host: Host, why: str) -> None:
+        del self.hosts[host.listener, host.peer]
+        log.warning("%s %s.", "The local pool" if host.local else f"Host {host.name}", why)
+        if any(actor.ready for actor in host.actors.values()):
+            self._lose_determinism(f"Host {host.name} was lost")
+        self._set_actors(host, {})
+        self.replan()
+
+    def _set_actors(self, host: Host, actors: dict[int, ActorState]) -> None:
+        for actor in host.actors.values():
+            if actor.ready and actor.id not in actors:
+                self.credits.dismiss(actor)
+        host.actors = actors
+        self.send(host, messages.Roster(tuple(actor.assignment for actor in actors.values())))
+
+    def _lose_determinism(self, why: str) -> None:
+        if self.reproducible:
+            self.reproducible = False
+            log.warning("%s with its environments, so this run is no longer reproducible.", why)

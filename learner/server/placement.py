@@ -1,0 +1,109 @@
+"""How many actors each host runs, with how many environments, and with which seeds."""
+
+import itertools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from ...protocol.config.resolved import Settings
+from ...protocol.wire.messages import Assignment, Group, Hello
+from .hosts import ActorState, Host
+from .ordered_credits import fixed_groups
+
+_EFFICIENT_GROUP = 4  # Inference on fewer environments than this is mostly overhead.
+_ASSUMED_ACTOR_BYTES = 500 << 20
+
+
+def useful_actors(cores: float, cpu_share: float) -> int:
+    """How many actors some cores can keep going, if each computes for that share of its time."""
+    return max(1, math.ceil(cores / cpu_share - 0.25))
+
+
+def group_size(settings: Settings, actors: int, cpu_share: float) -> int:
+    """Divide the run's environments among actors, adding some only as far as lag allows."""
+    if settings.envs_per_actor:
+        return settings.envs_per_actor
+    if settings.deterministic:
+        return fixed_groups(settings)[1]
+    size = -(-settings.envs // actors)
+    if cpu_share > 0.5:
+        size = max(size, min(_EFFICIENT_GROUP, _comfortable_envs(settings) // actors))
+    size = max(1, min(size, settings.env_capacity // actors))
+    while settings.max_lag == 0 and settings.batch_unrolls % size:
+        size -= 1
+    return size
+
+
+def _comfortable_envs(settings: Settings) -> int:
+    """As many as can work while the learner trains on another batch."""
+    return max(settings.envs, settings.max_lag * settings.batch_unrolls)
+
+
+class Placement:
+    def __init__(self, settings: Settings, cpu_share: float, resumes: int) -> None:
+        self._settings, self.cpu_share, self._resumes = settings, cpu_share, resumes
+        self._actor_ids, self._group_serials = itertools.count(), itertools.count()
+        self.size = 0
+
+    def first_guess(self, hello: Hello, local: bool) -> int:
+        """Actors for a pool that leaves their number open, until measurements say better."""
+        useful = useful_actors(hello.cores, self.cpu_share)
+        if local and self.cpu_share > 0.5:
+            useful = max(useful - 1, min(useful, 2))  # a core for the learner
+        by_memory = hello.free_memory // _ASSUMED_ACTOR_BYTES or useful
+        return max(1, min(useful, by_memory, self._settings.envs))
+
+    def plan(self, hosts: Sequence[Host]) -> dict[Host, dict[int, ActorState]]:
+        """The actors that each host should have. Those that can stay are the same objects."""
+        if not any(host.wanted for host in hosts):
+            return {host: {} for host in hosts}
+        if self._settings.deterministic:
+            return self._plan_fixed(hosts)
+        useful = sum(min(h.wanted, useful_actors(h.hello.cores, self.cpu_share)) for h in hosts)
+        # A new size restarts every environment, so one that still serves is kept.
+        if not self._settings.envs <= useful * self.size <= _comfortable_envs(self._settings):
+            self.size = group_size(self._settings, useful, self.cpu_share)
+        room = max(self._settings.env_capacity // self.size, sum(h.wanted > 0 for h in hosts))
+        plan = {}
+        for host, count in zip(hosts, _shares([h.wanted for h in hosts], room), strict=True):
+            actors = [actor for actor in host.actors.values() if actor.envs == self.size][:count]
+            actors += [self._new_actor(host, [0]) for _ in range(count - len(actors))]
+            plan[host] = {actor.id: actor for actor in actors}
+        return plan
+
+    def _plan_fixed(self, hosts: Sequence[Host]) -> dict[Host, dict[int, ActorState]]:
+        """A group cannot move without restarting, so nothing changes until one is lost."""
+        groups, self.size = fixed_groups(self._settings)
+        if groups == sum(
+            len(actor.assignment.groups) for h in hosts for actor in h.actors.values()
+        ):
+            return {host: host.actors for host in hosts}
+        shares = _shares([host.wanted for host in hosts], groups)
+        places = [host for host, count in zip(hosts, shares, strict=True) for _ in range(count)]
+        seeds = [self._seed() for _ in range(groups)]
+        plan: dict[Host, dict[int, ActorState]] = {host: {} for host in hosts}
+        for index, host in enumerate(places):
+            actor = self._new_actor(host, range(index, groups, len(places)), seeds)
+            plan[host][actor.id] = actor
+        return plan
+
+    def _new_actor(
+        self, host: Host, groups: Sequence[int], seeds: Sequence[int] = ()
+    ) -> ActorState:
+        made = (Group(g, self.size, seeds[g] if seeds else self._seed()) for g in groups)
+        return ActorState(host, Assignment(next(self._actor_ids), tuple(made)))
+
+    def _seed(self) -> int:
+        """Never the same twice, so a replacement does not replay its predecessor's crash."""
+        entropy = [self._settings.seed, self._resumes, next(self._group_serials)]
+        return int(np.random.SeedSequence(entropy).generate_state(1, np.uint64)[0] >> np.uint64(1))
+
+
+def _shares(wanted: Sequence[int], room: int) -> list[int]:
+    """Hand out `room` places as evenly as the wishes allow."""
+    shares = [0] * len(wanted)
+    for rank, index in enumerate(sorted(range(len(wanted)), key=wanted.__getitem__)):
+        shares[index] = min(wanted[index], -(-room // (len(wanted) - rank)))
+        room -= shares[index]
+    return shares

@@ -1,0 +1,107 @@
+"""The checkpoint file: safetensors, with a JSON record, a format version and a checksum."""
+
+import json
+import logging
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import safetensors
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from ..protocol.config.fields import given
+from ..protocol.config.presets import stored_settings
+from ..protocol.config.resolved import Settings
+from ..protocol.errors import ConfigError
+from ..protocol.spaces.space import Spaces
+from ..protocol.system.files import write_atomically
+from .weights import tensors_sha256
+
+FORMAT = 1
+BEST = "best.safetensors"
+log = logging.getLogger("pronk")
+
+
+class DamagedError(ConfigError):
+    pass
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    settings: Settings
+    spaces: Spaces
+    model: dict[str, Tensor]
+    trainer: dict[str, Tensor]
+    """The optimiser and the learning rate. Empty where only the policy was kept."""
+    progress: dict[str, Any]
+
+    def save(self, path: Path) -> None:
+        tensors = {
+            f"{part}/{name}": tensor.detach().to("cpu").clone(memory_format=torch.contiguous_format)
+            for part, table in (("model", self.model), ("trainer", self.trainer))
+            for name, tensor in table.items()
+        }
+        record = json.dumps({
+            "format": FORMAT, "settings": given(self.settings),
+            "spaces": msgspec.to_builtins(self.spaces), "progress": self.progress,
+        })  # fmt: skip
+        metadata = {"pronk": record, "sha256": tensors_sha256(tensors, record)}
+        write_atomically(path, safetensors.torch.save(tensors, metadata))
+
+    @staticmethod
+    def load(path: Path) -> "Checkpoint":
+        try:
+            with safetensors.safe_open(path, "pt") as file:
+                metadata = file.metadata() or {}
+                tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+        except (OSError, safetensors.SafetensorError) as error:
+            raise DamagedError(f"The checkpoint {path} is damaged ({error}).") from None
+        if metadata.get("sha256") != tensors_sha256(tensors, metadata.get("pronk", "")):
+            raise DamagedError(f"The checkpoint {path} is damaged (its checksum is wrong).")
+        record = json.loads(metadata["pronk"])
+        if record["format"] != FORMAT:
+            raise ConfigError(
+                f"{path} has format {record['format']}, but this pronk reads {FORMAT}. Upgrade it."
+            )
+        model, trainer = (
+            {name.removeprefix(part): x for name, x in tensors.items() if name.startswith(part)}
+            for part in ("model/", "trainer/")
+        )
+        settings = stored_settings(record["settings"])
+        spaces = msgspec.convert(record["spaces"], Spaces)
+        return Checkpoint(settings, spaces, model, trainer, record["progress"])
+
+
+def checkpoint_paths(run: Path) -> list[Path]:
+    """A run's checkpoints, newest first."""
+    found = (
+        (int(match[1]), path)
+        for path in (run / "checkpoints").glob("step-*")
+        if (match := re.fullmatch(r"step-(\d+)\.safetensors", path.name))
+    )
+    return [path for _, path in sorted(found, reverse=True)]
+
+
+def load_checkpoint(run: str | Path, *, best: bool = False) -> Checkpoint:
+    """The newest sound checkpoint of a run folder, its best policy, or the file named."""
+    run = Path(run).expanduser()
+    if run.is_file():
+        return Checkpoint.load(run)
+    if not (run / "checkpoints").is_dir():
+        raise ConfigError(f"{run} is not a run folder. Name the one that pronk train printed.")
+    if best:
+        if not (run / "checkpoints" / BEST).exists():
+            raise ConfigError(
+                f"{run} has no best policy, as too few episodes ended. Use its latest."
+            )
+        return Checkpoint.load(run / "checkpoints" / BEST)
+    for path in checkpoint_paths(run):
+        try:
+            return Checkpoint.load(path)
+        except DamagedError as error:
+            log.warning("%s Trying the one before.", error)
+    raise ConfigError(f"{run} holds no sound checkpoint. Restore one, or start a new run.")

@@ -1,0 +1,1 @@
+"""The layers between an observation and the heads."""

@@ -1,0 +1,58 @@
+"""From raw observation leaves to the floats that a network reads."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from ...protocol.spaces.space import Space
+from ..normalisers import ObservationNormaliser
+
+_PIXEL_STATISTICS_STRIDE = 5
+
+
+class LeafInput(nn.Module):
+    """`arrange` lays a raw leaf out once; `forward` turns what it gives into floats."""
+
+    choice: Tensor
+    element: Tensor
+
+    def __init__(self, leaf: Space, *, normalise: bool, as_image: bool) -> None:
+        super().__init__()
+        self.leaf = leaf
+        self.axes = leaf.image_axes if as_image else None
+        self.pixels = leaf.image_axes is not None and leaf.dtype == "uint8"
+        self.shape = (leaf.size,)
+        if self.axes:
+            height, width = (leaf.shape[axis] for axis in self.axes)
+            self.shape = (height, width, leaf.size // (height * width))
+        self.width = sum(leaf.counts) or math.prod(self.shape)
+        self.normaliser = None
+        if normalise and leaf.kind == "box":
+            self.normaliser = ObservationNormaliser(self.shape, pixels=self.pixels)
+        if leaf.counts:  # One-hot: output j is 1 where element[j] of the leaf equals choice[j].
+            pairs = [
+                (index, int(first or 0) + choice)
+                for index, (first, count) in enumerate(zip(leaf.low, leaf.counts, strict=True))
+                for choice in range(count)
+            ]
+            element, choice = torch.tensor(pairs).T
+            self.register_buffer("element", element.clone(), persistent=False)
+            self.register_buffer("choice", choice.clone(), persistent=False)
+
+    def arrange(self, raw: Tensor) -> Tensor:
+        """[N, *leaf.shape] to contiguous [N, size], or [N, height, width, channels]."""
+        if self.axes:
+            raw = raw.movedim([axis + 1 for axis in self.axes], [1, 2])
+        return raw.reshape(raw.shape[0], *self.shape).contiguous()
+
+    def observe(self, arranged: Tensor) -> None:
+        if self.normaliser is not None:
+            self.normaliser.update(arranged[:: _PIXEL_STATISTICS_STRIDE if self.pixels else 1])
+
+    def forward(self, arranged: Tensor) -> Tensor:
+        if self.leaf.counts:
+            return (arranged[:, self.element] == self.choice).float()
+        if self.normaliser is not None:
+            return self.normaliser(arranged)
+        return arranged.float().mul_(1 / 255) if self.pixels else arranged.float()

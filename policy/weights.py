@@ -1,0 +1,95 @@
+"""The weights that actors need, as one block of bytes."""
+
+import hashlib
+import math
+from collections.abc import Mapping
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..protocol.errors import RunError
+from .model import Model
+
+_NARROW_FROM = 1 << 15  # elements
+_ALIGNMENT = 8
+_MOST_STEPS = 63  # Beyond ±64, sums of int8 products saturate on a CPU without VNNI.
+_Place = tuple[slice, torch.dtype, tuple[int, ...]]
+
+
+def in_whole_steps(rows: Tensor) -> tuple[Tensor, Tensor]:
+    """A matrix as int8, and the scale of each row."""
+    scales = torch.maximum(rows.amax(1), -rows.amin(1)).clamp_(min=1e-12) / _MOST_STEPS
+    return (rows * scales.reciprocal()[:, None]).round_().int().to(torch.int8), scales
+
+
+class WeightsLayout:
+    """Where each tensor lies in the block. Both sides derive it from their own model.
+
+    Large parameters travel as float16, and the dense layer of a lone image's CNN as the int8 that
+    actors would make of it. Importance weights correct that rounding, as they do lag.
+    """
+
+    def __init__(self, model: Model, *, narrow: bool) -> None:
+        parameters = dict(model.named_parameters())
+        one_image = len(model.leaves) == 1 and model.leaves[0].pixels
+        self.size = 0
+        places: list[tuple[Tensor, _Place, _Place | None]] = []
+        for name, tensor in model.state_dict().items():
+            ours = not name.startswith("encoder.")
+            if name.startswith("value_") or (ours and name.endswith((".variance", ".batches"))):
+                continue
+            large = narrow and name in parameters and tensor.numel() >= _NARROW_FROM
+            if large and one_image and name.startswith("encoder.cnns.") and tensor.ndim == 2:
+                whole = self._place(torch.int8, tensor.shape)
+                places.append((tensor, whole, self._place(tensor.dtype, (len(tensor), 1))))
+            elif tensor.numel():
+                dtype = torch.float16 if large else tensor.dtype
+                places.append((tensor, self._place(dtype, tensor.shape), None))
+        self._block = torch.zeros(
+            self.size, dtype=torch.uint8, device=model.policy_head.bias.device
+        )
+        self._entries = [
+            (tensor, self._view(place), self._view(scales) if scales else None)
+            for tensor, place, scales in places
+        ]
+
+    def pack(self) -> Tensor:
+        """The model's weights as bytes on its device, valid until the next call."""
+        for tensor, view, scales_view in self._entries:
+            if scales_view is not None:
+                tensor, scales = in_whole_steps(tensor)
+                scales_view.copy_(scales[:, None])
+            view.copy_(tensor)
+        return self._block
+
+    def unpack(self, block: np.ndarray) -> None:
+        """Load bytes from `pack` into the model."""
+        if len(block) != self.size:
+            raise RunError(
+                f"The learner's weights have {len(block)} bytes, but the network built here needs "
+                f"{self.size}. Use the same network code on both hosts."
+            )
+        self._block.numpy()[:] = block
+        for tensor, view, scales_view in self._entries:
+            tensor.copy_(view)
+            if scales_view is not None:
+                tensor.mul_(scales_view)
+
+    def _place(self, dtype: torch.dtype, shape: tuple[int, ...]) -> _Place:
+        span = slice(self.size, self.size + math.prod(shape) * dtype.itemsize)
+        self.size = -(-span.stop // _ALIGNMENT) * _ALIGNMENT
+        return span, dtype, shape
+
+    def _view(self, place: _Place) -> Tensor:
+        span, dtype, shape = place
+        return self._block[span].view(dtype).view(shape)
+
+
+def tensors_sha256(tensors: Mapping[str, Tensor], preamble: str = "") -> str:
+    digest = hashlib.sha256(preamble.encode())
+    for name, tensor in sorted(tensors.items()):
+        digest.update(f"{name}{tensor.dtype}{list(tensor.shape)}".encode())
+        if tensor.numel():
+            digest.update(tensor.detach().cpu().reshape(-1).view(torch.uint8).numpy().data)
+    return digest.hexdigest()

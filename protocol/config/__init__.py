@@ -1,0 +1,1 @@
+"""Settings: as asked for, as resolved, and as people type them."""

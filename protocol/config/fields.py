@@ -1,0 +1,165 @@
+"""Every setting with its type, bounds and help. Flags, files and Python all go through these."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal
+
+from ..errors import ConfigError, nearest
+from .values import coerce, describe
+
+BUILT_IN_NETWORKS = ("auto", "mlp", "small-cnn", "nature-cnn", "impala-resnet")
+_DEVICE = r"auto|cpu|cuda(:(0|[1-9][0-9]?))?"
+
+
+class _FromPreset:
+    def __repr__(self) -> str:
+        return "<from the preset>"
+
+    def __reduce__(self) -> str:
+        return "FROM_PRESET"
+
+
+FROM_PRESET: Any = _FromPreset()
+
+
+def _setting(section: str, text: str, default: Any = FROM_PRESET, **bounds: float) -> Any:
+    """A field with its help text. `bounds` are least, above and most."""
+    metadata = {"section": section, "help": text, **bounds}
+    if default == {}:
+        return field(default_factory=dict, metadata=metadata)
+    return field(default=default, metadata=metadata)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fields:
+    """What the asked-for `Config` and the resolved `Settings` have in common."""
+
+    env: str = _setting("run", "a Gymnasium id, module:Id or module:callable", "")
+    preset: Literal[
+        "auto", "discrete", "continuous", "image", "mujoco", "atari", "atari-fast", "atari-large",
+        "reference",
+    ] = _setting("run", "the settings to start from", "auto")  # fmt: skip
+    steps: int | None = _setting("run", "stop after this many trained steps", least=1)
+    seconds: float | None = _setting("run", "stop after this much wall time", None, above=0)
+    stop_at_return: float | None = _setting("run", "stop once 20 episodes average this", None)
+    seed: int = _setting("run", "seeds weights, environments and sampling", 0, least=0, most=2**62)
+    run_dir: str | None = _setting("run", "a new folder for the run (runs/ENV-TIME)", None)
+    init_from: str | None = _setting("run", "start from this run's policy", None)
+    deterministic: bool = _setting("run", "identical weights for one seed", False)
+    checkpoint_seconds: float = _setting("run", "time between checkpoints", 300.0, above=0)
+    eval_seconds: float | None = _setting("run", "evaluate this often", None, above=0)
+    wandb: str | None = _setting("run", "also log to this Weights & Biases project", None)
+
+    actors: int | Literal["auto"] = _setting("machines", "local actor processes", "auto", least=0)
+    envs: int = _setting("machines", "environments, shared among the actors", least=1)
+    envs_per_actor: int | None = _setting("machines", "fix each actor's share", None, least=1)
+    max_lag: int = _setting("machines", "oldest data to train on, in batches", least=0, most=1000)
+    device: str = _setting("machines", "the learner's: auto, cpu, cuda or cuda:N", "auto")
+    learner_threads: int | Literal["auto"] = _setting(
+        "machines", "the learner's CPU threads", "auto", least=1, most=1024
+    )
+    precision: Literal["auto", "float32"] = _setting(
+        "machines", "auto allows bf16 and int8", "auto"
+    )
+    stall_seconds: float = _setting("machines", "replace an actor stuck this long", 60.0, least=1)
+    listen: str | None = _setting("machines", "accept remote pools at HOST:PORT", None)
+    key_file: str | None = _setting("machines", "the pools' key (~/.pronk/key)", None)
+    hosts: tuple[str, ...] = _setting("machines", "start pools on these over SSH", ())
+    cluster: Literal["ray", "slurm"] | None = _setting("machines", "a pool on each node", None)
+
+    env_kwargs: dict[str, Any] = _setting("environment", "arguments for the environment", {})
+    wrappers: tuple[str, ...] = _setting("environment", "module:Class(NAME=VALUE), inner first", ())
+    frame_stack: int = _setting("environment", "observations to stack", least=1)
+    log_info: tuple[str, ...] = _setting("environment", "keys of info to average and log", ())
+
+    network: str = _setting("network", f"{', '.join(BUILT_IN_NETWORKS)} or module:callable")
+    hidden: tuple[int, ...] = _setting("network", "widths of the MLP's layers", least=1)
+    lstm: bool = _setting("network", "give the policy a memory", False)
+    lstm_size: int = _setting("network", "width of that memory", least=1)
+    normalise_observations: bool = _setting("network", "by running mean and variance")
+    initial_std: float = _setting("network", "of continuous actions, in half-ranges", above=0)
+
+    algo: Literal["ppo", "a2c"] = _setting("learning", "the loss; both use V-trace", "ppo")
+    gamma: float = _setting("learning", "discount", least=0, most=1)
+    gae_lambda: float = _setting("learning", "trace decay", least=0, most=1)
+    optimiser: Literal["adam", "muon"] = _setting("learning", "for the hidden layers' weights")
+    learning_rate: float = _setting("learning", "the first step size", above=0)
+    schedule: Literal["constant", "linear", "kl"] = _setting("learning", "of the learning rate")
+    unroll_steps: int = _setting("learning", "steps in one environment's unroll", least=1)
+    batch_steps: int = _setting("learning", "steps in a batch", least=2)
+    minibatch_steps: int = _setting("learning", "steps in a PPO minibatch", least=1)
+    epochs: int = _setting("learning", "PPO's passes over a batch", least=1)
+    replay: int = _setting("learning", "recent steps reused for each new one", least=0, most=15)
+    clip: float = _setting("learning", "PPO's ratio clip", above=0)
+    lag_penalty: bool = _setting("learning", "pull PPO towards the policy that made stale data")
+    entropy_weight: float = _setting("learning", "of the entropy bonus", least=0)
+    value_weight: float = _setting("learning", "of the value loss", least=0)
+    max_grad_norm: float = _setting("learning", "gradient clip", above=0)
+    clip_rewards: bool = _setting("learning", "learn from rewards cut to -1..1")
+
+    @property
+    def has_remote_pools(self) -> bool:
+        return bool(self.listen or self.hosts or self.cluster)
+
+
+SETTINGS = {setting.name: setting for setting in fields(Fields)}
+
+# What other trainers call the same thing, for the hint in an error.
+_OTHER_NAMES = {
+    "lr": "learning_rate", "total_timesteps": "steps", "n_steps": "unroll_steps",
+    "batch_size": "minibatch_steps", "n_epochs": "epochs", "ent_coef": "entropy_weight",
+    "vf_coef": "value_weight", "clip_range": "clip", "n_envs": "envs", "workers": "actors",
+    "num_workers": "actors", "net_arch": "hidden",
+}  # fmt: skip
+
+
+def likely_setting(name: str) -> str:
+    return _OTHER_NAMES.get(name) or nearest(name, SETTINGS)
+
+
+def check_name(name: str) -> None:
+    if name not in SETTINGS:
+        raise ConfigError(f"There is no setting {name!r}. Did you mean {likely_setting(name)!r}?")
+
+
+def parse_setting(name: str, value: Any) -> Any:
+    """Return the value in the setting's type, within its bounds."""
+    check_name(name)
+    kind, rules = SETTINGS[name].type, SETTINGS[name].metadata
+    try:
+        parsed = coerce(kind, value)
+    except ValueError:
+        raise ConfigError(f"{name} is {value!r}; it must be {describe(kind)}.") from None
+    if name == "device" and not re.fullmatch(_DEVICE, parsed := parsed.lower()):
+        raise ConfigError(
+            f"device is {value!r}; it must be auto, cpu, cuda or cuda:N, as in cuda:1."
+        )
+    for number in parsed if isinstance(parsed, tuple) else [parsed]:
+        if not isinstance(number, int | float):
+            continue
+        if "least" in rules and number < rules["least"]:
+            raise ConfigError(f"{name} is {number}; set it to {rules['least']} or more.")
+        if "above" in rules and number <= rules["above"]:
+            raise ConfigError(f"{name} is {number}; set it above {rules['above']}.")
+        if "most" in rules and number > rules["most"]:
+            raise ConfigError(f"{name} is {number}; set it to {rules['most']} or less.")
+    return parsed
+
+
+def given(config: Fields) -> dict[str, Any]:
+    """The settings that are not left to the preset."""
+    values = ((name, getattr(config, name)) for name in SETTINGS)
+    return {name: value for name, value in values if value is not FROM_PRESET}
+
+
+def spelled_plainly(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Accept dashes and capitals in names, but not one setting under two spellings."""
+    plain: dict[str, Any] = {}
+    for typed, value in settings.items():
+        name = typed.strip().lower().replace("-", "_")
+        name = name.replace("normalize", "normalise").replace("optimizer", "optimiser")
+        if name in plain:
+            raise ConfigError(f"{name} is set twice, in two spellings. Remove one.")
+        plain[name] = value
+    return plain

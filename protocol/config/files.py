@@ -1,0 +1,77 @@
+"""Settings as TOML."""
+
+import json
+import re
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from ..errors import ConfigError
+from ..system.files import decode_text
+from .fields import SETTINGS, parse_setting, spelled_plainly
+
+FORMAT = 1
+_SECTIONS = {setting.metadata["section"] for setting in SETTINGS.values()}
+_ASSIGNMENT = re.compile(r"""(\s*[\w-]+\s*=\s*)([^\s#"'\[{][^#"']*?)(\s*(?:#.*)?)""")
+
+
+def read_settings(path: str | Path) -> dict[str, Any]:
+    """The checked settings in a file."""
+    try:
+        table = spelled_plainly(_parse(_decode(Path(path).expanduser().read_bytes())))
+        if (version := table.pop("format", FORMAT)) != FORMAT:
+            raise ConfigError(f"its format is {version!r}; this pronk reads {FORMAT}. Upgrade it.")
+        for section in _SECTIONS & table.keys():
+            if isinstance(table[section], dict):
+                inner = spelled_plainly(table.pop(section))
+                if twice := inner.keys() & table.keys():
+                    raise ConfigError(f"{min(twice)} is set twice. Remove one.")
+                table |= inner
+        return {name: parse_setting(name, value) for name, value in table.items()}
+    except OSError as error:
+        raise ConfigError(f"Cannot read the settings file {path}: {error.strerror}.") from None
+    except ConfigError as error:
+        raise ConfigError(f"{path}: {error}") from None
+
+
+def settings_text(settings: Mapping[str, Any]) -> str:
+    """TOML that `read_settings` turns back into these settings."""
+    table = {name: "none" if value is None else value for name, value in settings.items()}
+    try:
+        return tomli_w.dumps({"format": FORMAT} | table)
+    except TypeError:  # TOML has no null, so a table that holds one is written as JSON text.
+        return settings_text(table | {"env_kwargs": json.dumps(table["env_kwargs"])})
+
+
+def _decode(data: bytes) -> str:
+    try:
+        text = decode_text(data)
+    except UnicodeDecodeError as error:
+        line = data[: error.start].count(b"\n") + 1
+        raise ConfigError(f"line {line} is not UTF-8. Save the file as UTF-8.") from None
+    # Pasted from a web page, the spaces around an equals sign may be non-breaking ones.
+    text = re.sub(r"(?m)^([\w\s-]*=\s*)", lambda found: found[1].replace("\xa0", " "), text)
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _parse(text: str) -> dict[str, Any]:
+    """Parse TOML, also where a value such as 10M, True or ppo lacks its quotes."""
+    lines = text.split("\n")
+    while True:
+        try:
+            return tomllib.loads("\n".join(lines))
+        except tomllib.TOMLDecodeError as error:
+            place = re.search(r"line (\d+)", str(error))
+            index = int(place[1]) - 1 if place else len(lines) - 1
+            bare = _ASSIGNMENT.fullmatch(lines[index])
+            # Only a setting's own value is checked afterwards, so only that may be repaired.
+            name = next(iter(spelled_plainly({bare[1].strip(" \t="): 0}))) if bare else ""
+            if not bare or name not in SETTINGS or "overwrite" in str(error):
+                raise ConfigError(
+                    f"line {index + 1} ({lines[index].strip()!r}) is not TOML: {error}. "
+                    'Write each setting once, as name = value, with text in "straight quotes".'
+                ) from None
+            lines[index] = f"{bare[1]}{json.dumps(bare[2])}{bare[3]}"

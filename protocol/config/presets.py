@@ -1,0 +1,102 @@
+"""Presets, and filling a `Config` from the one that suits the environment."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ..errors import ConfigError
+from ..spaces.space import Spaces
+from .fields import given
+from .resolved import Settings
+from .settings import Config
+
+_DISCRETE: dict[str, Any] = dict(
+    steps=1_000_000, envs=16, max_lag=2, frame_stack=1, network="auto", hidden=(64, 64),
+    lstm_size=64, normalise_observations=True, initial_std=1.0, gamma=0.995, gae_lambda=0.98,
+    learning_rate=1e-3, schedule="linear", unroll_steps=64, batch_steps=1024, minibatch_steps=256,
+    epochs=4, clip=0.2, entropy_weight=0.0, value_weight=0.5, max_grad_norm=0.5,
+    optimiser="adam", clip_rewards=False, replay=0,
+)  # fmt: skip
+_CONTINUOUS = _DISCRETE | dict(initial_std=0.5, gamma=0.95, gae_lambda=0.95, epochs=8)
+_MUJOCO = _DISCRETE | dict(
+    hidden=(128, 128), initial_std=0.4, gamma=0.99, gae_lambda=0.97, learning_rate=5e-4,
+    unroll_steps=128, batch_steps=2048, epochs=10, max_lag=1,
+)  # fmt: skip
+_IMAGE = _DISCRETE | dict(
+    lstm_size=256, gamma=0.99, gae_lambda=0.95, learning_rate=5e-4, unroll_steps=32,
+    batch_steps=512, epochs=3, entropy_weight=0.01, max_grad_norm=1.0,
+)  # fmt: skip
+_ATARI = _IMAGE | dict(
+    steps=10_000_000, envs=32, frame_stack=4, network="nature-cnn", schedule="kl",
+    unroll_steps=64, batch_steps=2048, clip_rewards=True,
+)  # fmt: skip
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "discrete": _DISCRETE,
+    "continuous": _CONTINUOUS,
+    "image": _IMAGE,
+    "mujoco": _MUJOCO,
+    "atari": _ATARI,
+    "atari-fast": _ATARI | dict(
+        steps=300_000, envs=8, max_lag=1, network="small-cnn", gamma=0.98, gae_lambda=0.93,
+        optimiser="muon", learning_rate=7e-4, schedule="linear", unroll_steps=128,
+        batch_steps=1024, epochs=1, replay=2, entropy_weight=0.02, value_weight=4.0,
+    ),
+    "atari-large": _ATARI | dict(envs=256, batch_steps=16_384, minibatch_steps=2048),
+    "reference": _ATARI | dict(
+        unroll_steps=32, batch_steps=1024, epochs=1, normalise_observations=False,
+        schedule="constant", learning_rate=2.5e-4,
+    ),
+}  # fmt: skip
+
+_LAG_WITHOUT_PENALTY = 2
+_A2C_VECTOR = dict(learning_rate=2e-3, unroll_steps=16, batch_steps=256)
+_A2C_IMAGE = dict(learning_rate=5e-4, unroll_steps=16, batch_steps=512)
+
+
+def suitable_preset(spaces: Spaces, *, atari: bool, mujoco: bool) -> str:
+    if atari:
+        return "atari"
+    if any(leaf.image_axes for leaf in spaces.observation.leaves):
+        return "image"
+    if mujoco:
+        return "mujoco"
+    return "continuous" if spaces.continuous_size else "discrete"
+
+
+def resolve(config: Config, preset: str) -> Settings:
+    """Fill every setting left out. The preset's sizes give way to the sizes that were set."""
+    chosen = given(config)
+    chosen["preset"] = preset if config.preset == "auto" else config.preset
+    base = dict(PRESETS[chosen["preset"]])
+    if config.algo == "a2c":
+        sizes = _A2C_IMAGE if base["entropy_weight"] else _A2C_VECTOR
+        base |= sizes | dict(epochs=1, replay=0, gae_lambda=1.0, schedule="linear")
+    elif config.lstm and base["replay"]:
+        base |= dict(replay=0, epochs=base["epochs"] * (1 + base["replay"]))
+    if config.seconds is not None:
+        base["steps"] = None
+    unroll = chosen.get("unroll_steps", base["unroll_steps"])
+    lag = chosen.get("max_lag", base["max_lag"])
+    width = base["batch_steps"] // base["unroll_steps"]
+    group = config.envs_per_actor
+    if (wanted := max(chosen.get("envs", 0), group or 0)) > (lag + 1) * width:
+        width = wanted
+    if group and (config.deterministic or lag == 0):
+        width = -(-width // group) * group
+    base["batch_steps"] = max(width, -(-chosen.get("minibatch_steps", 0) // unroll)) * unroll
+    batch = chosen.get("batch_steps", base["batch_steps"])
+    base["minibatch_steps"] = min(base["minibatch_steps"], batch)
+    base["envs"] = max(1, min(base["envs"], (lag + 1) * (batch // unroll)))
+    replay = chosen.get("replay", base["replay"])
+    base["lag_penalty"] = config.algo == "ppo" and lag > _LAG_WITHOUT_PENALTY and not replay
+    settings = base | chosen
+    if settings["steps"] is None and config.seconds is None and settings["schedule"] == "linear":
+        raise ConfigError(
+            "schedule is linear, but the run has no end. Set steps or seconds, or another schedule."
+        )
+    return Settings(**given(Config(**settings)))
+
+
+def stored_settings(table: Mapping[str, Any]) -> Settings:
+    """The settings in a checkpoint or a Welcome, which may be from an earlier release."""
+    return resolve(Config(**table), "discrete")

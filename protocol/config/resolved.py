@@ -1,0 +1,79 @@
+"""The settings once none is left open. Everything below `launch` sees only these."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from ..errors import ConfigError
+from .fields import Fields
+
+
+@dataclass(frozen=True)
+class EnvSettings:
+    """The part that builds an environment. The probe needs it before the rest can be resolved."""
+
+    env: str
+    env_kwargs: dict[str, Any]
+    wrappers: tuple[str, ...]
+    log_info: tuple[str, ...]
+    frame_stack: int | None
+    """None is what suits the environment: 4 for an ALE game, and else 1."""
+
+    @staticmethod
+    def of(source: Fields, frame_stack: int | None) -> "EnvSettings":
+        return EnvSettings(
+            source.env, source.env_kwargs, source.wrappers, source.log_info, frame_stack
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(Fields):
+    """Made by `presets.resolve`."""
+
+    def __post_init__(self) -> None:
+        _check_sizes(self)
+
+    @property
+    def environment(self) -> EnvSettings:
+        return EnvSettings.of(self, self.frame_stack)
+
+    @property
+    def user_modules(self) -> set[str]:
+        """The modules that these settings would have a pool import."""
+        heads = (name.partition("(")[0] for name in (self.env, self.network, *self.wrappers))
+        return {head.partition(":")[0] for head in heads if ":" in head}
+
+    @property
+    def batch_unrolls(self) -> int:
+        """Single-environment unrolls in a batch."""
+        return self.batch_steps // self.unroll_steps
+
+    @property
+    def env_capacity(self) -> int:
+        """The most environments that can be at work without exceeding `max_lag`."""
+        return (self.max_lag + 1) * self.batch_unrolls
+
+
+def _check_sizes(settings: Settings) -> None:
+    width, group = settings.batch_unrolls, settings.envs_per_actor
+    if settings.batch_steps % settings.unroll_steps:
+        raise ConfigError(
+            f"batch_steps ({settings.batch_steps}) is not a multiple of unroll_steps "
+            f"({settings.unroll_steps}). "
+            f"Set batch_steps to {max(1, width) * settings.unroll_steps}."
+        )
+    if settings.minibatch_steps > settings.batch_steps:
+        raise ConfigError(
+            f"minibatch_steps ({settings.minibatch_steps}) is more than batch_steps "
+            f"({settings.batch_steps}). Lower the first or raise the second."
+        )
+    for name, count in ("envs_per_actor", group or 0), ("envs", settings.envs):
+        if count > settings.env_capacity:
+            raise ConfigError(
+                f"{name} is {count}, but only {settings.env_capacity} environments can be at work: "
+                "(max_lag + 1) x batch_steps / unroll_steps. Lower it, or raise batch_steps."
+            )
+    if group and width % group and (settings.deterministic or settings.max_lag == 0):
+        raise ConfigError(
+            f"envs_per_actor ({group}) must divide the {width} unrolls of a batch when "
+            "deterministic is set or max_lag is 0. Change it, or batch_steps."
+        )

@@ -1,0 +1,111 @@
+"""Turn what people type, in a flag, a file or Python, into a value of a setting's type."""
+
+import ast
+import contextlib
+import json
+import numbers
+import os
+import re
+import sys
+import types
+from collections.abc import Iterator, Mapping
+from decimal import Decimal
+from typing import Any, Literal, Union, get_args, get_origin
+
+import msgspec
+
+_NUMBER = re.compile(r"([+-]?(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d{1,3})?)\s*([kmb]?)", re.ASCII)
+_MULTIPLES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9}
+_WORDS = {
+    "true": True, "yes": True, "on": True, "false": False, "no": False, "off": False,
+    "none": None, "": None,
+}  # fmt: skip
+
+
+def coerce(kind: Any, value: Any) -> Any:
+    """Return the first reading of `value` that is a `kind`, or raise ValueError."""
+    if get_origin(kind) is dict:
+        return _table(value)
+    if get_origin(kind) is tuple and isinstance(value, str | list | tuple):
+        items = filter(None, _split(value.strip().strip("[]"))) if isinstance(value, str) else value
+        return tuple(coerce(get_args(kind)[0], item) for item in items)
+    for reading in _readings(value):
+        with contextlib.suppress(msgspec.ValidationError):
+            return msgspec.convert(reading, kind)
+    raise ValueError(f"{value!r} is not {describe(kind)}")
+
+
+def _readings(value: Any) -> Iterator[Any]:
+    """What a person may have meant: a switch, a number such as 10M, text or a choice."""
+    if value is None or isinstance(value, bool):
+        yield value
+    elif isinstance(value, numbers.Real) and -1e308 < value < 1e308:  # pyright: ignore
+        yield from [int(value)] * (value == int(value)) + [float(value)]  # pyright: ignore
+    elif isinstance(value, str | os.PathLike):
+        text = os.fspath(value).strip()
+        if text.lower() in _WORDS:
+            yield _WORDS[text.lower()]
+        if match := _NUMBER.fullmatch(text.lower().replace("_", "")):
+            number = Decimal(match[1]) * _MULTIPLES[match[2]]
+            yield from _readings(int(number) if number == int(number) else float(number))
+        yield from (text, text.lower().replace("_", "-"))
+
+
+def describe(kind: Any) -> str:
+    """Say in words which values a type takes."""
+    origin, options = get_origin(kind), get_args(kind)
+    if origin in (Union, types.UnionType):
+        return " or ".join(describe(option) for option in options if option is not type(None))
+    if origin is Literal:
+        return " or ".join(options)
+    if origin is tuple:
+        return f"a list, each item {describe(options[0])}"
+    if origin is dict:
+        return "a table of plain values, or NAME=VALUE,NAME=VALUE"
+    return {
+        bool: "true or false",
+        int: "a whole number (such as 64, 1e6 or 10M)",
+        float: "a number (such as 0.99 or 3e-4)",
+    }.get(kind, "text")
+
+
+def keywords(text: str) -> dict[str, Any]:
+    """Read `a=1,b=fast,c=[1,2]`. A value that is no Python literal is text."""
+    table = {}
+    for part in filter(None, _split(text)):
+        name, equals, value = (piece.strip() for piece in part.partition("="))
+        if not equals or not name.isidentifier():
+            raise ValueError(f"{part!r} is not NAME=VALUE")
+        try:
+            table[name] = ast.literal_eval({"true": "True", "false": "False"}.get(value, value))
+        except (ValueError, SyntaxError):
+            table[name] = value
+    return table
+
+
+def _table(value: Any) -> dict[str, Any]:
+    if isinstance(value, str):
+        value = json.loads(value) if value.lstrip().startswith("{") else keywords(value)
+    if not isinstance(value, Mapping):
+        raise ValueError(f"{value!r} is not a table")
+    try:  # It has to survive a settings file and the wire.
+        return json.loads(json.dumps(dict(value)))
+    except TypeError as error:
+        raise ValueError(str(error)) from None
+
+
+def _split(text: str) -> list[str]:
+    """Split at the commas that stand outside brackets and quotes."""
+    parts, depth, quote = [""], 0, ""
+    for char in text:
+        if quote:
+            quote = "" if char == quote else quote
+        elif char in "'\"":
+            quote = char
+        else:
+            depth += (char in "([{") - (char in ")]}")
+        if char == "," and not depth and not quote:
+            parts.append("")
+        else:
+            parts[-1] += char
+    return [part.strip() for part in parts]

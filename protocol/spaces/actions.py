@@ -1,0 +1,67 @@
+"""From the policy's flat actions to the environment's own."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .space import Space
+
+_UNBOUNDED = 1e6  # A range wider than this only stands in for infinity, so it sets no scale.
+
+
+@dataclass(frozen=True)
+class LeafRule:
+    """An action leaf is clip(flat[columns] * scale + offset, low, high)."""
+
+    leaf: Space
+    columns: slice
+    scale: np.ndarray
+    offset: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+
+
+class ActionDecoder:
+    def __init__(self, space: Space) -> None:
+        self.space = space
+        self.rules: list[LeafRule] = []
+        used = {True: 0, False: 0}
+        for leaf in space.leaves:
+            box = leaf.kind == "box"
+            columns = slice(used[box], used[box] + leaf.size)
+            used[box] = columns.stop
+            low = np.array([-np.inf if x is None else x for x in leaf.low or [0] * leaf.size])
+            high = np.array([np.inf if x is None else x for x in leaf.high or [None] * leaf.size])
+            if box:
+                bounded = high - low < _UNBOUNDED
+                scale = np.where(bounded, (high - low) / 2, 1.0)
+                offset = np.where(bounded, low + scale, np.clip(0.0, low + 1, high - 1))
+            else:
+                scale, offset = np.ones(leaf.size, np.int64), low.astype(np.int64)
+            self.rules.append(LeafRule(leaf, columns, scale, offset, low, high))
+
+    def batched(self, discrete: np.ndarray, continuous: np.ndarray) -> list[np.ndarray]:
+        """One array [N, *shape] for each leaf, from flat actions [N, choices] and [N, numbers]."""
+        parts = []
+        for rule in self.rules:
+            if rule.leaf.kind == "box":
+                part = continuous[:, rule.columns] * rule.scale + rule.offset
+                part = np.minimum(np.maximum(part, rule.low), rule.high)
+                part = part if rule.leaf.dtype.startswith("float") else np.rint(part)
+            else:
+                part = discrete[:, rule.columns] + rule.offset
+            parts.append(part.astype(rule.leaf.dtype).reshape(-1, *rule.leaf.shape))
+        return parts
+
+    def each(self, discrete: np.ndarray, continuous: np.ndarray) -> list[Any]:
+        """N actions, each as `env.step` takes it."""
+        columns = [
+            part.tolist() if leaf.kind == "discrete" else [part[i, ...] for i in range(len(part))]
+            for leaf, part in zip(
+                self.space.leaves, self.batched(discrete, continuous), strict=True
+            )
+        ]
+        if not self.space.children:
+            return columns[0]
+        return [self.space.assemble(iter(row)) for row in zip(*columns, strict=True)]

@@ -1,0 +1,35 @@
+"""Action masks as one flat array over every option of every discrete choice."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ..errors import ConfigError
+from .space import Space, Spaces
+
+
+def flat_mask(mask: Any, spaces: Spaces) -> np.ndarray:
+    """Accept the flat form, or one mask for each choice in a tuple or in the action's own tree."""
+    flat = np.concatenate(_pieces(mask, spaces.action) or [[]]) != 0
+    if len(flat) != sum(spaces.choice_counts):
+        raise ConfigError(
+            f"The action mask has {len(flat)} entries, but {spaces.action} has "
+            f"{sum(spaces.choice_counts)} discrete options. Give one entry for each option."
+        )
+    return flat
+
+
+def _pieces(mask: Any, space: Space) -> list[np.ndarray]:
+    if isinstance(mask, Mapping):
+        pairs = zip(space.keys, space.children, strict=True)
+        return [piece for key, child in pairs for piece in _pieces(mask.get(key), child)]
+    if isinstance(mask, list | tuple) and any(
+        part is None or not np.isscalar(part) for part in mask
+    ):
+        children = space.children if len(space.children) == len(mask) else [space] * len(mask)
+        pairs = zip(mask, children, strict=True)
+        return [piece for part, child in pairs for piece in _pieces(part, child)]
+    if mask is None:  # A part with no mask of its own has all its options open.
+        return [np.ones(sum(Spaces(space, space).choice_counts))]
+    return [np.ravel(mask)]

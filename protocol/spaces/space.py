@@ -1,0 +1,137 @@
+"""Observation and action spaces as plain data.
+
+An observation is a list of arrays, one for each leaf of its space. An action is two flat arrays:
+the index of every discrete choice, and every continuous number, in units where -1 and 1 are the
+bounds.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated, Any
+
+import msgspec
+import numpy as np
+
+Finite = Annotated[float, msgspec.Meta(ge=-1e100, le=1e100)]
+
+
+@dataclass(frozen=True)
+class Space:
+    kind: str
+    """box, discrete, multidiscrete or multibinary for a leaf; dict or tuple for a branch."""
+    shape: tuple[int, ...] = ()
+    dtype: str = ""
+    low: tuple[Finite | None, ...] = ()
+    """For each element: an action's lower bound (None if it has none), or its first choice."""
+    high: tuple[Finite | None, ...] = ()
+    counts: tuple[int, ...] = ()
+    """The number of choices for each element of a discrete or multidiscrete leaf."""
+    keys: tuple[str, ...] = ()
+    children: tuple["Space", ...] = ()
+
+    @cached_property
+    def leaves(self) -> list["Space"]:
+        if self.kind in ("dict", "tuple"):
+            return [leaf for child in self.children for leaf in child.leaves]
+        return [self]
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def stored_dtype(self) -> np.dtype:
+        """The type in which observations of this leaf travel."""
+        if self.counts:
+            return np.dtype(np.int64)
+        small = self.kind == "multibinary" or self.dtype in ("uint8", "bool")
+        return np.dtype(np.uint8 if small else np.float32)
+
+    @cached_property
+    def image_axes(self) -> tuple[int, int] | None:
+        """The axes of height and width if this leaf is an image. The others are its channels."""
+        shape = self.shape
+        if self.kind != "box" or not 2 <= len(shape) <= 4:
+            return None
+        if len(shape) == 2:
+            return (0, 1) if self.dtype == "uint8" and min(shape) >= 16 else None
+        first = max(reversed(range(len(shape) - 1)), key=lambda i: shape[i] * shape[i + 1])
+        return (first, first + 1) if min(shape[first : first + 2]) >= 5 else None
+
+    def paths(self, root: str) -> list[str]:
+        """A name for each leaf, such as `observation.arm.0`."""
+        if self.kind not in ("dict", "tuple"):
+            return [root]
+        names = zip(self.keys or range(len(self.children)), self.children, strict=True)
+        return [path for name, child in names for path in child.paths(f"{root}.{name}")]
+
+    def flatten(self, value: Any) -> list[Any]:
+        """The parts of a value of this space, one for each leaf."""
+        if self.kind not in ("dict", "tuple"):
+            return [value]
+        names = zip(self.keys or range(len(self.children)), self.children, strict=True)
+        return [part for name, child in names for part in child.flatten(value[name])]
+
+    def assemble(self, parts: Iterator[Any]) -> Any:
+        """The inverse of `flatten`."""
+        if self.kind not in ("dict", "tuple"):
+            return next(parts)
+        values = tuple(child.assemble(parts) for child in self.children)
+        return dict(zip(self.keys, values, strict=True)) if self.kind == "dict" else values
+
+    def __str__(self) -> str:
+        if self.kind == "dict":
+            pairs = zip(self.keys, self.children, strict=True)
+            return f"Dict({', '.join(f'{key}: {child}' for key, child in pairs)})"
+        if self.kind == "tuple":
+            return f"Tuple({', '.join(map(str, self.children))})"
+        if self.kind == "multibinary":
+            return f"MultiBinary({self.shape})"
+        if self.kind == "box":
+            bounds = f"{_brief(self.low)}, {_brief(self.high)}, " if self.low else ""
+            return f"Box({bounds}{self.shape}, {self.dtype})"
+        start = f", start={_brief(self.low)}" if any(self.low) else ""
+        if self.kind == "discrete":
+            return f"Discrete({self.counts[0]}{start})"
+        return f"MultiDiscrete({list(self.counts)}{start})"
+
+
+def _brief(values: Sequence[float | None]) -> str:
+    words = ["unbounded" if value is None else f"{value:g}" for value in values]
+    return words[0] if len(set(words)) == 1 else f"[{', '.join(words)}]"
+
+
+@dataclass(frozen=True)
+class Spaces:
+    """All that the learner knows of an environment."""
+
+    observation: Space
+    action: Space
+    masked: bool = False
+    """Whether each observation comes with a mask over all the discrete choices."""
+    stacked_frames: int = 0
+    """If above 0, the observation is a stack of this many frames, which travel once each."""
+
+    @cached_property
+    def choice_counts(self) -> tuple[int, ...]:
+        """The number of options in each discrete choice of an action."""
+        return tuple(
+            count
+            for leaf in self.action.leaves
+            for count in ((2,) * leaf.size if leaf.kind == "multibinary" else leaf.counts)
+        )
+
+    @cached_property
+    def continuous_size(self) -> int:
+        return sum(leaf.size for leaf in self.action.leaves if leaf.kind == "box")
+
+    def difference(self, other: "Spaces") -> str | None:
+        """Say how `other` differs from these spaces."""
+        for name in "observation", "action":
+            if getattr(self, name) != getattr(other, name):
+                return f"its {name} space is {getattr(other, name)}, not {getattr(self, name)}"
+        if self.masked != other.masked:
+            return f"it has {'an' if other.masked else 'no'} action mask"
+        return None if self == other else "its frames are stacked in another way"

@@ -1,0 +1,1 @@
+"""The machine, files, clocks, imports and processes."""

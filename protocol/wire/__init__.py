@@ -1,0 +1,1 @@
+"""Messages, unrolls and sockets. docs/protocol.md is the specification."""

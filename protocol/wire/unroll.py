@@ -1,0 +1,202 @@
+"""The arrays of an unroll, and their encoding as frames."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Generic, NamedTuple, TypeVar
+
+import numpy as np
+import zstandard
+
+from ..config.resolved import Settings
+from ..errors import ProtocolError
+from ..spaces.space import Spaces
+from .messages import Unroll
+
+TERMINATED = 1
+"""No reward follows this step: the episode ended for good, or a life was lost."""
+TRUNCATED = 2
+"""A time limit cut the episode here, and its final observation is sent."""
+RESET = 4
+"""The next observation starts an episode."""
+FILLER = 8
+"""A vector environment spent this step on a reset. It is not trained on."""
+
+LARGEST = 1e15
+"""Numbers beyond this count as infinite, since their squares would soon overflow float32."""
+_COMPRESS_FROM = 1024  # bytes in one observation
+
+Array = TypeVar("Array")
+Other = TypeVar("Other")
+
+
+class Rows(NamedTuple, Generic[Array]):
+    """T steps of B environments, a row for each. A batch is a concatenation of rows."""
+
+    flags: Array
+    """[B, T]"""
+    rewards: Array
+    """[B, T], raw"""
+    log_probs: Array
+    """[B, T], under the policy that acted"""
+    discrete: Array
+    """[B, T, choices]"""
+    continuous: Array
+    """[B, T, numbers]"""
+    masks: Array
+    """[B, T, options]"""
+    state: Array
+    """[B, 2 * lstm_size], before the first step"""
+    observations: Sequence[Array]
+    """For each leaf [B, T + 1, *shape], or for a stack of k frames [B, T + k, height, width]"""
+
+    @staticmethod
+    def of(arrays: Iterable[Other]) -> "Rows[Other]":
+        """The inverse of `arrays`."""
+        listed, plain = list(arrays), len(Rows._fields) - 1
+        return Rows._make([*listed[:plain], listed[plain:]])  # pyright: ignore[reportReturnType]
+
+    def arrays(self) -> list[Array]:
+        return [*self[:-1], *self.observations]
+
+    def map(self, function: Callable[[Array], Other]) -> "Rows[Other]":
+        return Rows.of(map(function, self.arrays()))
+
+
+@dataclass(frozen=True)
+class UnrollData:
+    rows: Rows[np.ndarray]
+    finals: Sequence[np.ndarray]
+    """For each leaf [M, *shape]: the last observation of each TRUNCATED step, row by row."""
+    episodes: np.ndarray
+    """[E, 2]: the return and length of each episode that ended."""
+
+    def __len__(self) -> int:
+        return len(self.rows.flags)
+
+    def counts(self) -> tuple[int, int, int]:
+        """The header's `envs`, `finals` and `episodes`."""
+        return len(self), len(self.finals[0]), len(self.episodes)
+
+    def arrays(self) -> list[np.ndarray]:
+        """In their order on the wire."""
+        leaves = zip(self.rows.observations, self.finals, strict=True)
+        return [*self.rows[:-1], self.episodes, *itertools.chain(*leaves)]
+
+    @staticmethod
+    def of(arrays: Sequence[np.ndarray]) -> "UnrollData":
+        """The inverse of `arrays`."""
+        plain = len(Rows._fields) - 1
+        episodes, *leaves = arrays[plain:]
+        return UnrollData(Rows.of([*arrays[:plain], *leaves[::2]]), leaves[1::2], episodes)
+
+
+def is_sound(array: np.ndarray) -> bool:
+    """Whether every number is finite and of a usable size."""
+    return array.dtype.kind != "f" or not array.size or bool(np.abs(array).max() < LARGEST)
+
+
+@dataclass(frozen=True)
+class Field:
+    name: str
+    row: tuple[int, ...]
+    dtype: np.dtype
+    counted_by: str = "envs"
+    """The field of the header that gives the number of rows."""
+    compressed: bool = False
+
+
+class UnrollLayout:
+    """Which arrays an unroll has. Both sides derive it from the handshake."""
+
+    def __init__(self, settings: Settings, spaces: Spaces) -> None:
+        self.spaces, self.steps = spaces, settings.unroll_steps
+        steps, f32 = self.steps, np.dtype(np.float32)
+        self.fields = [
+            Field("flags", (steps,), np.dtype(np.uint8)),
+            Field("rewards", (steps,), f32),
+            Field("log_probs", (steps,), f32),
+            Field("discrete", (steps, len(spaces.choice_counts)), np.dtype(np.int32)),
+            Field("continuous", (steps, spaces.continuous_size), f32),
+            Field("masks", (steps, sum(spaces.choice_counts) * spaces.masked), np.dtype(np.uint8)),
+            Field("state", (2 * settings.lstm_size * settings.lstm,), f32),
+            Field("episodes", (2,), np.dtype(np.float64), "episodes"),
+        ]
+        for leaf, path in zip(
+            spaces.observation.leaves, spaces.observation.paths("observation"), strict=True
+        ):
+            dtype = leaf.stored_dtype
+            packed = dtype == np.uint8 and leaf.size >= _COMPRESS_FROM
+            row = (steps + 1, *leaf.shape)
+            if spaces.stacked_frames:
+                row = (steps + spaces.stacked_frames, *leaf.shape[1:])
+            self.fields.append(Field(path, row, dtype, "envs", packed))
+            self.fields.append(Field(f"the final {path}", leaf.shape, dtype, "finals", packed))
+        self._compressor = zstandard.ZstdCompressor(level=1)
+        self._decompressor = zstandard.ZstdDecompressor()
+        self._choices = np.array(spaces.choice_counts, np.uint32)
+
+    def allocate(self, envs: int) -> UnrollData:
+        """Zeroed rows, with no final observation and no episode."""
+        shapes = ((envs * (field.counted_by == "envs"), *field.row) for field in self.fields)
+        return UnrollData.of(list(map(np.zeros, shapes, (field.dtype for field in self.fields))))
+
+    def largest_frame(self, envs: int) -> int:
+        """An upper bound on the bytes in any frame of an unroll of this many environments."""
+        return max(
+            math.prod(field.row) * field.dtype.itemsize * envs
+            * (1 if field.counted_by == "envs" else self.steps)
+            for field in self.fields
+        ) * 129 // 128 + 1024  # fmt: skip
+
+    def encode(self, data: UnrollData) -> list[bytes]:
+        """Frames that share no memory with the arrays, which may then be reused."""
+        frames = []
+        for field, array in zip(self.fields, data.arrays(), strict=True):
+            array = np.ascontiguousarray(array, field.dtype)
+            packed = field.compressed and array.size
+            frames.append(self._compressor.compress(array.data) if packed else array.tobytes())
+        return frames
+
+    def decode(self, header: Unroll, frames: Sequence[bytes | memoryview], envs: int) -> UnrollData:
+        """Check an unroll of at most `envs` environments, and return its arrays."""
+        if len(frames) != len(self.fields):
+            raise ProtocolError(f"an unroll has {len(frames)} arrays, not {len(self.fields)}")
+        if not (
+            0 <= header.envs <= envs
+            and 0 <= header.finals <= header.envs * self.steps
+            and 0 <= header.episodes <= envs * self.steps
+            and header.invalid_steps >= 0
+        ):
+            raise ProtocolError("an unroll is larger than its credit")
+        data = UnrollData.of([
+            self._read(field, getattr(header, field.counted_by), frame)
+            for field, frame in zip(self.fields, frames, strict=True)
+        ])  # fmt: skip
+        flags = data.rows.flags
+        if np.count_nonzero(flags & TRUNCATED) != header.finals:
+            raise ProtocolError("an unroll's final observations do not match its flags")
+        if (flags[flags & TRUNCATED > 0] != TRUNCATED | RESET).any():
+            raise ProtocolError("an unroll has a truncated step that is not a reset")
+        if (data.rows.discrete.astype(np.uint32) >= self._choices).any():
+            raise ProtocolError("an unroll holds an action outside the action space")
+        return data
+
+    def _read(self, field: Field, rows: int, frame: bytes | memoryview) -> np.ndarray:
+        size = rows * math.prod(field.row) * field.dtype.itemsize
+        if field.compressed and size:
+            try:
+                # zstd ignores a cap when the frame declares its size, so check that first.
+                if zstandard.frame_content_size(frame) == size:
+                    frame = self._decompressor.decompress(frame, allow_extra_data=False)
+                else:
+                    frame = b""
+            except zstandard.ZstdError as error:
+                raise ProtocolError(f"{field.name} does not decompress: {error}") from None
+        if len(frame) != size:
+            raise ProtocolError(f"{field.name} does not have the agreed {size} bytes")
+        array = np.frombuffer(frame, field.dtype).reshape(rows, *field.row)
+        if not is_sound(array):
+            raise ProtocolError(f"{field.name} holds a number that is not finite")
+        return array

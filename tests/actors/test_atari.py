@@ -1,0 +1,138 @@
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from parts import Rig
+from pronk.actors.envs import atari as _atari_group
+from pronk.actors.inference import int8 as _int8
+from pronk.actors.inference.choice import fastest_inference
+from pronk.actors.inference.int8 import Int8Inference
+from pronk.actors.inference.numpy import NumpyInference
+from pronk.actors.inference.plain import Inference
+from pronk.learner.data.frames import stack_frames
+from pronk.protocol.wire.unroll import RESET, TERMINATED, TRUNCATED
+
+
+class Watching(Inference):
+    """Keeps every observation that the policy was shown."""
+
+    def __init__(self, model):
+        super().__init__(model)
+        self.seen = []
+
+    def __call__(self, observations, state):
+        self.seen.append(observations[0].copy())
+        return np.zeros((len(state), self.model.policy_head.out_features), "f4"), state
+
+
+@pytest.mark.parametrize("depth", [4, 3])
+def test_the_learner_rebuilds_the_stacks_the_actor_saw(depth):
+    limit = {"max_num_frames_per_episode": 640}
+    rig = Rig(
+        "BreakoutNoFrameskip-v4", 3, 50, preset="atari-fast", env_kwargs=limit, frame_stack=depth
+    )
+    kinds, games, resets = set(), 0, 0
+    for _ in range(10):
+        watching = Watching(rig.model)
+        data = rig.unroll(watching)
+        seen = np.stack([*watching.seen, rig.group.observations[0]], 1)
+        assert np.array_equal(
+            stack_frames(*map(torch.tensor, (data.rows.observations[0], data.rows.flags)), depth),
+            seen,
+        )
+        for final, (row, t) in zip(
+            data.finals[0], np.argwhere(data.rows.flags & TRUNCATED), strict=True
+        ):
+            assert np.array_equal(final[:-1], seen[row, t, 1:])
+        kinds |= set(data.rows.flags.flatten().tolist())
+        games += len(data.episodes)
+        resets += int((data.rows.flags & RESET > 0).sum())
+        assert (data.episodes[:, 1] > 100).all()  # whole games, not lives
+    assert kinds == {0, TERMINATED, TERMINATED | RESET, TRUNCATED | RESET}
+    assert games == resets
+
+
+def test_scores_are_raw():
+    rig = Rig("SpaceInvadersNoFrameskip-v4", 1, 1500, preset="atari-fast")
+    data = rig.unroll(Watching(rig.model))
+    points, length = data.episodes[0]
+    assert data.rows.rewards.max() >= 5
+    assert points == data.rows.rewards[0, : int(length)].sum()
+
+
+@pytest.mark.parametrize(("name", "sticky"), [("ALE/Pong-v5", 0.25), ("PongNoFrameskip-v4", 0.0)])
+def test_each_name_has_its_own_sticky_actions(name, sticky, monkeypatch):
+    import ale_py
+
+    real, asked = ale_py.ALEVectorInterface, {}
+    monkeypatch.setattr(ale_py, "ALEVectorInterface", lambda **kw: asked.update(kw) or real(**kw))
+    assert isinstance(Rig(name, 1, preset="atari-fast").group, _atari_group.AtariGroup)
+    assert asked["repeat_action_probability"] == sticky
+
+
+def test_an_action_that_would_hang_the_emulator_is_refused():
+    with pytest.raises(ValueError, match="hang"):
+        Rig("ALE/Pong-v5", 1, preset="atari-fast").group.step(np.array([[6]]), np.zeros((1, 0)))
+
+
+def int8_error(preset):
+    rig = Rig("PongNoFrameskip-v4", 2, 40, preset=preset).with_opinions()
+    with torch.inference_mode():
+        fast = Int8Inference(rig.model)
+        fast.refresh(rig.group.observations)
+        rig.unroll()  # Judge it on other frames than it was calibrated on.
+        expected = Inference(rig.model).features(rig.group.observations)
+        return float((fast.features(rig.group.observations) - expected).norm() / expected.norm())
+
+
+@pytest.mark.parametrize("preset", ["atari-fast", "reference"])
+def test_int8_agrees_with_float32(preset):
+    assert 0 < int8_error(preset) < 0.12
+
+
+def test_both_int8_dense_kernels_give_one_result(monkeypatch):
+    layer, x, outputs = torch.nn.Linear(64, 8), torch.randint(256, (3, 64)).byte(), []
+    for features in {"avx2"}, {"avx512_vnni"}:
+        monkeypatch.setattr(_int8, "cpu_features", lambda features=features: features)
+        with torch.inference_mode():
+            outputs.append(_int8._dense(layer, [3, 64], 0.1, 0)(x))
+    torch.testing.assert_close(*outputs, atol=1e-4, rtol=1e-4)
+
+
+def refuse(*_):
+    raise RuntimeError("Expected self dtype to be of type int8")
+
+
+@pytest.mark.parametrize("int_mm", [refuse, lambda x, weight: x.char().int() @ weight.int(), None])
+def test_int8_is_kept_where_the_private_product_refuses_errs_or_is_gone(int_mm, monkeypatch):
+    monkeypatch.setattr(_int8, "cpu_features", lambda: {"avx512_vnni"})
+    monkeypatch.setattr(_int8, "_int_mm_takes_bytes", _int8._int_mm_takes_bytes.__wrapped__)
+    monkeypatch.setattr(torch, "_int_mm", int_mm) if int_mm else monkeypatch.delattr(
+        torch, "_int_mm"
+    )
+    assert 0 < int8_error("reference") < 0.12
+
+
+def test_int8_does_not_saturate_without_vnni():
+    script = "import test_atari; assert test_atari.int8_error('atari') < 0.12"
+    limited = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
+    assert subprocess.run([sys.executable, "-c", script], env=limited).returncode == 0
+
+
+@torch.inference_mode()
+def test_a_fast_path_that_disagrees_falls_back_and_says_so(monkeypatch):
+    rig, told = Rig("CartPole-v1"), []
+    arguments = rig.model, rig.settings, rig.group.observations, told.append
+    assert type(fastest_inference(*arguments)) is NumpyInference
+    monkeypatch.setattr(NumpyInference, "features", lambda *_: torch.ones(4, 64))
+    assert type(fastest_inference(*arguments)) is Inference
+    assert "differs" in told[0]
+
+
+def test_numbers_from_the_emulators_info_are_logged():
+    rig = Rig("BreakoutNoFrameskip-v4", 2, 4, preset="atari-fast", log_info=["lives"])
+    rig.unroll()
+    assert rig.group.info == {"lives": [5] * 8}

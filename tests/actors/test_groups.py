@@ -1,0 +1,94 @@
+import gymnasium as gym
+import numpy as np
+import pytest
+from awkward_envs import Plain, ReusedBuffer, ThreeRooms
+from gymnasium.vector import AutoresetMode, SyncVectorEnv
+from parts import Rig
+from pronk.launch import ConfigError
+from pronk.protocol.wire.unroll import FILLER, RESET, TERMINATED, TRUNCATED, is_sound
+
+
+class CutReusedBuffer(ReusedBuffer):
+    horizon, time_limited = 3, True
+
+
+class BothFlags(Plain):
+    def step(self, action):
+        return self._observe(), 1.0, True, True, {}
+
+
+class WrongShape(Plain):
+    def _observe(self):
+        return np.float32(1)
+
+
+def test_a_final_observation_is_a_copy_from_before_the_reset():
+    data = Rig(
+        CutReusedBuffer,
+    ).unroll()
+    cut = data.rows.flags & TRUNCATED > 0
+    assert cut.sum() == 20
+    assert np.array_equal(data.finals[0], data.rows.observations[0][:, :-1][cut])
+
+
+def test_terminated_wins_over_truncated():
+    assert (
+        Rig(
+            BothFlags,
+        )
+        .unroll()
+        .rows.flags
+        == TERMINATED | RESET
+    ).all()
+
+
+def test_scores_carry_across_unrolls():
+    rig = Rig("CartPole-v1", unroll_steps=7)
+    episodes = np.concatenate([rig.unroll().episodes for _ in range(30)])
+    assert len(episodes) > 20
+    assert (episodes[:, 0] == episodes[:, 1]).all() and episodes[:, 0].min() > 7
+
+
+@pytest.mark.parametrize("env", ["NanReward", "NanObservation"])
+def test_rows_with_a_nan_are_left_out(env):
+    rig = Rig(f"awkward_envs:{env}", rows=16, env_kwargs={"rate": 0.05})
+    header, frames = rig.encoded()
+    data = rig.layout.decode(header, frames, 16)
+    assert 0 < header.envs < 16
+    assert all(map(is_sound, data.arrays()))
+    assert (data.episodes[:, 1] == 10).all()
+
+
+@pytest.mark.parametrize("mode", [AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP])
+def test_a_vector_environment_gives_true_transitions_in_either_mode(mode):
+    rig = Rig(lambda num_envs: SyncVectorEnv([ThreeRooms] * num_envs, autoreset_mode=mode), 4, 30)
+    data = rig.unroll()
+    real, rooms = data.rows.flags & FILLER == 0, data.rows.observations[0][:, :-1].argmax(-1)
+    assert real.sum() == (100 if mode == AutoresetMode.NEXT_STEP else 120)
+    assert np.array_equal(data.rows.rewards[real], rooms[real])
+    assert np.array_equal(data.finals[0].argmax(-1), rooms[data.rows.flags & TRUNCATED > 0])
+    assert (data.episodes[:, 1] == 5).all()
+    assert rig.batch().steps == real.sum()
+
+
+def test_kwargs_wrappers_stacking_and_info_come_from_the_settings():
+    rig = Rig(
+        "Pendulum-v1", env_kwargs="g=5.0", frame_stack=3, log_info=["speed"],
+        wrappers=["TimeLimit(max_episode_steps=4)", "test_groups:Speed"],
+    )  # fmt: skip
+    assert (rig.unroll().episodes[:, 1] == 4).all()
+    assert rig.group.envs[0].unwrapped.g == 5.0
+    assert rig.spaces.observation.shape == (3, 3)
+    assert rig.group.info["speed"] == [2.5] * 64
+
+
+class Speed(gym.Wrapper):
+    def step(self, action):
+        return *self.env.step(action)[:4], {"speed": np.float32(2.5)}
+
+
+def test_an_observation_that_would_broadcast_is_refused():
+    with pytest.raises(ConfigError, match=r"shape \(\), but its space says \(3,\)"):
+        Rig(
+            WrongShape,
+        )

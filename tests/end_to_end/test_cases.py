@@ -1,0 +1,169 @@
+"""Awkward environments, through the real processes and on default settings."""
+
+from pathlib import Path
+
+import awkward_envs
+import numpy as np
+import pytest
+from pronk.launch import ConfigError, RunError, train
+from pronk.launch.playing.evaluate import evaluate
+from pronk.learner.logs import read_metrics
+from pronk.policy import load_policy
+from pronk.policy.checkpoint import load_checkpoint
+from running import Command, latest, marked_processes, pronk, summary
+
+slow = pytest.mark.slow
+
+
+def case(name, random=3.3, best=10.0, marks=(), **settings):
+    return pytest.param(name, random, best, settings, marks=marks, id=name)
+
+
+def learn(name, random=3.3, best=10.0, **settings):
+    """Train, and check that a fresh evaluation covers two thirds of the way from random to best."""
+    aim = random + 0.9 * (best - random)
+    result = train(
+        f"awkward_envs:{name}", **dict(steps="100k", stop_at_return=aim, run_dir="run") | settings
+    )
+    checkpoint = load_checkpoint("run")
+    assert all(x.isfinite().all() for x in (checkpoint.model | checkpoint.trainer).values())
+    if "env_kwargs" not in settings:
+        scored = evaluate(checkpoint, episodes=40, max_steps=1000, greedy=True)
+        assert scored["mean_return"] >= random + 2 / 3 * (best - random)
+    else:
+        assert result["mean_return"] >= random + 2 / 3 * (best - random)
+    return result
+
+
+@pytest.mark.parametrize(
+    ("name", "random", "best", "settings"),
+    [
+        case("Plain", algo="a2c"),
+        case("ImageAndVector"),
+        case("HybridAction", 3.6),
+        case("MaskedMemory", 0.33, 1, lstm=True, stop_at_return=None, steps="20k"),
+        *(
+            case(name, marks=slow)
+            for name in (
+                "ReusedBuffer", "Float64Observation", "TupleObservation", "BinaryBoard",
+                "NegativeStart", "MaskInInfo", "MaskMethod", "ArrayReward", "Plain",
+            )
+        ),
+        case("ScalarAction", 4.0, marks=slow),
+        case("MatrixAction", 3.8, marks=slow),
+        case("UnboundedAction", 4.8, marks=slow),
+        case("MultiDiscreteAction", 3.6, marks=slow),
+        case("CueThenDelay", 0.33, 1, marks=slow, lstm=True, stop_at_return=None, steps="30k"),
+        case("TinyRewardTrading", 0, 0.05, marks=slow, lstm=True),
+        case("HugeRewardTrading", 0, 5e6, marks=slow, lstm=True),
+    ],
+)  # fmt: skip
+def test_learns(name, random, best, settings):
+    assert learn(name, random, best, **settings)["actor_restarts"] == 0
+
+
+@slow
+def test_memory_is_needed_for_the_cue():
+    assert train("awkward_envs:CueThenDelay", steps="30k", run_dir="run")["mean_return"] < 0.6
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [("CutByTimeLimit", [10]), ("EndsForGood", [1]), ("ThreeRooms", [0, 10, 20])],
+)
+def test_true_values_are_learned(name, values):
+    train(f"awkward_envs:{name}", gamma=0.9, steps="50k", actors=2, run_dir="run")
+    policy = load_policy("run")
+    learned = [policy.value(room) for room in np.eye(3)[: len(values)]]
+    assert learned == pytest.approx(values, abs=0.03 * max(values))
+
+
+@pytest.mark.parametrize("name", ["NanReward", pytest.param("NanObservation", marks=slow)])
+def test_nans_are_dropped_counted_and_named(name, capsys):
+    result = learn(name, env_kwargs={"rate": 1 / 1000}, steps="30k", stop_at_return=None)
+    assert result["invalid_steps"] > 0 and "NaN" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("name", "said", "settings"),
+    [
+        ("RaisesSometimes", "in _fault\n", {}),
+        ("ExitsSometimes", "exited with code 139", {}),
+        ("HangsSometimes", "no progress for 3 s", dict(stall_seconds=3, actors=4)),
+    ],
+)
+def test_a_failing_actor_is_named_and_replaced(name, said, settings, capsys):
+    result = learn(
+        name, env_kwargs={"rate": 1 / 4000}, steps="40k", stop_at_return=None, **settings
+    )
+    assert result["actor_restarts"] > 0 and said in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("name", "error", "said"),
+    [
+        ("NanReward", ConfigError, "NaN or infinite"),
+        pytest.param("NanObservation", ConfigError, "NaN or infinite", marks=slow),
+        ("RaisesSometimes", RunError, "(?s)in _fault.*contact solver diverged.*pronk check"),
+        pytest.param("ExitsSometimes", RunError, "exited with code 139", marks=slow),
+        pytest.param("HangsSometimes", RunError, "no progress", marks=slow),
+    ],
+)
+def test_an_environment_that_always_fails_stops_the_run(name, error, said):
+    with pytest.raises(error, match=said):
+        train(f"awkward_envs:{name}", env_kwargs={"rate": 1}, stall_seconds=2, run_dir="run")
+
+
+def test_a_slow_simulator_is_not_taken_for_dead():
+    run = Command(
+        "train awkward_envs:SlowButAlive --env-kwargs step_seconds=1 --stall-seconds 5 "
+        "--actors 1 --run-dir run"
+    )
+    run.until(
+        lambda: sum(m["verdict"]["cause"] == "simulator" for m in read_metrics(Path("run"))) > 4,
+        "lines",
+    )
+    assert "in the environment" in run.stop(15)
+    assert (summary()["actor_restarts"], summary()["steps"], summary()["bottleneck"]) == (
+        0,
+        0,
+        "actors",
+    )
+
+
+class Closing(awkward_envs.OwnChildProcess):
+    def __init__(self):
+        super().__init__()
+        self.note = Path(f"open-{self.child.pid}").absolute()
+        self.note.touch()
+
+    def close(self):
+        super().close()
+        self.note.unlink()
+
+
+def test_every_environment_is_closed_and_no_child_is_left():
+    result = train("test_cases:Closing", stop_at_return=9, steps="100k", run_dir="run")
+    assert result["stopped_by"] == "stop_at_return"
+    assert not list(Path().glob("open-*")) and not marked_processes()
+
+
+def test_an_environment_that_prints_disturbs_nothing():
+    import json
+
+    said = pronk("train awkward_envs:PrintsEveryStep --stop-at-return 9.5 --run-dir run")
+    assert "tick=" not in said and "tick=" in Path("run/logs/actor-0.log").read_text()
+    assert json.loads(pronk("eval run --json"))["mean_return"] > 7.8
+
+
+@slow
+def test_an_endless_episode_is_said_to_be_so():
+    said = pronk("train awkward_envs:NeverEnds --steps 30k --run-dir run")
+    assert "no episode has ended" in said and latest()["mean_return"] is None
+    said = pronk("eval run --episodes 3 --max-steps 100 --greedy")
+    assert "Mean return 100 " in said and "3 did not end" in said
+
+
+def test_the_old_gym_api_is_named():
+    with pytest.raises(ConfigError, match=r"old Gym API.*Port it"):
+        train("awkward_envs:OldGymApi")

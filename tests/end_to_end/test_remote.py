@@ -1,0 +1,201 @@
+"""Pools that dial in over TCP, here on the loopback address."""
+
+import signal
+import socket
+import stat
+from pathlib import Path
+
+import msgpack
+import msgspec
+import numpy as np
+import psutil
+import pytest
+import zmq
+from light_client import LightClient, serve_all
+from pronk.launch import train
+from pronk.policy.checkpoint import load_checkpoint
+from pronk.protocol.wire import messages
+from pronk.protocol.wire.addresses import Address
+from pronk.protocol.wire.keys import read_key, read_or_create_key
+from pronk.protocol.wire.sockets import Listener, wait
+from running import Command, latest, pronk, summary
+
+ALONE = "--actors 0 --key-file key --run-dir run"
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def has_ipv6():
+    try:
+        socket.create_server(("::1", 0), family=socket.AF_INET6).close()
+    except OSError:
+        return False
+    return True
+
+
+def test_pools_join_early_and_late_and_outlive_a_killed_learner():
+    read_or_create_key("key")
+    address = f"localhost:{free_port()}"
+    join = f"actors {address} --key-file key --actors 1 --allow awkward_envs --allow own_networks"
+    early = Command(f"{join} --wait-seconds 200")
+    early.until_it_says("Nothing is listening")
+    learner = Command(
+        f"train awkward_envs:Plain --network own_networks:Flat --listen {address} {ALONE} "
+        "--steps 1B --checkpoint-seconds 0.5"
+    )
+    learner.until_it_says(
+        f"pronk actors {address} --allow awkward_envs --allow own_networks --key-file key"
+    )
+    learner.until_it_trains()
+    late = Command(join)
+    learner.until(
+        lambda: sum(h["steps_per_second"] > 0 for h in latest()["hosts"].values()) == 2, "both"
+    )
+    late.stop(signal.SIGTERM)
+    learner.until_it_says("#2 was stopped")
+    learner.kill()
+    steps = load_checkpoint("run").progress["steps"] + 5120
+    pronk(f"resume run --steps {steps}")
+    assert summary()["steps"] == steps and summary()["recent_return"] > 8
+    assert early.finish(0).count("Joined the learner") >= 2
+
+
+def test_each_refusal_has_its_own_message(tmp_path):
+    host = "[::1]" if has_ipv6() else "127.0.0.1"
+    learner = Command(f"train awkward_envs:Plain --listen {host}:0 {ALONE}")
+    address = learner.address()
+    assert stat.S_IMODE(Path("key").stat().st_mode) == 0o600
+    read_or_create_key("other")
+    (tmp_path / "elsewhere").mkdir()
+    source = (Path(__file__).parents[1] / "support/awkward_envs.py").read_text()
+    (tmp_path / "elsewhere/awkward_envs.py").write_text(
+        source.replace("Discrete(3)\n", "Discrete(4)\n")
+    )
+    join = f"actors {address} --actors 1 --key-file"
+    assert "refused this pool's key" in pronk(f"{join} other", status=2)
+    assert "add --allow awkward_envs" in pronk(f"{join} key", status=2)
+    assert "Cannot read the key file" in pronk(f"{join} missing", status=2)
+    different = Command(f"{join} key --allow awkward_envs", ["env", "PYTHONPATH=elsewhere"])
+    assert "action space is Discrete(4), not Discrete(3)" in different.finish(2)
+    closed = f"actors 127.0.0.1:{free_port()} --key-file key --wait-seconds 1"
+    assert "Nothing is listening" in pronk(closed, status=1)
+    learner.stop(signal.SIGTERM)
+    assert summary()["steps"] == 0
+
+
+def test_a_pool_names_a_learner_of_another_protocol_version():
+    server = Listener(1000)
+    try:
+        address = server.listen(Address("127.0.0.1", 0), read_or_create_key("key"))
+        pool = Command(f"actors {address} --key-file key")
+        peer, _ = pool.until(
+            lambda: wait([server], 0.05)[0] and next(server.receive(), None), "Hello"
+        )
+        server.send(peer, [msgpack.packb({"protocol": 99})])
+        assert "learner speaks protocol 99" in pool.finish(2)
+    finally:
+        server.close()
+
+
+def test_knowing_the_learners_public_key_is_not_enough():
+    key, server = read_or_create_key("key"), Listener(1000)
+    address = server.listen(Address("127.0.0.1", 0), key)
+    with zmq.Context() as context, context.socket(zmq.DEALER) as stranger:
+        stranger.linger, stranger.curve_serverkey = 0, key.pair("learner")[0]
+        stranger.curve_publickey, stranger.curve_secretkey = zmq.curve_keypair()
+        with stranger.get_monitor_socket(zmq.EVENT_HANDSHAKE_FAILED_AUTH) as refusals:
+            stranger.connect(f"tcp://{address}")
+            stranger.send(b"hello")
+            assert refusals.poll(30_000)
+            stranger.disable_monitor()
+    assert not list(server.receive())
+    server.close()
+
+
+def test_bad_messages_are_counted_and_change_nothing():
+    learner = Command(f"train CartPole-v1 --listen 127.0.0.1:0 {ALONE} --steps 5120")
+    client = LightClient(Address.parse(learner.address()), read_key("key"))
+    client.answering = False
+    spoilers = [
+        lambda header, frames: frames.__setitem__(1, np.float32("nan").tobytes() + frames[1][4:]),
+        lambda header, frames: frames.__setitem__(8, bytes(400_000)),
+        lambda header, frames: frames.__setitem__(3, np.int32(7).tobytes() + frames[3][4:]),
+        lambda header, frames: frames.extend([b""] * 2000),
+        lambda header, frames: msgspec.structs.replace(header, version=10**9),
+        lambda header, frames: msgspec.structs.replace(header, envs=-1),
+    ]
+    for spoil in spoilers:
+        learner.until(lambda: client.serve() or client.credits, "a credit")
+        header, frames = client.unroll(client.credits.pop(0))
+        client.send(spoil(header, frames) or header, *frames)
+    garbage = [
+        b"",
+        b"\xc1",
+        msgpack.packb([1]),
+        messages.encode(messages.Beat(), client.incarnation),
+    ]
+    for header in garbage:
+        client.link.send([header])
+    client.link.send([msgpack.packb({"protocol": 2})])
+    client.answering = True
+    learner.until(lambda: client.serve() or Path("run/summary.json").exists(), "the end")
+    learner.finish()
+    client.link.close()
+    assert summary()["bad_messages"] == len(spoilers) + len(garbage) + 1
+    assert all(tensor.isfinite().all() for tensor in load_checkpoint("run").model.values())
+
+
+def test_256_light_clients_are_served_fairly_in_flat_memory():
+    import resource
+
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(limit, 65536), limit))
+    learner = Command(f"train CartPole-v1 --listen 127.0.0.1:0 {ALONE} --steps 1B --epochs 1")
+    address, key = Address.parse(learner.address()), read_key("key")
+    clients = [LightClient(address, key) for _ in range(256)]
+
+    def serve_until(answers):
+        while min(client.answered for client in clients) < answers:
+            assert learner.process.poll() is None, learner.output
+            serve_all(clients)
+        return np.array([c.answered for c in clients]), psutil.Process(
+            learner.process.pid
+        ).memory_info().rss
+
+    learner.until(lambda: serve_all(clients) or latest()["steps"], "the first report")
+    counts, memory = serve_until(10)
+    later_counts, later_memory = serve_until(counts.min() + 40)
+    learner.stop(signal.SIGTERM)
+    for client in clients:
+        client.link.close()
+    served = later_counts - counts
+    assert served.min() >= 0.7 * served.max()
+    assert later_memory < memory + 20e6 and summary()["lag_max"] <= 2
+
+
+@pytest.mark.parametrize(
+    "env", ["CartPole-v1", pytest.param("awkward_envs:NanReward", marks=pytest.mark.slow)]
+)
+def test_deterministic_weights_do_not_depend_on_the_actors(env):
+    settings = dict(deterministic=True, steps=20_480, lstm=env != "CartPole-v1")
+    one = train(env, actors=1, run_dir="one", **settings)
+    three = train(env, actors=3, run_dir="three", **settings)
+    learner = Command(
+        "train --config one/config.toml --listen 127.0.0.1:0 --key-file key --run-dir run"
+    )
+    pool = Command(f"actors {learner.address()} --actors 2 --key-file key --allow awkward_envs")
+    learner.finish()
+    pool.finish()
+    assert one["weights_sha256"] == three["weights_sha256"] == summary()["weights_sha256"]
+    assert one["mean_return"] == summary()["mean_return"]
+    assert one["reproducible"] and one["lag_max"] == 2
+
+
+@pytest.mark.slow
+def test_a_crash_ends_reproducibility_and_says_so(capsys):
+    result = train("awkward_envs:ExitsSometimes", deterministic=True, steps="40k", run_dir="run")
+    assert result["steps"] >= 40_000 and not result["reproducible"]
+    assert "no longer reproducible" in capsys.readouterr().err

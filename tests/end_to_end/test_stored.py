@@ -1,0 +1,93 @@
+"""What earlier releases stored must keep opening. The samples are never made anew."""
+
+import json
+import shutil
+from html.parser import HTMLParser
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+from pronk.launch import Config, ConfigError
+from pronk.launch.cli.main import run
+from pronk.policy import load_policy
+from pronk.policy.checkpoint import checkpoint_paths, load_checkpoint
+from pronk.protocol.config.files import read_settings
+from pronk.protocol.wire.keys import read_key
+from running import summary
+
+STORED = Path(__file__).parents[1] / "stored" / "format-1"
+
+
+def test_a_stored_policy_still_acts_as_it_did():
+    expected = json.loads((STORED / "expected.json").read_text())
+    session = onnxruntime.InferenceSession(STORED / "policy.onnx")
+    for best in False, True:
+        policy = load_policy(STORED / "run", best=best)
+        assert [policy.act(room, greedy=True) for room in np.eye(3)] == [0, 1, 2]
+    latest = load_policy(STORED / "run")
+    assert [latest.value(room) for room in np.eye(3)] == pytest.approx(expected["values"], 1e-4)
+    assert session.run(["action"], {"observation": np.eye(3, dtype="f4")})[0].tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize("name", ["image-lstm", "hybrid"])
+def test_other_stored_networks_give_the_same_outputs(name):
+    expected = json.loads((STORED / "expected.json").read_text())[name]
+    policy = load_policy(STORED / f"{name}.safetensors")
+    for _ in range(2):
+        action = policy.act(expected["observation"], greedy=True)
+    assert policy.value(expected["observation"]) == pytest.approx(expected["value"], 1e-3)
+    parts = action.values() if isinstance(action, dict) else [action]
+    assert np.hstack(list(parts)).tolist() == pytest.approx(expected["action"], abs=1e-4)
+
+
+def test_a_stored_run_resumes():
+    shutil.copytree(STORED / "run", "run")
+    before = summary()
+    assert Config(**read_settings("run/config.toml")).hidden == (8,)
+    assert run(["resume", "run", "--steps", str(before["steps"] + 1024)]) == 0
+    assert summary().keys() >= before.keys() and summary()["recent_return"] > 8
+
+
+def test_a_stored_key_gives_the_same_public_key():
+    expected = json.loads((STORED / "expected.json").read_text())["public_key"]
+    assert read_key(str(STORED / "sample-key")).pair("learner")[0].decode() == expected
+
+
+def test_any_damage_to_a_checkpoint_is_noticed():
+    data, rng = checkpoint_paths(STORED / "run")[0].read_bytes(), np.random.default_rng(0)
+    for at in rng.integers(len(data), size=100):
+        flipped = data[:at] + bytes([data[at] ^ 4]) + data[at + 1 :]
+        for damaged in flipped, data[:at]:
+            Path("damaged").write_bytes(damaged)
+            with pytest.raises(ConfigError, match="damaged"):
+                load_checkpoint("damaged")
+
+
+class Page(HTMLParser):
+    def __init__(self, text):
+        super().__init__()
+        self.tags, self.text, self.links = [], "", []
+        self.feed(text)
+
+    def handle_starttag(self, tag, attrs):
+        self.tags.append(tag)
+        self.links += [value for name, value in attrs if name.endswith(("href", "src"))]
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def test_a_report_overlays_runs_in_progress_and_keeps_text_as_text():
+    name = "<script>$x$"
+    shutil.copytree(STORED / "run", name)
+    Path(name, "summary.json").unlink()
+    with open(f"{name}/metrics.jsonl", "a") as file:
+        file.write('{"steps": 99')
+    config = Path(name, "config.toml")
+    config.write_text(config.read_text().replace("awkward_envs:Plain", "<img src=x>"))
+    assert run(["report", str(STORED / "run"), name, "--output", "page.html"]) == 0
+    page = Page(Path("page.html").read_text())
+    assert page.tags.count("svg") == 4 and not {"script", "img"} & set(page.tags)
+    assert all(link.startswith("#") for link in page.links)
+    assert all(text in page.text for text in (name, "<img src=x>", "not finished", "gae_lambda"))

@@ -1,0 +1,58 @@
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+from parts import Rig
+from pronk.launch.playing.export import export_onnx
+from pronk.policy import load_policy
+from pronk.policy.checkpoint import load_checkpoint
+from pronk.protocol.wire.unroll import RESET
+
+slow = pytest.mark.slow
+
+
+@pytest.mark.parametrize(
+    ("env", "settings"),
+    [
+        ("awkward_envs:ImageAndVector", {}),
+        ("awkward_envs:MaskedMemory", dict(lstm=True)),
+        ("Pendulum-v1", {}),
+        pytest.param("PongNoFrameskip-v4", dict(preset="atari-fast"), marks=slow),
+        pytest.param("awkward_envs:HybridAction", {}, marks=slow),
+        pytest.param("awkward_envs:MultiDiscreteAction", {}, marks=slow),
+        pytest.param("awkward_envs:TupleObservation", {}, marks=slow),
+        pytest.param("awkward_envs:NegativeStart", dict(network="own_networks:Flat"), marks=slow),
+    ],
+)
+def test_the_exported_policy_picks_the_same_actions_over_1000_real_steps(env, settings):
+    rig = Rig(env, rows=1, unroll_steps=50, **settings).with_opinions()
+    rig.checkpoint().save(Path("policy.safetensors"))
+    export_onnx(load_checkpoint("policy.safetensors"), Path("policy.onnx"))
+    session, policy = onnxruntime.InferenceSession("policy.onnx"), load_policy("policy.safetensors")
+    spaces, names = rig.spaces, [output.name for output in session.get_outputs()]
+    blank = {"state": np.zeros((1, 128), "f4")} if rig.settings.lstm else {}
+    memory, seen = blank, set()
+    for _ in range(20):
+        data = rig.unroll()
+        for t in range(50):
+            leaves = [
+                data.rows.observations[i][:, t] for i in range(len(spaces.observation.leaves))
+            ]
+            if spaces.stacked_frames:
+                leaves = [data.rows.observations[0][:, t : t + 4]]
+            feed = dict(zip(spaces.observation.paths("observation"), leaves, strict=True))
+            feed |= {"mask": data.rows.masks[:, t] > 0} if spaces.masked else {}
+            results = dict(zip(names, session.run(None, feed | memory), strict=True))
+            observation = spaces.observation.assemble(leaf[0] for leaf in leaves)
+            action = policy.act(observation, mask=feed.get("mask"), greedy=True)
+            for name, part in zip(
+                spaces.action.paths("action"), spaces.action.flatten(action), strict=True
+            ):
+                assert results[name][0] == pytest.approx(part, abs=1e-4)
+            seen.add(str(action))
+            memory = memory and {"state": results["next_state"]}
+            if data.rows.flags[0, t] & RESET:
+                memory = blank
+                policy.reset()
+    assert len(seen) > 1

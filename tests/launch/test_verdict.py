@@ -1,0 +1,81 @@
+"""The verdict and the pipeline model, on timer readings whose cause is known."""
+
+import heapq
+
+import pytest
+from pronk.launch.monitoring.balancer import _threads
+from pronk.launch.monitoring.pipeline import Pipeline
+from pronk.launch.monitoring.verdict import judge
+from pronk.launch.monitoring.window import Machine
+from pronk.protocol.config.presets import resolve
+from pronk.protocol.config.settings import Config
+from windows import host, window_of
+
+
+def verdict(hosts, update, machine=None, averages=None, busy=0, **settings):
+    window = window_of(hosts, update, busy)
+    config = resolve(Config(env="any", **settings), "discrete")
+    return judge(window, config, machine or Machine(8, 8), averages or {})
+
+
+def test_a_busy_simulator_with_free_cores_wants_more_actors():
+    found = verdict([host(env=19, inference=1)], update=4)
+    assert (found.bottleneck, found.cause) == ("actors", "simulator")
+    assert found.advice.change == {"actors": 5} and found.advice.gain == pytest.approx(2.5)
+
+
+def test_full_cores_are_told_how_many_more_would_fill_the_learner():
+    found = verdict([host(cores=2, env=4, inference=15)], update=1, machine=Machine(2, 2))
+    assert found.cause == "inference" and found.advice.change == {"cores": 19}
+
+
+def test_waiting_actors_point_to_the_learner():
+    found = verdict([host(env=4)], update=10, epochs=8)
+    assert found.bottleneck == "learner" and found.advice.change == {"epochs": 4}
+
+
+def test_when_both_sides_wait_it_is_the_link_or_the_lag_bound():
+    slow = host("far", env=4, transfers=20, transfer_seconds=9, bytes_down=1e7)
+    assert verdict([slow], update=2).bottleneck == "network"
+    assert verdict([host(env=10)], update=5, max_lag=0).advice.change == {"max_lag": 2}
+
+
+def test_a_quota_is_named_with_the_gain_of_lifting_it():
+    hosts = [host(cores=1, env=20, cpu=9)]
+    found = verdict(hosts, update=1, machine=Machine(1, 8, quota=1), actors=2)
+    assert found.cause == "quota" and found.advice.gain == pytest.approx(2 / 0.9)
+
+
+@pytest.mark.parametrize(
+    ("warning", "hosts", "more"),
+    [
+        (None, [host(env=20)], {}),
+        ("oversubscribed", [host(actors=12, wanted=36, cores=2, env=20)], {}),
+        ("parked", [host(actors=2, wanted=4, env=20)], {}),
+        ("slow_host", [host(env=20), host("far", env=20, dropped_steps=6000)], {}),
+        ("other_processes", [host(env=20)], dict(busy=78)),
+        ("cpu_fallback", [host(env=20)], dict(machine=Machine(8, 8, unused_gpu="no driver"))),
+        ("lag", [host(env=20)], dict(averages={"lag": 20, "lag_kl": 0.3})),
+    ],
+)
+def test_each_warning_comes_alone(warning, hosts, more):
+    assert list(verdict(hosts, update=4, **more).warnings) == [warning] * bool(warning)
+
+
+@pytest.mark.parametrize("max_lag", [0, 1, 3])
+@pytest.mark.parametrize("update_seconds", [0.1, 1.0, 5.0])
+def test_the_model_agrees_with_a_simulated_pipeline(max_lag, update_seconds):
+    """Two actors each make a whole batch in a second, once the version that it needs exists."""
+    free, published = [0.0, 0.0], []
+    for batch in range(2000):
+        allowed = published[batch - max_lag - 1] if batch > max_lag else 0.0
+        made = max(free[0], allowed) + 1.0
+        heapq.heapreplace(free, made)
+        published.append(max([made, *published[-1:]]) + update_seconds)
+    model = Pipeline(0.0, 1 / 512, update_seconds / 512, 1e-9, 512, 32, max_lag)
+    assert model.rate(2, 16, cores=8) == pytest.approx(512 * 2000 / published[-1], rel=0.01)
+
+
+@pytest.mark.parametrize(("cores", "share", "threads"), [(2, 0.5, 1), (2, 0.8, 2), (16, 1.0, 16)])
+def test_the_learner_gets_a_thread_only_where_it_would_use_a_core(cores, share, threads):
+    assert _threads(cores, share) == threads

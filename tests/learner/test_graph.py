@@ -1,0 +1,108 @@
+"""The GPU's update, on stand-ins: recorded operations for a graph, and the meta device."""
+
+import pytest
+import torch
+from parts import Rig
+from pronk.learner.algorithms.passes import Inputs
+from pronk.learner.device import precision as _precision
+from pronk.learner.device.graph import WARM_UP_UPDATES
+from pronk.policy.weights import WeightsLayout
+from updates import GRAPHED, UNGRAPHED, OneDevice, capture_by_recording, rig_for, state_of
+
+
+def train_both_ways(rig, capture, updates):
+    """Require identical weights and statistics with and without the graph, and return it."""
+    (plain, first), (graphed, second) = rig.apart("cpu"), rig.apart("cpu", capture)
+    for version in range(updates):
+        data = rig.unroll()
+        assert plain(data, version).equal(graphed(data, version))
+    assert all(map(torch.equal, state_of(first), state_of(second)))
+    return second.graph
+
+
+@pytest.mark.parametrize("name", GRAPHED)
+def test_replayed_operations_equal_the_plain_update_on_new_batches(name):
+    assert train_both_ways(rig_for(name), capture_by_recording, 4).in_use
+
+
+def test_they_do_so_in_bf16_too(monkeypatch):
+    monkeypatch.setattr(_precision, "has_native_bf16", lambda _: True)
+    assert train_both_ways(rig_for("a2c-muon-replay"), capture_by_recording, 4).in_use
+
+
+@pytest.mark.parametrize(
+    ("tensor", "fault"),
+    [
+        ("policy_head.weight", "frozen"),
+        ("value_head.linear.bias", "frozen"),
+        ("encoder.mlp.0.bias", "nan"),
+        ("value_head.variance", "nan"),
+        ("second/policy_head.bias", "nan"),
+        ("output", "nan"),
+        ("rewards", "stale"),
+        ("", "raises"),
+    ],
+)
+def test_a_faulty_graph_is_refused_and_does_no_harm(tensor, fault, caplog):
+    rig = rig_for("masks")
+
+    def capture(function):
+        replay = capture_by_recording(function)
+        if fault == "raises":
+            raise RuntimeError("operation not permitted when stream is capturing")
+        graph = function.__closure__[0].cell_contents
+        trainer = graph._update.__self__
+        named = (
+            trainer.model.state_dict()
+            | trainer.optimiser.state
+            | {"rewards": Inputs.of(graph._inputs).rows.rewards}
+        )
+        captured = named[tensor].clone() if fault == "stale" else None
+
+        def faulty():
+            if fault == "stale":
+                named[tensor].copy_(captured)
+            before = named[tensor].clone() if fault == "frozen" else torch.tensor(torch.nan)
+            output = replay()
+            named.get(tensor, output).copy_(before) if fault != "stale" else None
+            return output
+
+        return faulty
+
+    assert not train_both_ways(rig, capture, WARM_UP_UPDATES + 1).in_use
+    assert caplog.text.count("without a CUDA graph") == 1
+
+
+@pytest.mark.parametrize("name", UNGRAPHED)
+def test_only_networks_known_to_be_safe_are_graphed(name):
+    assert rig_for(name).apart("cpu", capture_by_recording)[1].graph is None
+
+
+@pytest.mark.parametrize("name", GRAPHED)
+def test_no_tensor_is_left_on_the_cpu(name):
+    rig = rig_for(name)
+    (update, trainer), data = rig.apart("meta"), rig.unroll()
+    weights = WeightsLayout(trainer.model, narrow=True)
+    with OneDevice():
+        assert update(data, 0).is_meta and weights.pack().is_meta
+
+
+def test_any_number_of_final_observations_makes_few_shapes_for_cudnn():
+    rig = Rig("awkward_envs:ImageAndVector", minibatch_steps=24)
+    trainer = rig.apart("meta")[1]
+    with OneDevice() as seen, torch.no_grad():
+        for count in 1, 3, 4, 5, 7, 17, 23, 24, 25, 31, 49:
+            raw = [
+                torch.zeros(count, *x.shape, device="meta") for x in rig.spaces.observation.leaves
+            ]
+            assert (
+                len(trainer.passes.encoding.of_any_number(trainer.model.arrange(raw))[0]) == count
+            )
+    assert {shape[0] for shape in seen.convolved} == {1, 4, 8, 24}
+
+
+def test_a_users_rnn_trains_in_the_mode_that_cudnn_needs_but_without_dropout():
+    rig = rig_for("own-rnn")
+    model, inputs = rig.apart("cpu")[1].model, [torch.randn(5, 3)]
+    assert model.encoder.module.gru.training and not model.encoder.module.training
+    assert model.encoder(inputs).equal(rig.model.encoder(inputs))

@@ -1,0 +1,76 @@
+"""The assembled losses, from a batch to a number, against their definitions written out."""
+
+import math
+import statistics
+
+import pytest
+import torch
+from pronk.learner.algorithms.losses import Outputs, a2c_loss, ppo_loss
+from pronk.learner.algorithms.targets import divergences, estimate_returns, scale_targets
+from pronk.protocol.config.presets import resolve
+from pronk.protocol.config.settings import Config
+from pronk.protocol.wire.unroll import FILLER, RESET, TERMINATED, TRUNCATED, Rows
+from torch.testing import assert_close
+
+B, T, MEAN, STD = 3, 6, 0.7, 2.0
+
+
+def naive_loss(settings, flags, rewards, log_mu, log_p, values, final_values, log_pi, entropy, v):
+    """Every argument but the first is a nested list [B][T]; values is [B][T + 1]."""
+    steps = [(b, t) for b in range(B) for t in range(T)]
+    live = [(b, t) for b, t in steps if not flags[b][t] & FILLER]
+    ratio = {(b, t): math.exp(log_p[b][t] - log_mu[b][t]) for b, t in steps}
+
+    def advantage(b, t):
+        future = final_values[b][t] if flags[b][t] & TRUNCATED else values[b][t + 1]
+        delta = (
+            rewards[b][t] + settings.gamma * future * (not flags[b][t] & TERMINATED) - values[b][t]
+        )
+        if t == T - 1 or flags[b][t]:
+            return delta
+        carry = settings.gamma * settings.gae_lambda * min(1, ratio[b, t + 1])
+        return delta + carry * advantage(b, t + 1)
+
+    every = [advantage(*step) for step in live]
+    lag_kl = statistics.fmean(r - 1 - math.log(r) for r in ratio.values())
+    total = 0.0
+    for b, t in live:
+        if settings.algo == "ppo":
+            a = (advantage(b, t) - statistics.fmean(every)) / statistics.pstdev(every)
+            r = math.exp(log_pi[b][t] - log_p[b][t])
+            total -= min(4, ratio[b, t]) * min(r * a, min(max(r, 0.8), 1.2) * a)
+        else:
+            total -= min(1, ratio[b, t]) * advantage(b, t) / STD * log_pi[b][t]
+        target = values[b][t] + min(1, ratio[b, t]) * advantage(b, t)
+        total += settings.value_weight * (v[b][t] - (target - MEAN) / STD) ** 2
+        total -= settings.entropy_weight * entropy[b][t]
+        if settings.lag_penalty:
+            x = min(3, log_pi[b][t] - log_mu[b][t])
+            total += min(2, max(0, (lag_kl / 0.03 - 1) / 2)) * (math.exp(x) - 1 - x)
+    return total / len(steps)
+
+
+@pytest.mark.parametrize("lag", [0.05, 0.4, 1.5])
+@pytest.mark.parametrize("asked", [{}, dict(lag_penalty=True), dict(algo="a2c", gae_lambda=0.9)])
+def test_the_loss_equals_its_definition(asked, lag):
+    settings = resolve(Config(entropy_weight=0.1, gamma=0.9, **asked), "discrete")
+    flags = torch.zeros(B, T, dtype=torch.uint8)
+    flags[0, 2], flags[1, 1], flags[1, 4] = TERMINATED | RESET, TRUNCATED | RESET, TERMINATED
+    flags[0, 3] = FILLER | TERMINATED | RESET
+    rewards, log_mu, noise, step, entropy, v, final_values = torch.randn(7, B, T).double()
+    log_p, values = log_mu + lag * noise, torch.randn(B, T + 1).double()
+    log_pi = log_p + 0.3 * step
+    rows = Rows(flags, rewards, log_mu, *[None] * 4, [])
+    returns = estimate_returns(rows, log_p, values, final_values, settings)
+    lag_kl = divergences(returns.lag_log_ratios).mean()
+    targets = scale_targets(returns, torch.tensor(MEAN), torch.tensor(STD), lag_kl, settings.algo)
+    loss = ppo_loss if settings.algo == "ppo" else a2c_loss
+    found = loss(targets, Outputs(log_pi.flatten(), entropy.flatten(), v.flatten()), settings)
+    given = flags, rewards, log_mu, log_p, values, final_values, log_pi, entropy, v
+    expected = naive_loss(settings, *(x.tolist() for x in given))
+    assert found.total.item() == pytest.approx(expected, rel=1e-5)
+
+
+def test_the_divergences_average_to_the_kl():
+    mu, pi = torch.tensor([0.7, 0.2, 0.1]), torch.tensor([0.3, 0.3, 0.4])
+    assert_close(mu @ divergences((pi / mu).log()), (mu * (mu / pi).log()).sum())

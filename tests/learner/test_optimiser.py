@@ -1,0 +1,47 @@
+import copy
+
+import pytest
+import torch
+from pronk.learner.optim.muon import orthogonalised
+from pronk.learner.optim.optimiser import Optimiser
+from torch.testing import assert_close
+
+
+def test_adam_matches_torchs_with_clipping_and_skips_a_nan():
+    ours = torch.nn.Conv2d(3, 4, 2).to(memory_format=torch.channels_last)
+    theirs = copy.deepcopy(ours)
+    adam, reference = (
+        Optimiser(ours, 0.01, 0.5),
+        torch.optim.Adam(theirs.parameters(), 0.01, eps=1e-5),
+    )
+    for scale in 1, 1e-3, 10:
+        x = torch.randn(5, 3, 4, 4)
+        adam.step(ours(x).square().mean() * scale)
+        adam.step(ours(x).sum() * torch.nan)
+        reference.zero_grad()
+        (theirs(x).square().mean() * scale).backward()
+        torch.nn.utils.clip_grad_norm_(theirs.parameters(), 0.5)
+        reference.step()
+    assert_close(ours.state_dict(), theirs.state_dict())
+
+
+@pytest.mark.parametrize("shape", [(16, 256), (64, 20), (32, 32)])
+def test_orthogonalising_keeps_the_singular_vectors_and_levels_the_values(shape):
+    u, _, v = torch.linalg.svd(torch.randn(shape), full_matrices=False)
+    for scale in 1e-6, 1e3:
+        levelled = u.T @ orthogonalised(scale * u * torch.logspace(0, -2, len(v)) @ v) @ v.T
+        assert_close(levelled, levelled.diagonal().diag(), atol=0.02, rtol=0)
+        assert levelled.diagonal().min() > 0.65 and levelled.max() < 1.25
+    assert not orthogonalised(torch.zeros(shape)).any()
+
+
+def test_muon_descends_by_its_stated_size_and_skips_a_nan():
+    layer = torch.nn.Conv2d(8, 16, 2).to(memory_format=torch.channels_last)
+    optimiser, before = Optimiser(layer, 0.01, 1.0, muon=True), layer.weight.detach().clone()
+    optimiser.step(layer.weight.sum() * torch.nan)
+    assert torch.equal(layer.weight, before)
+    gradient = torch.randn_like(before)
+    optimiser.step((layer.weight * gradient).sum())
+    u, _, v = torch.linalg.svd(gradient.flatten(1), full_matrices=False)
+    exact = -0.01 * 0.6 * 32**0.5 * u @ v
+    assert ((layer.weight - before).flatten(1) - exact).norm() < 0.3 * exact.norm()

@@ -1,0 +1,147 @@
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+from parts import Rig, filled_spaces_env
+from pronk.actors.envs.describe import describe_space
+from pronk.launch import ConfigError
+from pronk.policy import Policy
+from pronk.policy.distribution import Distribution, Sampler
+from pronk.policy.networks.lstm import Lstm
+from pronk.policy.weights import WeightsLayout, in_whole_steps
+from pronk.protocol.spaces.masks import flat_mask
+from pronk.protocol.spaces.space import Spaces
+from torch.testing import assert_close
+
+MIXED = spaces.Dict(
+    grid=spaces.MultiDiscrete([[2, 3], [4, 2]], start=[[1, -1], [0, 5]]),
+    inner=spaces.Tuple([spaces.Box(-3, np.inf, (2, 1), np.float64), spaces.Discrete(3, start=7)]),
+    switches=spaces.MultiBinary((2, 2)),
+    whole=spaces.Box(-2, 9, (), np.int16),
+)
+
+
+def picture(*shape, dtype=np.uint8):
+    return spaces.Box(0, 255, shape, dtype)
+
+
+def spaces_of(action, masked=False):
+    described = describe_space(action, "action")
+    return Spaces(described, described, masked)
+
+
+@pytest.mark.parametrize(
+    ("observation", "network"),
+    [
+        (MIXED, "auto"),
+        (spaces.Discrete(5, start=-2), "auto"),
+        (picture(3, 40, 50), "nature-cnn"),
+        (picture(7, 7, 3), "auto"),
+        (picture(210, 160, 3), "small-cnn"),
+        (picture(20, 33), "impala-resnet"),
+        (picture(2, 16, 16, 3), "auto"),
+        (picture(1, 9, 9, dtype=np.float32), "auto"),
+        (picture(8, 8, 3), "mlp"),
+        (MIXED, "own_networks:Flat"),
+        (picture(12, 12, 3), "own_networks:with_batch_norm"),
+    ],
+    ids=str,
+)
+def test_any_space_and_network_can_act_and_be_trained(observation, network):
+    rig = Rig(filled_spaces_env(observation, MIXED), 2, 8, network=network)
+    before = [p.clone() for p in rig.model.encoder.parameters()]
+    assert rig.trainer().update(rig.batch(), 0, 0.0).isfinite().all()
+    assert not torch.equal(before[0], next(rig.model.encoder.parameters()))
+    assert MIXED.contains(Policy(rig.model).act(observation.sample()))
+
+
+@pytest.mark.parametrize(
+    ("shape", "axes"),
+    [
+        ((4, 84, 84), (1, 2)),
+        ((84, 84, 4), (0, 1)),
+        ((4, 20, 20, 3), (1, 2)),
+        ((3, 4), None),
+        ((128,), None),
+    ],
+)
+def test_images_are_told_by_their_shape(shape, axes):
+    assert describe_space(picture(*shape), "observation").image_axes == axes
+
+
+@pytest.mark.parametrize(
+    "space",
+    [spaces.Text(4), spaces.Sequence(spaces.Discrete(2)), spaces.OneOf([spaces.Discrete(2)])],
+)
+def test_other_spaces_are_refused_by_name(space):
+    with pytest.raises(ConfigError, match=rf"space\['part'\] is {type(space).__name__}"):
+        describe_space(spaces.Dict(part=space), "observation")
+
+
+def test_scores_and_samples_follow_torchs_distributions():
+    action = spaces.Tuple([spaces.MultiDiscrete([3, 2]), spaces.Box(-1, 1, (2,))])
+    distribution, count = Distribution(spaces_of(action, masked=True), 0.5), 20_000
+    outputs = torch.tensor([1.0, 0.0, 2.0, -1.0, 0.5, 0.3, -4.0]).expand(count, -1)
+    masks = torch.tensor([1, 1, 0, 1, 1]).expand(count, -1)
+    sampler = Sampler(distribution)
+    drawn = sampler.choose(
+        outputs.numpy(), masks.numpy(), sampler.noise(np.random.default_rng(0), count)
+    )
+    discrete, continuous = map(torch.from_numpy, drawn)
+    first = torch.distributions.Categorical(logits=outputs[0, :2])
+    second = torch.distributions.Categorical(logits=outputs[0, 3:5])
+    normal = torch.distributions.Normal(outputs[0, 5:], 0.5)
+    log_probs, entropies = distribution.score(outputs, masks, discrete, continuous)
+    expected = first.log_prob(discrete[:, 0]) + second.log_prob(discrete[:, 1])
+    assert_close(log_probs, expected + normal.log_prob(continuous).sum(1))
+    assert_close(entropies[0], first.entropy() + second.entropy() + normal.entropy().sum())
+    assert_close(
+        discrete.float().mean(0), torch.stack([first.probs[1], second.probs[1]]), atol=0.01, rtol=0
+    )
+    assert_close(continuous.std(0), normal.stddev, atol=0.01, rtol=0)
+
+
+def test_masks_come_flat_or_in_the_actions_own_shape():
+    multi = spaces_of(spaces.MultiDiscrete([2, 3]))
+    for mask in [1, 0, 0, 1, 1], (np.array([1, 0]), np.array([0, 1, 1])):
+        assert flat_mask(mask, multi).tolist() == [1, 0, 0, 1, 1]
+    tree = spaces_of(spaces.Dict(a=spaces.Discrete(2), b=spaces.Box(0, 1), c=spaces.Discrete(2)))
+    assert flat_mask({"c": [0, 1]}, tree).tolist() == [1, 1, 0, 1]
+    with pytest.raises(ConfigError, match="has 2 entries"):
+        flat_mask([1, 0], multi)
+
+
+def test_the_fused_memory_equals_stepping_it_in_values_and_gradients():
+    memory, x, state = Lstm(3, 4), torch.randn(5, 11, 3, requires_grad=True), torch.randn(5, 8)
+    resets = torch.rand(5, 11) < 0.3
+    resets[0], resets[1] = False, True
+    fused, _ = memory.unroll(x, state, resets, torch.zeros(0, 3), torch.zeros(0, dtype=torch.long))
+    stepped = []
+    for t in range(11):
+        hidden, state = memory.step(x[:, t], state)
+        stepped.append(hidden)
+        state = state * ~resets[:, t, None]
+    outputs = fused, torch.stack(stepped, 1)
+    assert_close(*outputs)
+    assert_close(*(torch.autograd.grad(y.square().sum(), x)[0] for y in outputs))
+
+
+@pytest.mark.parametrize("narrow", [False, True])
+def test_published_weights_reproduce_the_policy(narrow):
+    learner = Rig("awkward_envs:ImageAndVector", lstm=True).with_opinions()
+    actor = Rig("awkward_envs:ImageAndVector", lstm=True, seed=1)
+    block = WeightsLayout(learner.model, narrow=narrow).pack().numpy()
+    WeightsLayout(actor.model, narrow=narrow).unpack(block)
+    seen = learner.model.arrange([torch.from_numpy(x) for x in learner.group.observations])
+    outputs = [rig.model.act(seen, torch.zeros(4, 128))[0] for rig in (learner, actor)]
+    assert_close(*outputs, atol=0.02 * narrow, rtol=0)
+
+
+def test_a_dense_layer_travels_in_a_byte_a_weight_and_int8_actors_lose_nothing_by_it():
+    learner, actor = (Rig("PongNoFrameskip-v4", preset="atari", seed=n).model for n in (0, 1))
+    block = WeightsLayout(learner, narrow=True).pack().numpy()
+    WeightsLayout(actor, narrow=True).unpack(block)
+    assert len(block) < 1.25 * sum(p.numel() for p in learner.parameters())
+    sent, received = (model.encoder.cnns[0][-2].weight.detach() for model in (learner, actor))
+    assert ((sent - received).abs().amax(1) <= sent.abs().amax(1) / 125).all()
+    assert_close(in_whole_steps(received), in_whole_steps(sent))

@@ -1,0 +1,166 @@
+import pickle
+import random
+from pathlib import Path
+
+import pytest
+from pronk.launch import Config, ConfigError
+from pronk.launch.cli.flags import Parser, chosen_settings
+from pronk.protocol.config.fields import SETTINGS, given, parse_setting
+from pronk.protocol.config.files import read_settings, settings_text
+from pronk.protocol.config.presets import PRESETS, resolve
+from pronk.protocol.system.machine import cpu_quota
+from pronk.protocol.wire.addresses import Address
+
+CLEAN = 'steps = 2000000\nmax_lag = 3\nlstm = true\nalgo = "a2c"\n'
+
+
+def from_file(data):
+    Path("settings.toml").write_bytes(data if isinstance(data, bytes) else data.encode())
+    return read_settings("settings.toml")
+
+
+def from_flags(text):
+    parser = Parser()
+    parser.settings(SETTINGS, config_file=True)
+    return chosen_settings(parser.parse(text.split()))
+
+
+@pytest.mark.parametrize(
+    "text", ["1e6", "1_000_000", "1M", "1m", "1000k", "0.001B", " 1000000 ", 1e6]
+)
+def test_numbers_as_people_type_them(text):
+    assert Config(steps=text).steps == 1_000_000
+
+
+@pytest.mark.parametrize(
+    ("settings", "said"),
+    [
+        (dict(gama=0.9), "'gama'. Did you mean 'gamma'"),
+        (dict(n_steps=8), "Did you mean 'unroll_steps'"),
+        (dict(steps=1.5), "whole number"),
+        (dict(steps="1,000"), "whole number"),
+        (dict(steps=True), "whole number"),
+        (dict(gamma=1.5), "1 or less"),
+        (dict(gamma=float("nan")), "a number"),
+        (dict(algo="dqn"), "ppo or a2c"),
+        (dict(actors=0), "add listen"),
+        (dict(algo="a2c", epochs=3), "A2C makes one step"),
+        (dict(batch_steps=100), "multiple of unroll_steps"),
+        (dict(batch_steps=128, minibatch_steps=256), "more than batch_steps"),
+        (dict(batch_steps=128, envs_per_actor=50), "only 6 environments"),
+        (dict(batch_steps=512, envs_per_actor=3, max_lag=0), "must divide"),
+        (dict(replay=1, lstm=True), "Leave replay out"),
+        (dict(network="nature"), "nature-cnn"),
+        (dict(env_kwargs={"a": object()}), "plain values"),
+    ],
+)
+def test_a_bad_setting_is_named_with_its_fix(settings, said):
+    with pytest.raises(ConfigError, match=said):
+        resolve(Config(**settings), "discrete")
+
+
+@pytest.mark.parametrize("algo", ["ppo", "a2c"])
+@pytest.mark.parametrize("preset", PRESETS)
+def test_every_preset_is_complete_and_survives_a_file(preset, algo):
+    config = resolve(Config(algo=algo, env_kwargs={"a": None, "b": [1, "x"]}), preset)
+    assert given(config).keys() == SETTINGS.keys()
+    assert Config(**from_file(settings_text(given(config)))) == Config(**given(config))
+
+
+def test_a_presets_replay_gives_way_to_an_lstm_or_a2c():
+    configs = [resolve(Config(**x), "atari-fast") for x in ({}, {"lstm": True}, {"algo": "a2c"})]
+    assert [(config.replay, config.epochs) for config in configs] == [(2, 1), (0, 3), (0, 1)]
+
+
+@pytest.mark.parametrize(
+    ("asked", "penalty"),
+    [
+        (dict(max_lag=2), False), (dict(max_lag=3), True), (dict(max_lag=3, replay=1), False),
+        (dict(max_lag=3, algo="a2c"), False), (dict(max_lag=8, lag_penalty="off"), False),
+    ],
+)  # fmt: skip
+def test_the_lag_penalty_shows_in_the_resolved_settings(asked, penalty):
+    assert resolve(Config(**asked), "discrete").lag_penalty is penalty
+
+
+def test_precedence_is_preset_then_file_then_flags():
+    from_file("gamma = 0.5\nepochs = 7\nlstm = true")
+    flags = from_flags("--config settings.toml --epochs=2 --no-lstm --stop_at_return -1e2")
+    config = resolve(pickle.loads(pickle.dumps(Config(**flags))), "atari")
+    assert (config.unroll_steps, config.gamma, config.epochs) == (64, 0.5, 2)
+    assert (config.lstm, config.stop_at_return) == (False, -100)
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        CLEAN.encode("utf-8-sig"),
+        CLEAN.encode("utf-16"),
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("max_lag", "max-lag"),
+        CLEAN.replace("2000000", "2M  # two million").replace("true", "True").replace('"', ""),
+        CLEAN.replace("2000000", "2e6").replace("algo", "[learning]\nalgo"),
+    ],
+)
+def test_a_file_as_people_save_it_means_the_same(data):
+    assert from_file(data) == from_file(CLEAN)
+
+
+@pytest.mark.parametrize(
+    ("data", "said"),
+    [
+        ("gamma = 0,99", "gamma is '0,99'"),
+        ("steps: 5", "line 1"),
+        ("seed = 1\nseed = 2", "line 2"),
+        ("max_lag = 1\nmax-lag = 2", "twice"),
+        ("format = 2", "Upgrade"),
+        (b"# caf\xe9", "UTF-8"),
+        ("[env_kwargs]\nrate = 0,5", "line 2"),
+    ],
+)
+def test_a_wrong_file_names_the_cause(data, said):
+    with pytest.raises(ConfigError, match=said):
+        from_file(data)
+
+
+def test_any_text_is_a_value_or_a_clear_refusal():
+    rng = random.Random(0)
+    pieces = [*"019.,-_e=[]{}()\"'kM #\n\\é", "none", "auto", "true", "inf", "a=", "1e999"]
+    accepted = 0
+    for _ in range(4000):
+        name, text = rng.choice(list(SETTINGS)), "".join(rng.choices(pieces, k=rng.randint(0, 5)))
+        try:
+            value = parse_setting(name, text)
+            assert from_file(settings_text({name: value})) == {name: value}
+            accepted += 1
+            from_file(f"{name} = {text}")
+        except ConfigError as error:
+            assert name in str(error) or "settings.toml" in str(error)
+    assert accepted > 500
+
+
+@pytest.mark.parametrize(
+    ("text", "host"), [("box:7", "box"), ("[::1]:7", "::1"), ("tcp://127.0.0.1:7", "127.0.0.1")]
+)
+def test_addresses(text, host):
+    assert Address.parse(text) == Address(host, 7) == Address.parse(str(Address(host, 7)))
+
+
+@pytest.mark.parametrize(
+    ("membership", "files", "cores"),
+    [
+        ("0::/a/b", {"a/b/cpu.max": "max 100000", "a/cpu.max": "150000 100000"}, 1.5),
+        ("0::/", {"cpu.max": "max 100000"}, None),
+        ("3:cpu:/x", {"cpu/cpu.cfs_quota_us": "50000", "cpu/cpu.cfs_period_us": "100000"}, 0.5),
+        ("3:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, None),
+    ],
+)
+def test_cpu_quotas_of_both_cgroup_versions(tmp_path, membership, files, cores):
+    for name, text in (files | {"membership": membership}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    assert cpu_quota(tmp_path, tmp_path / "membership") == cores
+
+
+def test_non_breaking_spaces_around_the_equals_sign():
+    assert from_file(CLEAN.replace(" ", "\xa0")) == from_file(CLEAN)

@@ -1,0 +1,95 @@
+"""Real parts of a run, put together in one process."""
+
+import contextlib
+import copy
+
+import numpy as np
+import torch
+from pronk.actors.collector import Collector
+from pronk.actors.envs.choice import open_group
+from pronk.actors.inference.plain import Inference
+from pronk.learner.algorithms.trainer import Trainer
+from pronk.learner.data.batch import Delivery, Stager
+from pronk.learner.start import starting_model
+from pronk.policy.checkpoint import Checkpoint
+from pronk.protocol.config.presets import resolve
+from pronk.protocol.config.settings import Config
+from pronk.protocol.system.imports import named
+from pronk.protocol.system.timing import PhaseTimer
+from pronk.protocol.wire.messages import Unroll
+from pronk.protocol.wire.unroll import UnrollLayout
+
+
+class Rig:
+    """One actor's group and a learner, joined by the wire's own encoding."""
+
+    def __init__(self, env, rows=4, unroll_steps=16, **settings):
+        sizes = dict(unroll_steps=unroll_steps, batch_steps=rows * unroll_steps)
+        with named(env) if callable(env) else contextlib.nullcontext(env) as name:
+            self.settings = resolve(Config(env=name, **sizes | settings), "discrete")
+            self.group = open_group(self.settings.environment, rows, 0)
+        self.spaces = self.group.spaces
+        self.model = starting_model(self.settings, self.spaces, None)
+        self.layout = UnrollLayout(self.settings, self.spaces)
+        self.collector = Collector(self.group, self.model, self.layout, seed=0)
+        self.device = torch.device("cpu")
+        self.stager = Stager(self.layout, self.settings.batch_unrolls, self.device)
+
+    def trainer(self):
+        """It shares the acting model, on the CPU."""
+        return Trainer(self.settings, self.model, self.device)
+
+    def apart(self, device, capture=None):
+        """A function that updates a copy of the model on a device, and the trainer behind it."""
+        device = torch.device(device)
+        trainer = Trainer(self.settings, copy.deepcopy(self.model), device, capture)
+        stager = Stager(self.layout, self.settings.batch_unrolls, device)
+
+        def update(data, version):
+            return trainer.update(
+                stager.stage([Delivery(data, version)], version), version, version / 9
+            )
+
+        return update, trainer
+
+    def encoded(self, inference=None):
+        with torch.inference_mode():
+            data = self.collector.unroll(inference or Inference(self.model), PhaseTimer(""))
+        return Unroll(0, 0, 0, 0, *data.counts()), self.layout.encode(data)
+
+    def unroll(self, inference=None):
+        return self.layout.decode(*self.encoded(inference), self.group.size)
+
+    def batch(self):
+        return self.stager.stage([Delivery(self.unroll(), 0)], 0)
+
+    def checkpoint(self):
+        return Checkpoint(self.settings, self.spaces, self.model.state_dict(), {}, {"steps": 0})
+
+    def with_opinions(self):
+        """Give the policy strong, varied preferences, as training would."""
+        self.trainer().update(self.batch(), 0, 0.0)
+        with torch.no_grad():
+            self.model.policy_head.weight.normal_(0, 0.3)
+        return self
+
+
+def filled_spaces_env(observation_space, action_space):
+    """A factory for an environment that samples its observations and checks its actions."""
+    import gymnasium as gym
+
+    class Sampled(gym.Env):
+        def __init__(self):
+            self.observation_space, self.action_space = observation_space, action_space
+
+        def reset(self, *, seed=None, options=None):
+            super().reset(seed=seed)
+            return observation_space.sample(), {}
+
+        def step(self, action):
+            assert action_space.contains(action), action
+            ends = self.np_random.random(2) < 0.1
+            return observation_space.sample(), np.float32(1), ends[0], ends[1], {}
+
+    observation_space.seed(0)
+    return Sampled

@@ -1,0 +1,96 @@
+"""Kinds of update that every device must get right, and two stand-ins for a GPU."""
+
+import torch
+from parts import Rig
+from pronk.learner.device.graph import disagreement
+from pronk.learner.device.precision import gpu_settings
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+PONG = "PongNoFrameskip-v4"
+GRAPHED = {
+    "pong-muon-replay": (PONG, dict(preset="atari-fast", rows=2, unroll_steps=8)),
+    "pong-adam-lagged": (PONG, dict(preset="atari", max_lag=8, epochs=1, rows=2, unroll_steps=4)),
+    "a2c-time-limits": ("awkward_envs:ThreeRooms", dict(algo="a2c")),
+    "a2c-muon-replay": (
+        "awkward_envs:ImageAndVector",
+        dict(algo="a2c", optimiser="muon", replay=1),
+    ),
+    "masks": ("awkward_envs:MaskInInfo", dict(minibatch_steps=32)),
+    "continuous-replay": ("Pendulum-v1", dict(wrappers="TimeLimit(max_episode_steps=7)", replay=1)),
+    "hybrid": ("awkward_envs:HybridAction", dict(schedule="kl")),
+}
+UNGRAPHED = {
+    "lstm": ("awkward_envs:MaskedMemory", dict(lstm=True)),
+    "own-rnn": ("awkward_envs:Plain", dict(network="own_networks:Recurrent")),
+}
+
+
+def rig_for(name, **more):
+    env, settings = (GRAPHED | UNGRAPHED)[name]
+    return Rig(env, **settings | more)
+
+
+def state_of(trainer):
+    tensors = [*trainer.model.state_dict().values(), *trainer.optimiser.state.values()]
+    return [tensor.detach().to("cpu", copy=True) for tensor in tensors]
+
+
+def distance_from_the_cpu(name, device):
+    """The worst tensor's disagreement after three updates in float32."""
+    rig = rig_for(name, precision="float32")
+    (here, on_cpu), (there, on_device) = rig.apart("cpu"), rig.apart(device)
+    before = state_of(on_cpu)
+    with gpu_settings(rig.settings):
+        for version in range(3):
+            data = rig.unroll()
+            here(data, version), there(data, version).tolist()
+    return disagreement(before, state_of(on_cpu), state_of(on_device))
+
+
+class Recording(TorchDispatchMode):
+    """Does as a CUDA graph does: keeps each operation with the very tensors and numbers it had."""
+
+    def __init__(self):
+        super().__init__()
+        self.calls = []
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        result = func(*args, **kwargs or {})
+        assert all(x is None or isinstance(x, torch.Tensor) for x in tree_leaves(result)), (
+            f"{func} reads a tensor's content, which a graph would freeze"
+        )
+        self.calls.append((func, args, kwargs or {}, result))
+        return result
+
+    @torch.no_grad()
+    def replay(self):
+        for func, args, kwargs, result in self.calls:
+            fresh = func(*args, **kwargs)
+            for old, new in zip(tree_leaves(result), tree_leaves(fresh), strict=True):
+                if old is not None and old.data_ptr() != new.data_ptr():
+                    old.copy_(new)
+
+
+def capture_by_recording(function):
+    with Recording() as recording:
+        output = function()
+    return lambda: recording.replay() or output
+
+
+class OneDevice(TorchDispatchMode):
+    """Fails, as CUDA does, on an operation that mixes devices. Keeps the convolutions' shapes."""
+
+    def __init__(self):
+        super().__init__()
+        self.convolved = set()
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        tensors = [x for x in tree_leaves((args, kwargs)) if isinstance(x, torch.Tensor)]
+        if func is not torch.ops.aten.copy_.default:
+            assert len({x.device for x in tensors}) <= 1, f"{func} mixes devices"
+        if func is torch.ops.aten.convolution.default:
+            self.convolved.add(args[0].shape)
+        if func.overloadpacket is torch.ops.aten._fused_adam_:
+            return None  # It has no meta kernel, and works in place.
+        return func(*args, **kwargs or {})
