@@ -1,10 +1,11 @@
 """One actor: it spends each credit on an unroll with the newest weights it can get."""
 
 import contextlib
-import math
+import random
 import time
 import traceback
 
+import numpy as np
 import psutil
 import torch
 
@@ -28,6 +29,12 @@ _MOST_SPOILT_UNROLLS = 20
 _LONGEST_MEMORY_SECONDS = 60.0  # A reading takes about 10 ms, so they grow rarer.
 
 
+def seed_global_generators(seed: int) -> None:
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+    torch.default_generator.manual_seed(seed)
+
+
 class Actor:
     def __init__(self, spec: ActorSpec) -> None:
         self._spec, self._id = spec, spec.assignment.actor
@@ -37,6 +44,7 @@ class Actor:
         self._collectors: dict[int, Collector] = {}
         self._inference: Inference | None = None
         self._version = -1
+        self._told: set[str] = set()
         self._steps = self._spoilt_unrolls = self._memory = 0
         self._reported: dict[str, float] | None = None
         self._next_beat = self._next_memory = 0.0
@@ -130,7 +138,8 @@ class Actor:
             if not spoilt:
                 return data, invalid
         raise ConfigError(
-            f"{self._spec.settings.env} gave a NaN or infinite reward or observation in each of "
+            f"{self._spec.settings.env} gave a NaN or infinite reward or observation (or one "
+            "beyond float32's 3e38) in each of "
             f"{_MOST_SPOILT_UNROLLS} unrolls in a row, so there is nothing to learn from. "
             "Fix the environment; pronk check shows where the numbers appear."
         )
@@ -141,9 +150,12 @@ class Actor:
         frames = self._layout.encode(data)
         means = {key: sum(values) / len(values) for key, values in group.info.items() if values}
         group.info.clear()
+        for text in set(group.notices.values()) - self._told:
+            self._told.add(text)
+            self._send(messages.Notice(text))
         header = messages.Unroll(
             self._id, credit.ticket, self._version, self._store.newest(),
-            *data.counts(), invalid, {key: x for key, x in means.items() if math.isfinite(x)},
+            *data.counts(), invalid, means,
         )  # fmt: skip
         self._send(header, *frames)
 

@@ -6,7 +6,7 @@ import torch
 from ..policy.distribution import Sampler
 from ..policy.model import Model
 from ..protocol.system.timing import PhaseTimer
-from ..protocol.wire.unroll import FILLER, RESET, UnrollData, UnrollLayout
+from ..protocol.wire.unroll import FILLER, FLOAT32_MAX, RESET, UnrollData, UnrollLayout
 from .envs.group import INVALID, EnvGroup
 from .inference.plain import Inference
 
@@ -34,11 +34,12 @@ class Collector:
         self._record_observations(0)
         for t in range(self._steps):
             outputs, self._state = inference(group.observations, self._state)
-            discrete, continuous = self._sampler.choose(outputs, group.masks, noise[t])
+            masks = group.masks
+            discrete, continuous = self._sampler.choose(outputs, masks, noise[t])
             self._outputs[:, t] = outputs
             rows.discrete[:, t], rows.continuous[:, t] = discrete, continuous
-            if group.masks is not None:
-                rows.masks[:, t] = group.masks
+            if masks is not None:
+                rows.masks[:, t] = masks
 
             timer.enter("env")
             group.step(discrete, continuous)
@@ -95,4 +96,4 @@ class Collector:
             running[row, t:, 1] -= running[row, t, 1]
             running[row, t, 0] = 0
         self._running = running[:, -1]
-        return np.array(episodes, np.float64).reshape(-1, 2)
+        return np.array(episodes, np.float64).reshape(-1, 2).clip(-FLOAT32_MAX, FLOAT32_MAX)

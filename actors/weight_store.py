@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from ..protocol.errors import ProtocolError
-from ..protocol.system.files import write_failure
+from ..protocol.system.files import WriteError
 from ..protocol.wire.messages import Weights
 
 
@@ -15,13 +15,13 @@ class WeightStore:
     """The pool writes each version once; any number of actors map it."""
 
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
+        self.folder = folder
         self._kept: list[int] = []
         self._expected = 0
 
     def add_chunk(self, chunk: Weights, data: bytes, keep: int) -> bool:
         """True once the version is whole. The `keep` versions below it stay available."""
-        draft, link = self._folder / "draft", self._folder / "link"
+        draft, link = self.folder / "draft", self.folder / "link"
         if chunk.offset not in (0, self._expected) or chunk.offset + len(data) > chunk.total:
             raise ProtocolError("a chunk of weights is out of order")
         self._expected = chunk.offset + len(data)
@@ -30,29 +30,29 @@ class WeightStore:
                 file.write(data)
             if self._expected < chunk.total:
                 return False
-            os.replace(draft, self._folder / str(chunk.version))
+            os.replace(draft, self.folder / str(chunk.version))
             self._kept = sorted({*self._kept, chunk.version})
             link.symlink_to(str(self._kept[-1]))
-            os.replace(link, self._folder / "newest")
+            os.replace(link, self.folder / "newest")
         except OSError as error:
-            raise write_failure(draft, error) from None
+            raise WriteError(draft, error) from None
         while self._kept[0] < self._kept[-1] - keep:
-            (self._folder / str(self._kept.pop(0))).unlink()
+            (self.folder / str(self._kept.pop(0))).unlink()
         return True
 
     def clear(self) -> None:
         """Forget everything: a resumed learner may count from a lower version."""
-        for path in self._folder.iterdir():
+        for path in self.folder.iterdir():
             path.unlink()
         self._kept = []
 
     def newest(self) -> int:
-        return int(os.readlink(self._folder / "newest"))
+        return int(os.readlink(self.folder / "newest"))
 
     def read(self, version: int) -> np.ndarray | None:
         """The version's bytes, or None if it has just been replaced."""
         try:
-            with open(self._folder / str(version), "rb") as file:
+            with open(self.folder / str(version), "rb") as file:
                 return np.frombuffer(mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ), np.uint8)
         except FileNotFoundError:
             return None

@@ -10,7 +10,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from pronk.learner.logs import read_metrics
+from pronk.learner.logs import metric_lines
 from pronk.protocol.system.machine import usable_cores
 from pronk.protocol.wire.keys import read_or_create_key
 
@@ -38,7 +38,9 @@ def train(*words, keep=None, prefix=(), stop_after=None):
 
 
 def read_run(folder):
-    return json.loads((folder / "summary.json").read_text()) | {"metrics": read_metrics(folder)}
+    return json.loads((folder / "summary.json").read_text()) | {
+        "metrics": [json.loads(line) for _, line in metric_lines(folder)]
+    }
 
 
 def machine():

@@ -20,4 +20,6 @@ learner=$!
 
 # Slurm sends SIGUSR1 to this script 90 s before the limit. pronk saves and exits with 138.
 trap 'kill -USR1 $learner; wait $learner; scontrol requeue "$SLURM_JOB_ID"; exit 0' USR1
+# It sends SIGTERM on pre-emption, after which it requeues the job itself, and on scancel.
+trap 'kill -TERM $learner; wait $learner; exit $?' TERM
 wait $learner

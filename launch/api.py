@@ -2,7 +2,7 @@
 
 import contextlib
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from ..protocol.config.fields import given
@@ -17,6 +17,7 @@ def train(
     config: Config | None = None,
     *,
     callback: Callable[[dict[str, Any]], bool | None] | None = None,
+    allow: Iterable[str] = (),
     **settings: Any,
 ) -> dict[str, Any]:
     """Train a policy, and return the run's summary, whose `run_dir` is what `load_policy` takes.
@@ -24,6 +25,7 @@ def train(
     `env` is a Gymnasium id, `module:Id`, `module:callable`, or a callable that makes the
     environment; or pass only a `Config` whose `env` is set. Keywords are fields of `Config`, and
     override it. `callback` gets each line of metrics, and stops the run by returning True.
+    `allow` lists modules that the run in `init_from` may name for its network.
 
     Raises ConfigError for bad input and RunError if the run fails. After Ctrl-C it saves, then
     raises KeyboardInterrupt.
@@ -40,7 +42,7 @@ def train(
         )
     with named(env) if callable(env) else contextlib.nullcontext(env) as name:
         settings = (given(config) if config else {}) | settings | ({"env": name} if name else {})
-        outcome = start_run(Config(**settings), callback)
+        outcome = start_run(Config(**settings), callback, allow=allow)
     if outcome.signal == signal.SIGINT:
         raise KeyboardInterrupt
     if outcome.signal:

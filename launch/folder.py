@@ -10,10 +10,12 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from ..protocol.config.fields import Fields, given
 from ..protocol.config.files import settings_text
 from ..protocol.config.resolved import Settings
-from ..protocol.errors import ConfigError
+from ..protocol.errors import ConfigError, shell_word
 from ..protocol.system.files import write_atomically
 
 CONFIG, SUMMARY = "config.toml", "summary.json"
@@ -38,7 +40,7 @@ def new_folder(settings: Fields) -> Iterator[Path]:
     with _locked(run):
         if any((run / name).exists() for name in _RUN_FILES):
             raise ConfigError(
-                f"{run} already holds a run. Continue it with pronk resume {run}, "
+                f"{run} already holds a run. Continue it with pronk resume {shell_word(run)}, "
                 "or set another run_dir."
             )
         try:
@@ -52,8 +54,11 @@ def new_folder(settings: Fields) -> Iterator[Path]:
 
 @contextlib.contextmanager
 def existing_folder(name: str) -> Iterator[Path]:
-    run = require_run(name)
-    with _locked(run):
+    run = Path(name).expanduser()
+    with _locked(run if (run / "checkpoints").is_dir() else require_run(name)):
+        for path in run / "logs", *run.glob("logs/*.log"):
+            if path.is_symlink() and not path.is_dir():
+                path.unlink()  # Logs are not to be written through someone else's link.
         yield run
 
 
@@ -64,10 +69,20 @@ def require_run(name: str | Path) -> Path:
     return run
 
 
-def write_config(run: Path, settings: Settings) -> None:
+def config_text(settings: Fields) -> str:
     """Everything but `run_dir`, so that the file can start another run."""
-    table = {name: value for name, value in given(settings).items() if name != "run_dir"}
-    write_atomically(run / CONFIG, settings_text(table).encode())
+    return settings_text({name: x for name, x in given(settings).items() if name != "run_dir"})
+
+
+def write_config(run: Path, settings: Settings) -> None:
+    write_atomically(run / CONFIG, config_text(settings).encode())
+
+
+def read_summary(run: Path) -> dict[str, Any]:
+    """Empty while the run is going, or if it was killed."""
+    with contextlib.suppress(OSError, ValueError, RecursionError):
+        return msgspec.convert(json.loads((run / SUMMARY).read_bytes()), dict[str, Any])
+    return {}
 
 
 def write_summary(run: Path, summary: Mapping[str, Any]) -> None:

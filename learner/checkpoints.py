@@ -1,11 +1,12 @@
 """Which checkpoints a run keeps."""
 
+import contextlib
 import dataclasses
 from pathlib import Path
 
 from torch import Tensor
 
-from ..policy.checkpoint import BEST, Checkpoint, checkpoint_paths
+from ..policy.checkpoint import BEST, Checkpoint, DamagedError, checkpoint_paths
 from ..protocol.system.files import DRAFT_SUFFIX
 from .algorithms.trainer import Trainer
 from .progress import Progress
@@ -25,6 +26,15 @@ class Checkpoints:
         for path in checkpoint_paths(run):
             if int(path.stem.removeprefix("step-")) > progress.steps:
                 path.rename(path.with_suffix(".damaged"))
+        if not (self._folder / BEST).exists():
+            return
+        # The stored best may be later, and better, than the checkpoint that a run resumes from.
+        with contextlib.suppress(DamagedError):
+            stored = Progress.stored(Checkpoint.load(self._folder / BEST).progress).best_return
+            if stored is not None and (
+                progress.best_return is None or stored > progress.best_return
+            ):
+                progress.best_return = stored
 
     def note_best(self) -> None:
         """Remember the policy if its score is the best so far. It is written with `save`."""
@@ -38,7 +48,7 @@ class Checkpoints:
             self._best.save(self._folder / BEST)
             self._best = None
         path = self._folder / f"step-{self._progress.steps}.safetensors"
-        self.snapshot(self._trainer.optimiser.state).save(path)
+        self.snapshot(self._trainer.state).save(path)
         for old in checkpoint_paths(self._run)[_KEPT:]:
             old.unlink()
         return path

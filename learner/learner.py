@@ -47,6 +47,7 @@ class Learner:
         self._first_version = progress.version
         self._last_update = started
         self._bad_updates = 0
+        self.unseen_info = set(self.settings.log_info)
         self._recent: defaultdict[str, list[float]] = defaultdict(list)
         self._publish()
 
@@ -61,6 +62,11 @@ class Learner:
             self.timer.enter("update")
             # Reading the statistics waits for a GPU, so its time is charged to this phase.
             statistics = self.trainer.update(batch, self.progress.version, self.fraction_done())
+            if not self.trainer.is_sound():
+                raise RunError(
+                    "An update made the weights overflow, so they were neither published nor "
+                    "saved. Lower learning_rate, or check your network."
+                )
             self._record(batch, dict(zip(STATISTICS, statistics.tolist(), strict=True)))
             self.timer.enter("publish")
             self._publish()
@@ -75,20 +81,6 @@ class Learner:
         return max(
             by_steps, progress.seconds / settings.seconds if settings.seconds and timed else 0.0
         )
-
-    def goal_reached(self) -> str | None:
-        """The name of the setting that ends the run, once one does."""
-        settings, progress = self.settings, self.progress
-        score = progress.proven_return
-        if (
-            score is not None
-            and settings.stop_at_return is not None
-            and score >= settings.stop_at_return
-        ):
-            return "stop_at_return"
-        if settings.steps is not None and progress.steps >= settings.steps:
-            return "steps"
-        return "seconds" if settings.seconds and progress.seconds >= settings.seconds else None
 
     def take_averages(self) -> dict[str, float]:
         """The update's statistics, the lag and `info/` numbers since the last call."""
@@ -108,6 +100,7 @@ class Learner:
             self.progress.timed_seconds += now - self._last_update
         self._last_update = now
         self.progress.add(batch)
+        self.unseen_info.difference_update(*batch.infos)
         infos = [(f"info/{key}", value) for info in batch.infos for key, value in info.items()]
         for name, value in [*statistics.items(), ("lag", float(batch.lags.mean())), *infos]:
             if math.isfinite(value):

@@ -1,5 +1,6 @@
 """Where a line of metrics goes: metrics.jsonl, TensorBoard and perhaps Weights & Biases."""
 
+import codecs
 import contextlib
 import json
 import math
@@ -9,24 +10,32 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from ..protocol.config.fields import given
 from ..protocol.config.resolved import Settings
 from ..protocol.errors import ConfigError
-from ..protocol.system.files import write_atomically, write_failure
+from ..protocol.system.files import WriteError, write_atomically
 
 FORMAT = 1
 METRICS = "metrics.jsonl"
+_LONGEST_LINE = 1 << 24
 
 
-def read_metrics(run: Path) -> list[dict[str, Any]]:
-    """A run's metrics, without any line that a crash or a running writer left unfinished."""
-    lines = []
+class _Steps(msgspec.Struct):
+    steps: float
+
+
+def metric_lines(run: Path) -> Iterator[tuple[float, bytes]]:
+    """Each line's steps and text, without any that a crash or a running writer left unfinished."""
+    decoder = msgspec.json.Decoder(_Steps)
     with contextlib.suppress(FileNotFoundError), open(run / METRICS, "rb") as file:
-        for line in file:
-            with contextlib.suppress(ValueError):
-                if isinstance(parsed := json.loads(line), dict) and "steps" in parsed:
-                    lines.append(parsed)
-    return lines
+        while line := file.readline(_LONGEST_LINE).removeprefix(codecs.BOM_UTF8):
+            try:
+                steps = decoder.decode(line).steps
+            except (ValueError, RecursionError):
+                continue
+            yield steps, line.rstrip() + b"\n"
 
 
 def json_ready(value: Any) -> Any:
@@ -41,8 +50,7 @@ class Logs:
         """What was logged after `steps` describes work that a resumed run has lost, and goes."""
         self._run, self._first_steps = run, steps
         self._wandb = _start_wandb(run, settings) if settings.wandb else None  # It may refuse.
-        kept = (json.dumps(line) + "\n" for line in read_metrics(run) if line["steps"] <= steps)
-        write_atomically(run / METRICS, "".join(kept).encode())
+        write_atomically(run / METRICS, (line for at, line in metric_lines(run) if at <= steps))
         self._events = run / f"events.out.tfevents.{int(time.time())}.{os.getpid()}"
 
     def write(self, metrics: Mapping[str, Any]) -> None:
@@ -83,7 +91,7 @@ def _appending(path: Path) -> Iterator[Any]:
         with open(path, "ab") as file:
             yield file
     except OSError as error:
-        raise write_failure(path, error) from None
+        raise WriteError(path, error) from None
 
 
 def _numbers(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, float]]:

@@ -2,7 +2,12 @@
 
 from dataclasses import dataclass, field
 from statistics import fmean
+from typing import Any
 
+import msgspec
+
+from ..protocol.config.resolved import Settings
+from ..protocol.errors import ConfigError
 from .data.batch import Batch
 
 MEAN_EPISODES = 100
@@ -27,6 +32,22 @@ class Progress:
     lag_max: int = 0
     counts: dict[str, int] = field(default_factory=dict)
     """dropped_steps, invalid_steps, bad_messages and actor_restarts."""
+
+    @staticmethod
+    def stored(record: dict[str, Any]) -> "Progress":
+        try:
+            return msgspec.convert(record, Progress)
+        except msgspec.ValidationError as error:
+            raise ConfigError(f"The checkpoint's counters are damaged: {error}.") from None
+
+    def goal_reached(self, settings: Settings) -> str | None:
+        """The name of the setting that ends the run, once one does."""
+        score, aim = self.proven_return, settings.stop_at_return
+        if score is not None and aim is not None and score >= aim:
+            return "stop_at_return"
+        if settings.steps is not None and self.steps >= settings.steps:
+            return "steps"
+        return "seconds" if settings.seconds and self.seconds >= settings.seconds else None
 
     def add(self, batch: Batch) -> None:
         self.steps += batch.steps

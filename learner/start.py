@@ -7,6 +7,7 @@ import torch
 
 from ..policy.checkpoint import Checkpoint
 from ..policy.model import Model
+from ..policy.saved import load_weights
 from ..protocol.config.resolved import Settings
 from ..protocol.errors import ConfigError
 from ..protocol.spaces.space import Spaces
@@ -39,11 +40,5 @@ def starting_model(settings: Settings, spaces: Spaces, source: Checkpoint | None
             return model
     if difference := source.spaces.difference(spaces):
         raise ConfigError(f"{settings.env} does not fit the saved policy: {difference}.")
-    try:
-        model.load_state_dict(source.model)
-    except RuntimeError as error:
-        raise ConfigError(
-            f"The saved policy has another network: {str(error).splitlines()[1].strip()[:200]} "
-            "Use the network, hidden and lstm settings that it was trained with."
-        ) from None
+    load_weights(model, source)
     return model

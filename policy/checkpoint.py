@@ -13,10 +13,10 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from ..protocol.config.fields import given
+from ..protocol.config.fields import given, storable
 from ..protocol.config.presets import stored_settings
 from ..protocol.config.resolved import Settings
-from ..protocol.errors import ConfigError
+from ..protocol.errors import ConfigError, RunError
 from ..protocol.spaces.space import Spaces
 from ..protocol.system.files import write_atomically
 from .weights import tensors_sha256
@@ -28,6 +28,12 @@ log = logging.getLogger("pronk")
 
 class DamagedError(ConfigError):
     pass
+
+
+class _Record(msgspec.Struct):
+    settings: dict[str, Any]
+    spaces: Spaces
+    progress: dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -45,8 +51,10 @@ class Checkpoint:
             for part, table in (("model", self.model), ("trainer", self.trainer))
             for name, tensor in table.items()
         }
+        if name := _not_finite(tensors):
+            raise RunError(f"{path.name} is not saved, since {name} is not finite.")
         record = json.dumps({
-            "format": FORMAT, "settings": given(self.settings),
+            "format": FORMAT, "settings": storable(given(self.settings)),
             "spaces": msgspec.to_builtins(self.spaces), "progress": self.progress,
         })  # fmt: skip
         metadata = {"pronk": record, "sha256": tensors_sha256(tensors, record)}
@@ -58,22 +66,36 @@ class Checkpoint:
             with safetensors.safe_open(path, "pt") as file:
                 metadata = file.metadata() or {}
                 tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
-        except (OSError, safetensors.SafetensorError) as error:
+            if metadata.get("sha256") != tensors_sha256(tensors, metadata.get("pronk", "")):
+                raise ValueError("its checksum is wrong")
+            plain = msgspec.convert(json.loads(metadata["pronk"]), dict)
+            if (version := plain["format"]) != FORMAT:
+                raise ConfigError(
+                    f"{path} has format {version!r:.20}, but this pronk reads {FORMAT}. Upgrade it."
+                )
+            record = msgspec.convert(plain, _Record)
+            msgspec.convert(record.progress["steps"], int)
+            if name := _not_finite(tensors):
+                raise ValueError(f"{name} is not finite")
+        except ConfigError:
+            raise
+        except (OSError, ValueError, KeyError, RuntimeError, safetensors.SafetensorError) as error:
             raise DamagedError(f"The checkpoint {path} is damaged ({error}).") from None
-        if metadata.get("sha256") != tensors_sha256(tensors, metadata.get("pronk", "")):
-            raise DamagedError(f"The checkpoint {path} is damaged (its checksum is wrong).")
-        record = json.loads(metadata["pronk"])
-        if record["format"] != FORMAT:
-            raise ConfigError(
-                f"{path} has format {record['format']}, but this pronk reads {FORMAT}. Upgrade it."
-            )
         model, trainer = (
             {name.removeprefix(part): x for name, x in tensors.items() if name.startswith(part)}
             for part in ("model/", "trainer/")
         )
-        settings = stored_settings(record["settings"])
-        spaces = msgspec.convert(record["spaces"], Spaces)
-        return Checkpoint(settings, spaces, model, trainer, record["progress"])
+        settings = stored_settings(record.settings)
+        return Checkpoint(settings, record.spaces, model, trainer, record.progress)
+
+
+def _not_finite(tensors: dict[str, Tensor]) -> str | None:
+    """A user's own network may hold infinities on purpose, as in an attention mask."""
+    for name, tensor in tensors.items():
+        own = name.startswith("model/encoder.module.")
+        if tensor.isnan().any() if own else not tensor.isfinite().all():
+            return name
+    return None
 
 
 def checkpoint_paths(run: Path) -> list[Path]:
@@ -87,7 +109,10 @@ def checkpoint_paths(run: Path) -> list[Path]:
 
 
 def load_checkpoint(run: str | Path, *, best: bool = False) -> Checkpoint:
-    """The newest sound checkpoint of a run folder, its best policy, or the file named."""
+    """The newest sound checkpoint of a run folder, its best policy, or the file named.
+
+    It runs no code. Before building what it names, check that with a `Trust`.
+    """
     run = Path(run).expanduser()
     if run.is_file():
         return Checkpoint.load(run)
@@ -99,7 +124,7 @@ def load_checkpoint(run: str | Path, *, best: bool = False) -> Checkpoint:
                 f"{run} has no best policy, as too few episodes ended. Use its latest."
             )
         return Checkpoint.load(run / "checkpoints" / BEST)
-    for path in checkpoint_paths(run):
+    for path in [*checkpoint_paths(run), *(run / "checkpoints").glob(BEST)]:
         try:
             return Checkpoint.load(path)
         except DamagedError as error:

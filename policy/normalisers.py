@@ -5,6 +5,10 @@ from torch import Tensor, nn
 
 IMAGE_CLIP = 5.0
 VECTOR_CLIP = 10.0
+_OUTLIER_STDS = 30.0
+_LEAST_REACH, _REACH_OF_A_CONSTANT = 2.0, 30.0  # A flag that is rarely set is no outlier.
+_REAL_SHARE = 0.02
+_LARGEST, _FURTHEST = 4e18, 1e16  # Squares of these, and their sums, fit in float32.
 
 
 def _blend(mean: Tensor, variance: Tensor, new_mean: Tensor, new_var: Tensor, rate: Tensor) -> None:
@@ -15,12 +19,15 @@ def _blend(mean: Tensor, variance: Tensor, new_mean: Tensor, new_var: Tensor, ra
 
 
 class ObservationNormaliser(nn.Module):
-    """Standardises each element by the statistics of all batches so far."""
+    """Standardises each element by the statistics of all batches so far, without glitches."""
 
     mean: Tensor
     variance: Tensor
     scale: Tensor
     batches: Tensor
+    outlier_share: Tensor
+    worst_outlier: Tensor
+    """For each element, the largest distance from its mean that was far beyond its reach."""
 
     def __init__(self, shape: tuple[int, ...], *, pixels: bool) -> None:
         super().__init__()
@@ -31,16 +38,44 @@ class ObservationNormaliser(nn.Module):
         self.register_buffer("variance", torch.ones(shape))
         self.register_buffer("scale", torch.full(shape, 1 / 255 if pixels else 1.0))
         self.register_buffer("batches", torch.zeros(()))
+        self.register_buffer("outlier_share", torch.zeros(shape), persistent=False)
+        self.register_buffer("worst_outlier", torch.zeros(shape), persistent=False)
+        self._pixels, self._updated_here = pixels, False
 
     @torch.no_grad()
     def update(self, samples: Tensor) -> None:
         samples = samples.to(torch.float32, copy=True)
+        if not self._pixels:
+            samples = self._without_outliers(samples.clamp_(-_LARGEST, _LARGEST))
         mean = samples.mean(0)
         variance = samples.sub_(mean).square_().mean(0)
         self.batches.add_(1)
         _blend(self.mean, self.variance, mean, variance, self.batches.reciprocal())
         # The last term hides float32's rounding of a large constant.
         self.scale.copy_((self.variance + self.floor + (1e-5 * self.mean).square()).rsqrt())
+
+    def _without_outliers(self, samples: Tensor) -> Tensor:
+        """Put the mean in each outlier's place, unless outliers have been common for a while."""
+        centre, variance = self.mean, self.variance
+        if not self._updated_here:  # The very first batch can be judged only by its own bulk.
+            self._updated_here, first = True, self.batches == 0
+            spread_out = torch.arange(64, device=samples.device) * 0.618034 % 1 * len(samples)
+            low, middle, high = samples[spread_out.long()].sort(0).values[8::24].unbind()
+            centre = torch.where(first, middle, centre)
+            variance = torch.where(first, ((high - low) / 2.3).square(), variance)
+        rounding = 1e-5 * centre.abs() + 1e-6
+        least = torch.where(variance.sqrt() <= rounding, _REACH_OF_A_CONSTANT, _LEAST_REACH)
+        reach = torch.maximum(_OUTLIER_STDS * (variance.sqrt() + rounding), least)
+        distances = (samples - centre).abs_()
+        far, furthest = distances > reach, distances.amax(0)
+        self.worst_outlier.copy_(self.worst_outlier.maximum(furthest * (furthest > 10 * reach)))
+        # Capped, so that it takes five batches or more to pass for a real change of scale.
+        self.outlier_share.lerp_(far.float().mean(0).clamp_(max=0.1), 0.05)
+        real = self.outlier_share > _REAL_SHARE
+        self.outlier_share.masked_fill_(real, 0)
+        return torch.where(far & ~real, centre, samples).clamp_(
+            centre - _FURTHEST, centre + _FURTHEST
+        )
 
     def forward(self, x: Tensor) -> Tensor:
         x = x.to(torch.float32, copy=True)
@@ -76,6 +111,8 @@ class ValueHead(nn.Module):
         Left to gradient descent, a common drift of the targets would bend the whole network. Where
         rewards are costs, that makes unfamiliar states look bad, and the policy stops exploring.
         """
+        state = [*self.buffers(), *self.parameters()]
+        before = [tensor.clone() for tensor in state]
         old_mean, old_std, first = self.mean.clone(), self.std.clone(), self.batches == 0
         self.batches.add_(1)
         rate = self.batches.reciprocal().clamp(min=self.SLOWEST_RATE)
@@ -85,3 +122,6 @@ class ValueHead(nn.Module):
         shift = torch.where(first, 0.0, (old_mean + mean_error - self.mean) / self.std)
         self.linear.weight.mul_(ratio)
         self.linear.bias.mul_(ratio).add_(shift)
+        sound = torch.cat([tensor.flatten() for tensor in state]).isfinite().all()
+        for tensor, old in zip(state, before, strict=True):
+            tensor.copy_(torch.where(sound, tensor, old))

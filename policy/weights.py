@@ -61,6 +61,8 @@ class WeightsLayout:
                 tensor, scales = in_whole_steps(tensor)
                 scales_view.copy_(scales[:, None])
             view.copy_(tensor)
+            if view.dtype == torch.float16:
+                view.clamp_(-65504, 65504)  # Beyond that, it would hold infinities.
         return self._block
 
     def unpack(self, block: np.ndarray) -> None:

@@ -1,6 +1,7 @@
 """The errors that reach a user as a message instead of a traceback."""
 
 import difflib
+import shlex
 from collections.abc import Iterable
 
 
@@ -27,3 +28,13 @@ class VersionError(ProtocolError):
 def nearest(word: str, choices: Iterable[str]) -> str:
     """The choice that looks most like `word`."""
     return difflib.get_close_matches(word, list(choices), n=1, cutoff=0)[0]
+
+
+def printable(text: str) -> str:
+    """Text from elsewhere, with whatever a terminal would act on written out as an escape."""
+    return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in text)
+
+
+def shell_word(path: object) -> str:
+    """A path as it must be typed in a command."""
+    return shlex.quote(f"./{path}" if str(path).startswith("-") else str(path))

@@ -1,7 +1,8 @@
 """ALE games through the emulator's native vector environment."""
 
 import inspect
-from typing import Any
+import math
+from typing import Any, TypeGuard
 
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
@@ -11,6 +12,7 @@ from ...protocol.errors import ConfigError, nearest
 from ...protocol.spaces.space import Spaces
 from ...protocol.wire.unroll import RESET, TERMINATED, TRUNCATED
 from .describe import describe_space
+from .emulators import Emulators
 from .group import Beat, EnvGroup, env_seeds
 
 # The flags and frame stacks below depend on these.
@@ -18,46 +20,81 @@ _FIXED: dict[str, Any] = dict(
     autoreset_mode="SameStep", reward_clipping=False, episodic_life=False, grayscale=True,
     continuous=False, batch_size=0,
 )  # fmt: skip
+_NEED_AN_ORDINARY_EMULATOR = {"mode", "difficulty"}
+_ENTRY_POINTS = ("ale_py.env:AtariEnv", "ale_py:AtariEnv", "<class 'ale_py.env.AtariEnv'>")
 
 
-def is_native_atari(settings: EnvSettings, source: Any) -> bool:
-    """Wrappers and other kinds of observation need the ordinary, slower environment."""
-    return (
-        isinstance(source, EnvSpec)
-        and str(source.entry_point).startswith("ale_py")
-        and not settings.wrappers
-        and "obs_type" not in settings.env_kwargs
-    )
+def is_ale_game(source: Any) -> TypeGuard[EnvSpec]:
+    return isinstance(source, EnvSpec) and str(source.entry_point) in _ENTRY_POINTS
+
+
+def why_not_preprocessed(settings: EnvSettings, spec: EnvSpec) -> str | None:
+    """Wrappers and other observations or actions need ALE's plain environment."""
+    if settings.wrappers or spec.additional_wrappers:
+        return "it has wrappers"
+    if "obs_type" in settings.env_kwargs or spec.kwargs.get("obs_type") == "ram":
+        return "obs_type is set"
+    return "its actions are continuous" if spec.kwargs.get("continuous") else None
+
+
+def _registered_options(spec: EnvSpec) -> dict[str, Any]:
+    """What an id's registration says, in the vector environment's terms."""
+    names = "full_action_space", "max_num_frames_per_episode", *_NEED_AN_ORDINARY_EMULATOR
+    options = {name: spec.kwargs[name] for name in names if spec.kwargs.get(name) is not None}
+    options["repeat_action_probability"] = spec.kwargs.get("repeat_action_probability", 0.25)
+    skip = spec.kwargs.get("frameskip", 4)
+    skip = skip if isinstance(skip, int) else 4
+    if skip > 1:  # An id with no frame skip leaves it to the preprocessing.
+        options["frameskip"] = skip
+    if spec.max_episode_steps:
+        frames = options.get("max_num_frames_per_episode", math.inf)
+        options["max_num_frames_per_episode"] = min(frames, spec.max_episode_steps * skip)
+    return options
 
 
 class AtariGroup(EnvGroup):
     """Rewards are raw. A lost life is TERMINATED but not RESET, so scores are per whole game."""
 
     def __init__(
-        self, settings: EnvSettings, spec: EnvSpec, size: int, seed: int, beat: Beat
+        self,
+        settings: EnvSettings,
+        spec: EnvSpec,
+        size: int,
+        seed: int,
+        beat: Beat,
+        *,
+        follow_spec: bool,
     ) -> None:
         from ale_py import ALEInterface, LoggerMode
         from ale_py.vector_env import AtariVectorEnv
 
         ALEInterface.setLoggerMode(LoggerMode.Error)
-        stack = settings.frame_stack or 4
-        known = inspect.signature(AtariVectorEnv).parameters.keys() - _FIXED.keys()
-        known -= {"game", "num_envs", "stack_num"}
+        stack, parameters = settings.frame_stack or 4, inspect.signature(AtariVectorEnv).parameters
+        known = parameters.keys() - _FIXED.keys() - {"game", "num_envs", "stack_num"}
+        known |= _NEED_AN_ORDINARY_EMULATOR
         if unknown := settings.env_kwargs.keys() - known:
             raise ConfigError(
                 f"env_kwargs cannot set {min(unknown)} for an ALE game. Did you mean "
                 f"{nearest(min(unknown), known)}? The choices are {', '.join(sorted(known))}."
             )
         sticky = spec.kwargs.get("repeat_action_probability", 0.0)
-        kwargs: dict[str, Any] = dict(
+        options: dict[str, Any] = dict(
             num_threads=1, life_loss_info=True, repeat_action_probability=sticky, stack_num=stack
         )
-        self.env = AtariVectorEnv(
-            spec.kwargs["game"], size, **kwargs | settings.env_kwargs | _FIXED
-        )
+        options |= (_registered_options(spec) if follow_spec else {}) | settings.env_kwargs | _FIXED
+        self.env: Any
+        if options.keys() & _NEED_AN_ORDINARY_EMULATOR:
+            defaults = {name: parameter.default for name, parameter in parameters.items()}
+            self.env = Emulators(spec.kwargs["game"], defaults | options)
+        else:
+            self.env = AtariVectorEnv(spec.kwargs["game"], size, **options)
         observation = describe_space(self.env.single_observation_space, "observation")
         action = describe_space(self.env.single_action_space, "action")
-        super().__init__(Spaces(observation, action, stacked_frames=stack), size, settings.log_info)
+        super().__init__(
+            Spaces(observation, action, stacked_frames=stack, follows_ale_spec=follow_spec),
+            size,
+            settings.log_info,
+        )
         self._beat = beat
         self.observations[0], info = self.env.reset(seed=env_seeds(seed, size))
         self._game_starts = _game_starts(info)

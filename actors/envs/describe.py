@@ -27,7 +27,7 @@ def describe_space(space: Any, role: str, path: str = "") -> Space:
     dtype = str(getattr(space, "dtype", ""))
     if isinstance(space, spaces.Box) and all(shape):
         if role == "observation":
-            return Space("box", shape, dtype)
+            return Space("box", shape, dtype, height_axis=_board_axis(shape))
         return Space("box", shape, dtype, _bounds(space.low), _bounds(space.high))
     if isinstance(space, spaces.Discrete):
         return Space("discrete", (), dtype, _bounds(space.start), counts=(int(space.n),))
@@ -50,3 +50,16 @@ def describe_space(space: Any, role: str, path: str = "") -> Space:
 
 def _bounds(values: Any) -> tuple[float | None, ...]:
     return tuple(float(x) if abs(x) < _HUGE else None for x in np.ravel(values).tolist())
+
+
+def _board_axis(shape: tuple[int, ...]) -> int | None:
+    """Where a board's sides are: two equal neighbours, or else two small and similar ones."""
+    pairs = {axis: sorted(shape[axis : axis + 2]) for axis in reversed(range(len(shape) - 1))}
+    ratios = {
+        axis: long / short
+        for axis, (short, long) in pairs.items()
+        if short >= 5
+        and (long == short or long <= min(32, 1.5 * short))
+        and max(shape) <= 32 * long
+    }
+    return min(ratios, key=ratios.__getitem__, default=None) if len(shape) > 2 else None

@@ -1,5 +1,6 @@
 """What the unroll loop needs of a group of environments."""
 
+import math
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -10,7 +11,8 @@ import numpy as np
 from ...protocol.errors import ConfigError
 from ...protocol.spaces.masks import flat_mask
 from ...protocol.spaces.space import Spaces
-from ...protocol.wire.unroll import LARGEST, RESET, TERMINATED, TRUNCATED, is_sound
+from ...protocol.wire.messages import LARGEST_INFO
+from ...protocol.wire.unroll import FLOAT32_MAX, RESET, TERMINATED, TRUNCATED, is_sound
 from .make import OLD_API
 
 INVALID = 128
@@ -30,13 +32,23 @@ class EnvGroup(ABC):
         self.observations = [
             np.zeros((size, *leaf.shape), leaf.stored_dtype) for leaf in spaces.observation.leaves
         ]
-        self.masks = np.ones((size, sum(spaces.choice_counts)), bool) if spaces.masked else None
+        self._masks = np.ones((size, sum(spaces.choice_counts)), bool) if spaces.masked else None
+        self._paths = spaces.observation.paths("observation")
         self.rewards = np.zeros(size)
         self.flags = np.zeros(size, np.uint8)
         self.finals: dict[int, list[np.ndarray]] = {}
         """The final observation of each environment that a time limit just cut."""
         self.info: defaultdict[str, list[float]] = defaultdict(list)
         """Numbers from `info` under the keys in `log_info`. Whoever reads them clears them."""
+        self.notices: dict[str, str] = {}
+        """What the user should be told once, by topic."""
+
+    @property
+    def masks(self) -> np.ndarray | None:
+        """[size, options], true where an option is legal."""
+        return (
+            self.spaces.observed_mask(self.observations) if self.spaces.mask_leaves else self._masks
+        )
 
     @abstractmethod
     def step(self, discrete: np.ndarray, continuous: np.ndarray) -> None: ...
@@ -50,13 +62,43 @@ class EnvGroup(ABC):
 
     def _copied(self, observation: Any) -> list[np.ndarray]:
         """A copy of the observation's leaves, safe from an environment that reuses its buffer."""
+        leaves = self.spaces.observation.leaves
+        parts = zip(leaves, self._parts(observation), strict=True)
+        return [np.array(part, leaf.stored_dtype) for leaf, part in parts]
+
+    def _parts(self, observation: Any, *batch: int) -> list[Any]:
+        """The observation's leaves, each of its declared shape."""
         space = self.spaces.observation
-        parts = zip(space.leaves, space.flatten(observation), strict=True)
-        return [np.array(part, leaf.stored_dtype).reshape(leaf.shape) for leaf, part in parts]
+        try:
+            parts = space.flatten(observation)
+        except (KeyError, IndexError, TypeError):
+            raise ConfigError(
+                f"The environment returned {observation!r:.80}, which is not of the space {space}. "
+                "Make the two agree."
+            ) from None
+        named = zip(self._paths, space.leaves, parts, strict=True)
+        return [shaped(part, (*batch, *leaf.shape), path) for path, leaf, part in named]
 
     def _set_mask(self, index: int, mask: Any) -> None:
-        if self.masks is not None:
-            self.masks[index] = True if mask is None else flat_mask(mask, self.spaces)
+        if self._masks is not None:
+            self._masks[index] = True if mask is None else flat_mask(mask, self.spaces)
+
+    def _note_late_mask(self) -> None:
+        self.notices["mask"] = (
+            "info holds an action_mask after a step, but held none after reset, so it is ignored. "
+            "Return it from reset too."
+        )
+
+    def _log(self, key: str, value: Any) -> None:
+        """Keep the mean of a number or an array from `info`."""
+        try:
+            number = value if type(value) is float else float(np.mean(value))
+        except (TypeError, ValueError, OverflowError):
+            number = math.nan
+        if math.isfinite(number):
+            self.info[key].append(min(max(number, -LARGEST_INFO / 2), LARGEST_INFO / 2))
+        elif key not in self.notices:
+            self.notices[key] = f"log_info leaves out {key!r} where it is no finite number."
 
     def _flag_invalid(self) -> list[int]:
         """Zero every number that is not finite. Flag the environments it came from; list them."""
@@ -66,11 +108,27 @@ class EnvGroup(ABC):
         bad = {index for index, parts in self.finals.items() if not all(map(is_sound, parts))}
         for array in arrays:
             if not is_sound(array):
-                wrong = ~(np.abs(array) < LARGEST)
+                wrong = ~(np.abs(array) <= FLOAT32_MAX)
                 bad.update(np.nonzero(wrong)[0].tolist())
                 array[wrong] = 0
         self.flags[list(bad)] |= INVALID
         return sorted(bad)
+
+
+def shaped(value: Any, shape: tuple[int, ...], what: str) -> Any:
+    """Refuse what would be broadcast or scrambled silently. Only axes of length 1 may differ."""
+    try:
+        found = np.shape(value)
+    except ValueError:
+        found = "ragged"
+    if found == shape:
+        return value
+    if found == "ragged" or [n for n in found if n != 1] != [n for n in shape if n != 1]:
+        declared = "its space says" if what.startswith("observation") else "it should have"
+        raise ConfigError(
+            f"The {what} has shape {found}, but {declared} {shape}. Make the two agree."
+        )
+    return np.reshape(value, shape)
 
 
 def ending_flags(terminated: Any, truncated: Any) -> int:

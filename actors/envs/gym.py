@@ -1,12 +1,13 @@
 """A group of ordinary Gymnasium environments, stepped one after another."""
 
 import contextlib
+import traceback
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from ...protocol.errors import ConfigError
+from ...protocol.errors import ConfigError, RunError
 from ...protocol.spaces.actions import ActionDecoder
 from ...protocol.spaces.space import Spaces
 from ...protocol.wire.unroll import RESET, TERMINATED, TRUNCATED
@@ -32,13 +33,12 @@ class GymGroup(EnvGroup):
             self._mask_sources = []
             for index, env_seed in enumerate(env_seeds(seed, size).tolist()):
                 if index:
-                    self.envs.append(make())
+                    self.envs.append(_another(make))
                 start, info = checked_reset(self.envs[index].reset(seed=env_seed))
                 self._mask_sources.append(mask_source(self.envs[index]))
                 if not index:
                     masked = "action_mask" in info or self._mask_sources[0] is not None
                     super().__init__(Spaces(observation, action, masked), size, log_info)
-                    _check_shapes(self.spaces, start)
                 self._store(index, start, info)
                 beat()
         except BaseException:
@@ -51,8 +51,9 @@ class GymGroup(EnvGroup):
         self.finals.clear()
         self.flags[:] = 0
         rewards, beat = self.rewards, self._beat
-        plain = not self.spaces.observation.children and self.masks is None
+        plain = not self.spaces.observation.children and self._masks is None
         only_leaf = self.observations[0]
+        shape = only_leaf.shape[1:]
         for index, action in enumerate(self._decoder.each(discrete, continuous)):
             env = self.envs[index]
             result = env.step(action)
@@ -61,15 +62,17 @@ class GymGroup(EnvGroup):
             observation, reward, terminated, truncated, info = result
             rewards[index] = reward if type(reward) is float else _scalar(reward)
             for key in self.log_info:
-                with contextlib.suppress(KeyError, TypeError, ValueError):
-                    self.info[key].append(float(np.mean(info[key])))
+                if info and key in info:
+                    self._log(key, info[key])
             if terminated or truncated:
+                if self._masks is None and isinstance(info, dict) and "action_mask" in info:
+                    self._note_late_mask()
                 self.flags[index] = flags = ending_flags(terminated, truncated)
                 if flags & TRUNCATED:
                     self.finals[index] = self._copied(observation)
                 beat()
                 observation, info = env.reset()
-            if plain:
+            if plain and getattr(observation, "shape", None) == shape:
                 only_leaf[index] = observation
             else:
                 self._store(index, observation, info)
@@ -94,10 +97,9 @@ class GymGroup(EnvGroup):
                 stack.callback(close_env, self.envs.pop())
 
     def _store(self, index: int, observation: Any, info: dict[str, Any]) -> None:
-        parts = self.spaces.observation.flatten(observation)
-        for array, part in zip(self.observations, parts, strict=True):
+        for array, part in zip(self.observations, self._parts(observation), strict=True):
             array[index] = part
-        if self.masks is not None:
+        if self._masks is not None:
             source = self._mask_sources[index]
             self._set_mask(index, source() if source else info.get("action_mask"))
 
@@ -109,19 +111,13 @@ def _scalar(reward: Any) -> float:
     return array.item()
 
 
-def _check_shapes(spaces: Spaces, observation: Any) -> None:
-    """Refuse an observation that would be broadcast silently into the declared shape."""
-    space = spaces.observation
+def _another(make: Callable[[], Any]) -> Any:
     try:
-        parts = space.flatten(observation)
-    except (KeyError, IndexError, TypeError):
-        raise ConfigError(
-            f"reset returned {observation!r:.80}, which is not of the space {space}. "
-            "Make the two agree."
+        return make()
+    except ConfigError:
+        raise
+    except Exception:
+        raise RunError(
+            f"A second copy of the environment could not be built in one process.\n"
+            f"{traceback.format_exc()}If a process can hold only one, add --envs-per-actor 1"
         ) from None
-    for path, leaf, part in zip(space.paths("observation"), space.leaves, parts, strict=True):
-        if np.shape(part) != leaf.shape and not (np.shape(part) == () and leaf.size == 1):
-            raise ConfigError(
-                f"The {path} has shape {np.shape(part)}, but its space says {leaf.shape}. "
-                "Make the two agree."
-            )

@@ -1,18 +1,28 @@
 """Building one environment from the settings."""
 
+import contextlib
 import inspect
 from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
-from gymnasium.envs.registration import EnvSpec
+from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from ...protocol.config.resolved import EnvSettings
 from ...protocol.config.values import keywords
 from ...protocol.errors import ConfigError, nearest
-from ...protocol.system.imports import PICKLED, import_callable, import_module, require_importable
+from ...protocol.system.imports import (
+    PICKLED,
+    UNNAMED,
+    find_spec,
+    import_callable,
+    import_module,
+)
+from ...protocol.system.trust import Trust
+from .index import claim_index
 
 EnvFactory = Callable[..., Any]
+_CLAIMS: dict[int, contextlib.ExitStack] = {}  # each live environment's hold on its `env_index`
 OLD_API = (
     "The environment follows the old Gym API ({}). Port it to Gymnasium: reset(*, seed=None, "
     "options=None) returns (observation, info), and step returns (observation, reward, "
@@ -22,9 +32,8 @@ OLD_API = (
 
 def find_env(name: str) -> EnvSpec | EnvFactory:
     """Resolve a Gymnasium id, `module:Id` or `module:callable`."""
-    if name in PICKLED:
+    if name in PICKLED or name.startswith((UNNAMED, "__main__:")):
         return import_callable(name)
-    require_importable(name, "this command")
     module, _, rest = name.rpartition(":")
     if module and hasattr(import_module(module), rest.partition(".")[0]):
         return import_callable(name)
@@ -32,9 +41,8 @@ def find_env(name: str) -> EnvSpec | EnvFactory:
         import ale_py
 
         gym.register_envs(ale_py)
-    versions = [spec for spec in gym.registry.values() if spec.id.rpartition("-v")[0] == rest]
-    if rest in gym.registry or versions:
-        return gym.registry.get(rest) or max(versions, key=lambda spec: spec.version or 0)
+    if spec := find_spec(gym.registry, rest):
+        return spec
     own = [f"{module}:{word}" for word in dir(import_module(module))] if module else []
     ids = [f"{module}:{known}" if module else known for known in gym.registry]
     raise ConfigError(
@@ -47,7 +55,35 @@ def make_env(
     settings: EnvSettings, source: EnvSpec | EnvFactory, num_envs: int = 1, *, render: bool = False
 ) -> Any:
     """An environment with its wrappers, or a vector environment if the user's code makes one."""
-    kwargs = dict(settings.env_kwargs)
+    with contextlib.ExitStack() as undo:
+        kwargs = dict(settings.env_kwargs)
+        if "env_index" not in kwargs and takes(_constructor(source), "env_index"):
+            kwargs["env_index"] = undo.enter_context(claim_index())
+        env = _bare_env(settings, source, kwargs, num_envs, render)
+        claims = undo.pop_all()
+    try:
+        env = _wrapped(env, settings)
+    except BaseException:
+        with claims:
+            close_env(env)
+        raise
+    _CLAIMS[id(env)] = claims
+    return env
+
+
+def _constructor(source: EnvSpec | EnvFactory) -> Any:
+    creator = source.entry_point if isinstance(source, EnvSpec) else source
+    with contextlib.suppress(gym.error.Error, ImportError):  # `gym.make` then says what is wrong.
+        return load_env_creator(creator) if isinstance(creator, str) else creator
+
+
+def _bare_env(
+    settings: EnvSettings,
+    source: EnvSpec | EnvFactory,
+    kwargs: dict[str, Any],
+    num_envs: int,
+    render: bool,
+) -> Any:
     if isinstance(source, EnvSpec):
         kwargs |= {"render_mode": "rgb_array"} if render else {}
         try:
@@ -66,16 +102,20 @@ def make_env(
         env = _call(source, f"{settings.env} with env_kwargs {settings.env_kwargs}", **kwargs)
     if not (hasattr(env, "step") and hasattr(env, "reset")):
         raise ConfigError(f"{settings.env} gave {env!r:.60}. It must return an environment.")
-    try:
-        return _wrapped(env, settings)
-    except BaseException:
-        close_env(env)
-        raise
+    return env
 
 
 def close_env(env: Any) -> None:
-    if hasattr(env, "close"):
-        env.close()
+    with _CLAIMS.pop(id(env), contextlib.nullcontext()):
+        if hasattr(env, "close"):
+            env.close()
+
+
+def check_stored(settings: EnvSettings, trust: Trust) -> None:
+    """Refuse an environment or a wrapper that a stored run may not name."""
+    trust.check_environment(settings.env, settings.env_kwargs)
+    for name, text in zip(settings.wrapper_names, settings.wrappers, strict=True):
+        trust.check_environment(name, _wrapper_arguments(text))
 
 
 def takes(function: Callable[..., Any], name: str) -> bool:
@@ -88,14 +128,8 @@ def takes(function: Callable[..., Any], name: str) -> bool:
 def _wrapped(env: Any, settings: EnvSettings) -> Any:
     if not _accepts(env.reset, seed=0):
         raise ConfigError(OLD_API.format("reset takes no seed"))
-    for text in settings.wrappers:
-        name, _, arguments = text.partition("(")
-        name = name.strip() if ":" in name else f"gymnasium.wrappers:{name.strip()}"
-        try:
-            kwargs = keywords(arguments.removesuffix(")"))
-        except ValueError as error:
-            raise ConfigError(f"In the wrapper {text}, {error}.") from None
-        env = _call(import_callable(name), f"The wrapper {text}", env, **kwargs)
+    for name, text in zip(settings.wrapper_names, settings.wrappers, strict=True):
+        env = _call(import_callable(name), f"The wrapper {text}", env, **_wrapper_arguments(text))
     if settings.frame_stack and settings.frame_stack > 1:
         if isinstance(env, gym.vector.VectorEnv):
             raise ConfigError("frame_stack cannot wrap a vector environment. Stack inside it.")
@@ -103,13 +137,20 @@ def _wrapped(env: Any, settings: EnvSettings) -> Any:
     return env
 
 
-def _call(function: Callable[..., Any], what: str, *args: Any, **kwargs: Any) -> Any:
+def _wrapper_arguments(text: str) -> dict[str, Any]:
+    try:
+        return keywords(text.partition("(")[2].removesuffix(")"))
+    except ValueError as error:
+        raise ConfigError(f"In the wrapper {text}, {error}.") from None
+
+
+def _call(function: Callable[..., Any], what: str, /, *args: Any, **kwargs: Any) -> Any:
     if not _accepts(function, *args, **kwargs):
         raise ConfigError(f"{what} cannot be called: it takes {inspect.signature(function)}.")
     return function(*args, **kwargs)
 
 
-def _accepts(function: Callable[..., Any], *args: Any, **kwargs: Any) -> bool:
+def _accepts(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> bool:
     try:
         inspect.signature(function).bind(*args, **kwargs)
     except TypeError:

@@ -10,6 +10,7 @@ from ...protocol.errors import RunError
 from ...protocol.spaces.space import Spaces
 from ...protocol.system.child import ChildProcess, module_command
 from ...protocol.system.processes import describe_exit
+from ...protocol.system.trust import Trust
 
 BUILD_SECONDS = 120.0
 """Building a simulator may take longer than any step."""
@@ -37,14 +38,22 @@ class Trial:
     remarks: list[str] = field(default_factory=list)
 
 
+@dataclass(frozen=True)
+class ProbeOrders:
+    settings: EnvSettings
+    seed: int
+    seconds: float
+    thorough: bool = False
+    expected: Spaces | None = None
+    trust: Trust | None = None
+    """Set if the settings come from a stored run."""
+
+
 class Probe:
     """Starts at once; `facts` and then `trial` collect its answers. Use it as a context."""
 
-    def __init__(
-        self, settings: EnvSettings, seed: int, seconds: float, *, thorough: bool = False
-    ) -> None:
-        self._env = settings.env
-        orders = settings, seed, seconds, thorough
+    def __init__(self, orders: ProbeOrders) -> None:
+        self._env = orders.settings.env
         self._child = ChildProcess(module_command("actors.envs.trial"), orders)
 
     def facts(self, stall_seconds: float) -> EnvFacts:

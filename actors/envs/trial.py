@@ -18,19 +18,20 @@ from .atari import AtariGroup
 from .choice import open_group
 from .group import INVALID, EnvGroup
 from .gym import GymGroup
-from .make import find_env, takes
-from .probe import EnvFacts, Trial
+from .make import check_stored, find_env, takes
+from .probe import EnvFacts, ProbeOrders, Trial
 from .vector import VectorGroup
 
 _QUICK_STEPS = 300
 
 
-def examine(
-    settings: EnvSettings, seed: int, seconds: float, thorough: bool, send: Callable[[object], None]
-) -> None:
+def examine(orders: ProbeOrders, send: Callable[[object], None]) -> None:
     """Send the environment's facts, and then its trial."""
+    settings, seconds, thorough = orders.settings, orders.seconds, orders.thorough
+    if orders.trust:
+        check_stored(settings, orders.trust)
     source = find_env(settings.env)
-    group = open_group(settings, 1, seed)
+    group = open_group(settings, 1, orders.seed, expected=orders.expected)
     try:
         resizable = callable(source) and takes(source, "num_envs")
         resizable = resizable and "num_envs" not in settings.env_kwargs
@@ -42,14 +43,16 @@ def examine(
         trial = _try_steps(settings, group, seconds, thorough)
         if env is not None and not trial.problems:
             trial.remarks.extend(_space_remarks(env, group))
-        if thorough and not trial.problems and not _obeys_seed(settings):
-            trial.remarks.append(
-                "Two copies with one seed and the same actions behaved differently, so runs cannot "
-                "be repeated. Call super().reset(seed=seed), and draw from self.np_random."
-            )
+        if thorough:  # In training, the actors tell of these.
+            trial.remarks.extend(group.notices.values())
     finally:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         group.close()
+    if thorough and not trial.problems and not _obeys_seed(settings):
+        trial.remarks.append(
+            "Two copies with one seed and the same actions behaved differently, so runs cannot "
+            "be repeated. Call super().reset(seed=seed), and draw from self.np_random."
+        )
     send(trial)
 
 
@@ -155,9 +158,9 @@ def _obeys_seed(settings: EnvSettings) -> bool:
 if __name__ == "__main__":
     with as_child("pronk-probe") as (parent, orders):
         try:
-            examine(*orders, send=parent.send)
+            examine(orders, parent.send)
         except ConfigError as error:
             parent.send(error)
         except Exception:
-            said = f"{traceback.format_exc()}{orders[0].env} raised the error above. Fix it."
+            said = f"{traceback.format_exc()}{orders.settings.env} raised the error above. Fix it."
             parent.send(RunError(said))

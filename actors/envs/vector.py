@@ -11,7 +11,8 @@ from ...protocol.spaces.actions import ActionDecoder
 from ...protocol.spaces.space import Spaces
 from ...protocol.wire.unroll import FILLER, RESET, TERMINATED, TRUNCATED
 from .describe import describe_space
-from .group import Beat, EnvGroup, checked_reset, ending_flags, env_seeds, mask_source
+from .group import Beat, EnvGroup, checked_reset, ending_flags, env_seeds, mask_source, shaped
+from .make import close_env
 
 
 class VectorGroup(EnvGroup):
@@ -35,7 +36,7 @@ class VectorGroup(EnvGroup):
             super().__init__(Spaces(observation, action, masked), env.num_envs, log_info)
             self._store(start, info)
         except BaseException:
-            env.close()
+            close_env(env)
             raise
         self._decoder = ActionDecoder(action)
         self._resetting = np.zeros(self.size, bool)
@@ -46,7 +47,15 @@ class VectorGroup(EnvGroup):
         observations, rewards, terminated, truncated, info = self.env.step(actions)
         self._beat()
         self._store(observations, info)
-        self.rewards[:] = np.where(self._resetting, 0, np.reshape(rewards, self.size))
+        rewards, terminated, truncated = (
+            shaped(value, (self.size,), f"vector environment's {what}")
+            for value, what in (
+                (rewards, "reward"),
+                (terminated, "terminated"),
+                (truncated, "truncated"),
+            )
+        )
+        self.rewards[:] = np.where(self._resetting, 0, rewards)
         self.flags[:] = self._resetting * np.uint8(FILLER | TERMINATED | RESET)
         self.finals.clear()
         ended = np.logical_or(terminated, truncated) & ~self._resetting
@@ -61,8 +70,7 @@ class VectorGroup(EnvGroup):
         for table in (info, info.get("final_info")) if self.log_info else ():
             for key in self.log_info if isinstance(table, dict) else ():
                 if key in table:
-                    values = np.broadcast_to(table[key], self.size).astype(float)
-                    self.info[key] += values[table.get(f"_{key}", slice(None))].tolist()
+                    self._log_each(key, table[key], table.get(f"_{key}"))
         self._flag_invalid()
 
     def render(self) -> np.ndarray | None:
@@ -72,16 +80,33 @@ class VectorGroup(EnvGroup):
             return None
 
     def close(self) -> None:
-        self.env.close()
+        close_env(self.env)
 
     def _store(self, observations: Any, info: dict[str, Any]) -> None:
-        parts = self.spaces.observation.flatten(observations)
-        for array, part in zip(self.observations, parts, strict=True):
-            array[:] = np.reshape(part, array.shape)
-        if self.masks is not None:
+        for array, part in zip(
+            self.observations, self._parts(observations, self.size), strict=True
+        ):
+            array[:] = part
+        if self._masks is not None:
             masks = self._mask_source() if self._mask_source else info.get("action_mask")
+            if masks is not None and len(masks) != self.size:
+                raise ConfigError(
+                    f"The action mask has {len(masks)} rows, but there are {self.size} "
+                    "environments. Give one row for each."
+                )
             for index in range(self.size):
                 self._set_mask(index, None if masks is None else masks[index])
+        elif "action_mask" in info:
+            self._note_late_mask()
+
+    def _log_each(self, key: str, values: Any, present: Any) -> None:
+        if not isinstance(values, np.ndarray | list | tuple) or np.shape(values)[:1] != (
+            self.size,
+        ):
+            values = [values] * self.size
+        for index, value in enumerate(np.asarray(values).tolist()):
+            if present is None or present[index]:
+                self._log(key, value)
 
 
 def _each_mask(env: Any) -> Any:

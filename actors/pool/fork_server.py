@@ -97,12 +97,7 @@ def _end_children(actor: int) -> None:
 
 
 def _be_actor(spec: ActorSpec, parent: int) -> None:
-    import random
-
-    import numpy as np
-    import torch
-
-    from ..actor import Actor
+    from ..actor import Actor, seed_global_generators
 
     os.setpgid(0, 0)
     processes.die_with_parent(parent)
@@ -116,10 +111,7 @@ def _be_actor(spec: ActorSpec, parent: int) -> None:
     if spec.yields_cores:
         os.nice(10)
     # Forks share the global generators' state, which careless environments draw from.
-    seed = spec.assignment.groups[0].seed
-    random.seed(seed)
-    np.random.seed(seed % 2**32)
-    torch.manual_seed(seed)
+    seed_global_generators(spec.assignment.groups[0].seed)
     try:
         Actor(spec).run()
     finally:
@@ -127,7 +119,7 @@ def _be_actor(spec: ActorSpec, parent: int) -> None:
 
 
 def main() -> None:
-    pool, folder = receive_orders("pronk-forks")
+    pool, folders = receive_orders("pronk-forks")
     for number in signal.SIGINT, signal.SIGTERM, signal.SIGUSR1:
         signal.signal(number, lambda *_: None)  # The pool decides when to stop.
     processes.adopt_orphans()
@@ -140,7 +132,8 @@ def main() -> None:
     try:
         ForkServer(pool).serve()
     finally:
-        shutil.rmtree(folder, ignore_errors=True)
+        for folder in folders:
+            shutil.rmtree(folder, ignore_errors=True)
     os._exit(0)
 
 

@@ -5,6 +5,7 @@ import logging
 import secrets
 import shutil
 import socket
+import tempfile
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -47,7 +48,9 @@ class Pool:
         self._cleanup = contextlib.ExitStack()
         self._folder = private_folder(needed_bytes=32 << 20)
         self._cleanup.callback(shutil.rmtree, self._folder, ignore_errors=True)
-        self._supervisor = Supervisor(self._folder)
+        self._on_disk = Path(tempfile.mkdtemp(prefix="pronk-"))  # for weights too large for memory
+        self._cleanup.callback(shutil.rmtree, self._on_disk, ignore_errors=True)
+        self._supervisor = Supervisor([self._folder, self._on_disk])
         self._cleanup.callback(self._supervisor.close)
         (self._folder / "weights").mkdir()
         self._store = WeightStore(self._folder / "weights")
@@ -137,9 +140,7 @@ class Pool:
             case messages.Roster():
                 self._match_roster(message, *self._run)
             case messages.Weights() if len(frames) == 2:
-                settings = self._run[0]
-                keep = settings.max_lag + 1 if settings.deterministic else 0
-                if self._store.add_chunk(message, frames[1], keep):
+                if self._store.add_chunk(message, frames[1], _kept_versions(self._run[0])):
                     self._tell(messages.GotWeights(message.version))
             case messages.Credit() if process := self._supervisor.actors.get(message.actor):
                 if process.peer:
@@ -156,8 +157,20 @@ class Pool:
                 f"If you trust it, add {' '.join(f'--allow {name}' for name in refused)}."
             )
         self._store.clear()
+        self._store = WeightStore(
+            self._room_for((_kept_versions(settings) + 3) * welcome.weights_bytes)
+        )
         self._run, self._incarnation = (settings, welcome), incarnation
         log.info("Joined the learner at %s for %s.", self._options.target, settings.env)
+
+    def _room_for(self, size: int) -> Path:
+        for folder in self._folder / "weights", self._on_disk:
+            if shutil.disk_usage(folder).free > size:
+                return folder
+        raise ConfigError(
+            f"The weights need {size / 1e6:,.0f} MB, and neither {self._folder.parent} nor "
+            f"{self._on_disk.parent} has that free. Set TMPDIR to a folder with room."
+        )
 
     def _match_roster(
         self, roster: messages.Roster, settings: Settings, welcome: messages.Welcome
@@ -174,14 +187,17 @@ class Pool:
             self._supervisor.start(
                 ActorSpec(
                     wanted[actor], settings, welcome.spaces, self._incarnation,
-                    str(self._folder / "actors"), self._folder / "weights", log_file,
+                    str(self._folder / "actors"), self._store.folder, log_file,
                     yields_cores=local,
                 )
             )  # fmt: skip
         log.info("Actors at work here: %d.", len(wanted))
 
     def _from_actor(self, peer: bytes, frames: list[bytes]) -> None:
-        message, incarnation = messages.decode(frames[0])
+        try:
+            message, incarnation = messages.decode(frames[0])
+        except ProtocolError:
+            return self._forward(frames)  # The learner counts it, and renews the credit.
         if incarnation != self._incarnation:
             return
         if isinstance(message, messages.Notice):
@@ -212,3 +228,8 @@ class Pool:
     def _forward(self, frames: list[bytes] | list[Frame]) -> None:
         if self._connection.client:
             self._connection.client.send(frames)
+
+
+def _kept_versions(settings: Settings) -> int:
+    """How many versions below the newest an actor may still be asked to use."""
+    return settings.max_lag + 1 if settings.deterministic else 0

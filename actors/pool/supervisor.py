@@ -31,13 +31,14 @@ class ActorProcess:
 
 
 class Supervisor:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folders: list[Path]) -> None:
+        """The fork server removes the folders, should this process be killed."""
         self.actors: dict[int, ActorProcess] = {}
         self._serials = itertools.count()
         self._pids: dict[int, int] = {}
         self._exits: dict[int, tuple[int, float]] = {}
         self._old_logs: list[Path] = []
-        self._fork_server = ChildProcess(module_command("actors.pool.fork_server"), folder)
+        self._fork_server = ChildProcess(module_command("actors.pool.fork_server"), folders)
 
     def start(self, spec: ActorSpec) -> None:
         process = ActorProcess(spec, next(self._serials), time.monotonic())

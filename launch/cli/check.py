@@ -3,6 +3,7 @@
 from ...actors.envs.probe import Trial
 from ...protocol.config.resolved import Settings
 from ...protocol.config.settings import Config
+from ...protocol.errors import printable
 from ...protocol.spaces.space import Spaces
 from ..monitoring.display import amount
 from ..run import prepare
@@ -35,7 +36,7 @@ def check(asked: Config) -> int:
     problems = trial.problems + _check_network(settings, spaces)
     for label, findings in ("note", trial.remarks), ("PROBLEM", problems):
         for finding in findings:
-            print(f"{label:12} {finding}")
+            print(f"{label:12} {printable(finding)}")
     print("Fix the problems above before a long run." if problems else "Ready to train.")
     return 1 if problems else 0
 
@@ -45,13 +46,14 @@ def _check_network(settings: Settings, spaces: Spaces) -> list[str]:
     import torch
 
     from ...learner.algorithms.trainer import Trainer
-    from ...learner.start import learner_device, starting_model
+    from ...learner.start import starting_model
+    from ..run.memory import device_that_fits
     from ..tuning.measure import measure_learner
 
     torch.set_num_threads(1)
-    model = starting_model(settings, spaces, None)
-    before = [parameter.detach().clone() for parameter in model.encoder.parameters()]
-    with learner_device(settings, spaces) as choice:
+    with device_that_fits(settings, spaces) as choice:
+        model = starting_model(settings, spaces, None)
+        before = [parameter.detach().clone() for parameter in model.encoder.parameters()]
         costs = measure_learner(Trainer(settings, model, choice.device), seconds=0.5)
     print(
         f"network      {settings.network}{' with an LSTM' * settings.lstm}, "

@@ -52,6 +52,10 @@ class Parser(argparse.ArgumentParser):
         shown = text if default is None else f"{text} ({default:,})"
         self.add_argument(flag, type=_positive(kind), default=default, metavar="N", help=shown)
 
+    def allow(self, whose: str) -> None:
+        text = f"a module of which {whose} may run code"
+        self.add_argument("--allow", action="append", default=[], metavar="MODULE", help=text)
+
     def settings(self, names: Iterable[str], *, config_file: bool = False) -> None:
         groups: dict[str, Any] = {}
         if config_file:
@@ -102,11 +106,11 @@ def _plain_flag(word: str) -> str:
 def _positive(kind: type) -> Callable[[str], Any]:
     def parse(text: str) -> Any:
         try:
-            if (value := coerce(kind, text)) > 0:
+            if 0 < (value := coerce(kind, text)) <= 1e15:
                 return value
         except ValueError:
             pass
-        raise argparse.ArgumentTypeError(f"{text!r} is not {describe(kind)} above 0")
+        raise argparse.ArgumentTypeError(f"{text!r} is not {describe(kind)} above 0 and up to 1e15")
 
     return parse
 

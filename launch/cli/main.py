@@ -1,6 +1,7 @@
 """The `pronk` command. Each subcommand imports what it needs, so that help and errors are quick."""
 
 import json
+import os
 import sys
 from collections.abc import Callable
 from importlib.metadata import version
@@ -9,7 +10,7 @@ from typing import NoReturn
 
 from ...protocol.config.fields import SETTINGS, parse_setting
 from ...protocol.config.settings import Config
-from ...protocol.errors import ConfigError, RunError, nearest
+from ...protocol.errors import ConfigError, RunError, nearest, printable
 from ...protocol.system.machine import require_training_system
 from ...protocol.system.signals import Interrupted, StopSignals
 from ..monitoring.display import Display, output_discarded, score
@@ -29,11 +30,12 @@ def train(parser: Parser, words: list[str]) -> int:
     parser.usage = "pronk train ENV [settings]"
     parser.epilog = "Settings with no default shown take the preset's. --no-X turns a switch off."
     parser.add_argument("env", metavar="ENV", nargs="?", help=_ENV_HELP)
+    parser.allow("the run in --init-from")
     parser.settings(_TRAINING_FLAGS, config_file=True)
-    config = Config(**chosen_settings(parser.parse(words)))
+    config = Config(**chosen_settings(arguments := parser.parse(words)))
     from ..run.run import start_run
 
-    return _status(start_run(config).signal)
+    return _status(start_run(config, allow=arguments.allow).signal)
 
 
 def resume(parser: Parser, words: list[str]) -> int:
@@ -41,11 +43,12 @@ def resume(parser: Parser, words: list[str]) -> int:
     parser.usage = "pronk resume RUN [settings]"
     parser.epilog = "--steps and --seconds are totals for the whole run."
     parser.add_argument("run", metavar="RUN", help=_RUN_HELP)
+    parser.allow("the run")
     parser.settings(_RESUME_FLAGS)
     arguments = parser.parse(words)
     from ..run.run import resume_run
 
-    return _status(resume_run(arguments.run, chosen_settings(arguments)).signal)
+    return _status(resume_run(arguments.run, chosen_settings(arguments), arguments.allow).signal)
 
 
 def actors(parser: Parser, words: list[str]) -> int:
@@ -62,13 +65,7 @@ def actors(parser: Parser, words: list[str]) -> int:
         metavar="FILE",
         help="a copy of the learner's (%(default)s)",
     )
-    parser.add_argument(
-        "--allow",
-        action="append",
-        default=[],
-        metavar="MODULE",
-        help="a module that the learner may have this pool import",
-    )
+    parser.allow("the learner")
     parser.number("--wait-seconds", float, "wait this long for a learner (50 at first, then 600)")
     arguments = parser.parse(words)
     if (count := parse_setting("actors", arguments.actors)) == 0:
@@ -96,18 +93,22 @@ def evaluate(parser: Parser, words: list[str]) -> int:
     parser.add_argument("--seed", default="0", metavar="N", help="of environments and actions (0)")
     parser.add_argument("--video", type=Path, metavar="FILE", help="record an .mp4 or .gif")
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
+    parser.allow("the run")
     arguments = parser.parse(words)
     seed = parse_setting("seed", arguments.seed)
     import torch
 
-    from ...policy.checkpoint import load_checkpoint
+    from ...actors.envs.make import check_stored
+    from ...policy.saved import open_policy
     from ...protocol.system.imports import require_importable
+    from ...protocol.system.trust import Trust
     from ..playing.evaluate import evaluate
 
     torch.set_num_threads(1)
     with Display(), StopSignals(), output_discarded():
-        checkpoint = load_checkpoint(arguments.run, best=arguments.best)
-        require_importable(checkpoint.settings.env, "pronk eval")
+        checkpoint = open_policy(arguments.run, best=arguments.best, allow=arguments.allow)
+        require_importable(checkpoint.settings.code_names, "pronk eval")
+        check_stored(checkpoint.settings.environment, Trust.of(arguments.run, arguments.allow))
         result = evaluate(
             checkpoint, episodes=arguments.episodes, max_steps=arguments.max_steps,
             greedy=arguments.greedy, seed=seed, video=arguments.video,
@@ -183,12 +184,14 @@ def export(parser: Parser, words: list[str]) -> int:
         "--onnx", type=Path, metavar="FILE", required=True, help="the file to write"
     )
     parser.add_argument("--best", action="store_true", help="use the best policy, not the latest")
+    parser.allow("the run")
     arguments = parser.parse(words)
-    from ...policy.checkpoint import load_checkpoint
+    from ...policy.saved import open_policy
     from ..playing.export import export_onnx
 
     with Display():
-        print(export_onnx(load_checkpoint(arguments.run, best=arguments.best), arguments.onnx))
+        checkpoint = open_policy(arguments.run, best=arguments.best, allow=arguments.allow)
+        print(printable(export_onnx(checkpoint, arguments.onnx)))
     return 0
 
 
@@ -215,7 +218,7 @@ def run(words: list[str]) -> int:
             require_training_system()
         return command(Parser(prog=f"pronk {words[0]}", description=command.__doc__), words[1:])
     except (ConfigError, RunError) as error:
-        print(str(error) if "\n" in str(error) else f"pronk: {error}", file=sys.stderr)
+        print(printable(str(error) if "\n" in str(error) else f"pronk: {error}"), file=sys.stderr)
         return 2 if isinstance(error, ConfigError) else 1
     except Interrupted as interruption:
         return _status(interruption.number)
@@ -224,7 +227,27 @@ def run(words: list[str]) -> int:
 
 
 def main() -> NoReturn:
-    sys.exit(run(sys.argv[1:]))
+    words, sys.argv[1:] = sys.argv[1:], []  # An environment may read the command line.
+    _open_closed_streams()
+    try:
+        status = run(words)
+    except BrokenPipeError:
+        status = 141  # As if by SIGPIPE: whoever read the output has gone.
+    try:
+        sys.stdout.flush()
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Python flushes once more on its way out.
+        if words[:1] not in (["train"], ["resume"], ["actors"]):  # whose result is not their output
+            print(f"pronk: Cannot write the output: {error.strerror}.", file=sys.stderr)
+            status = status or 1
+    sys.exit(status)
+
+
+def _open_closed_streams() -> None:
+    """Or the next file opened would take such a stream's number, and get what is printed."""
+    for name in "stdin", "stdout", "stderr":
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, "r" if name == "stdin" else "w"))  # noqa: SIM115
 
 
 def _status(signal: int | None) -> int:

@@ -10,7 +10,7 @@ from typing import Protocol
 from ...actors.pool.connection import FIRST_WAIT_SECONDS
 from ...actors.pool.pool import PoolOptions
 from ...protocol.config.fields import Fields
-from ...protocol.errors import RunError
+from ...protocol.errors import ConfigError, RunError
 from ...protocol.system.child import ChildProcess, Restarts, module_command
 from ...protocol.system.processes import describe_exit
 
@@ -45,8 +45,9 @@ class LaunchedPool:
             said, follows = self._child.output(), self.restarts.ended(self._child.started)
             self.close()
             self._report(
+                code,
                 f"{said}\n" * bool(said and code > 0)
-                + f"{self._name} {describe_exit(code)}. {follows}"
+                + f"{self._name} {describe_exit(code)}. {follows}",
             )
 
     def kill(self) -> None:
@@ -59,7 +60,7 @@ class LaunchedPool:
             self._child.close(patience_seconds=5)
             self._child = None
 
-    def _report(self, news: str) -> None:
+    def _report(self, code: int, news: str) -> None:
         log.warning("%s", news)
 
 
@@ -76,10 +77,12 @@ class LocalPool(LaunchedPool):
     def has_worked(self) -> None:
         self.restarts.in_a_row = 0
 
-    def _report(self, news: str) -> None:
+    def _report(self, code: int, news: str) -> None:
+        if code == 2:  # It refused the run, and would do so again.
+            raise ConfigError(news.rpartition("\n")[0])
         if self.restarts.exhausted:
             raise RunError(news)
-        super()._report(news)
+        super()._report(code, news)
 
 
 class HostPools:

@@ -1,6 +1,7 @@
 """A pool on each node of a running Ray cluster, following nodes as they come and go."""
 
 import contextlib
+import dataclasses
 import logging
 import os
 import sys
@@ -12,6 +13,7 @@ from ...actors.pool.pool import PoolOptions
 from ...protocol.errors import ConfigError
 from ...protocol.system.child import ChildProcess, Restarts, module_command
 from ...protocol.system.signals import handlers_kept
+from ...protocol.wire.addresses import Address
 from .pools import REMOTE_STABLE_SECONDS
 
 _POLL_SECONDS = 2.0
@@ -31,7 +33,8 @@ def _serve(options: PoolOptions, path: list[str], directory: str) -> str:
 
 
 class RayPools:
-    def __init__(self, options: PoolOptions, *, skip_own_node: bool) -> None:
+    def __init__(self, options: PoolOptions, *, own_address: bool, skip_own_node: bool) -> None:
+        """With `own_address`, pools dial this node as Ray knows it. Its name may not resolve."""
         try:
             import ray
         except ImportError:
@@ -49,6 +52,9 @@ class RayPools:
             ) from None
         except ray.exceptions.RayError as error:  # pyright: ignore[reportAttributeAccessIssue]
             raise ConfigError(f"cluster is ray, but Ray refused to connect: {error}") from None
+        if own_address and isinstance(options.target, Address):
+            target = Address(self._ray.util.get_node_ip_address(), options.target.port)
+            options = dataclasses.replace(options, target=target)
         self._options = options
         self._skipped = ray.get_runtime_context().get_node_id() if skip_own_node else None
         self._task = self._ray.remote(num_cpus=0, max_retries=0)(_serve)

@@ -25,7 +25,7 @@ log = logging.getLogger("pronk")
 def check_remote(settings: Fields) -> None:
     """Refuse, before anything starts, a way of placing pools that cannot work here."""
     if settings.has_remote_pools:
-        require_importable(settings.env, "a remote pool")
+        require_importable(settings.code_names, "a remote pool")
     if settings.hosts:
         check_ssh(settings.hosts)
     if settings.cluster == "slurm":
@@ -50,7 +50,9 @@ def open_to_pools(settings: Settings, server: "Server") -> tuple[Settings, Launc
         settings.actors == 0,
     )
     if settings.cluster == "ray":
-        return settings, RayPools(options, skip_own_node=not alone)
+        return settings, RayPools(
+            options, own_address=bound.for_others() != bound, skip_own_node=not alone
+        )
     slurm = settings.cluster == "slurm"
     commands = slurm_commands(skip_own_node=not alone) if slurm else ssh_commands(settings.hosts)
     return settings, HostPools(commands, options, alone=alone) if commands else None

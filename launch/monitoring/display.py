@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from ...protocol.config.resolved import Settings
+from ...protocol.errors import printable, shell_word
 
 if TYPE_CHECKING:
     from rich.live import Live
@@ -49,7 +50,7 @@ def duration(seconds: float | None) -> str:
 
 
 def size(count: float) -> str:
-    for scale, unit in (1e9, "GB"), (1e6, "MB"), (1e3, "kB"):
+    for scale, unit in (1e12, "TB"), (1e9, "GB"), (1e6, "MB"), (1e3, "kB"):
         if count >= scale:
             return f"{count / scale:.3g} {unit}"
     return f"{count:.0f} B"
@@ -62,7 +63,7 @@ class Display(logging.Handler):
         super().__init__()
         self._quiet = quiet
         self._live: Live | None = None
-        self._terminal = sys.stdout.isatty() and not quiet
+        self._terminal = bool(sys.stdout and sys.stdout.isatty()) and not quiet
         self._next_line = 0.0
         self._said: object = None
         self._lag = 0.0
@@ -100,7 +101,7 @@ class Display(logging.Handler):
             return
         panel_said_it = self._live is not None
         self._stop_panel()
-        run = summary["run_dir"]
+        run = shell_word(summary["run_dir"])
         stopped = summary["stopped_by"] == "signal"
         lines = [
             f"{'Stopped and saved' if stopped else 'Finished'}: {summary['steps']:,} steps in "
@@ -133,11 +134,11 @@ class Display(logging.Handler):
         grid = Table.grid(padding=(0, 2))
         grid.add_column(style="dim", no_wrap=True)
         for label, text, style in self._rows(m, settings):
-            grid.add_row(Text(label), Text(text, style))
+            grid.add_row(Text(printable(label)), Text(printable(text), style))
         if self._live is None:
             self._live = Live(auto_refresh=False)
             self._live.start()
-        title = Text(settings.env, "bold")
+        title = Text(printable(settings.env), "bold")
         self._live.update(Panel(grid, title=title, title_align="left", width=100), refresh=True)
 
     def _rows(self, m: Mapping[str, Any], settings: Settings) -> list[tuple[str, str, str]]:
@@ -187,7 +188,8 @@ class Display(logging.Handler):
             self._live = None
 
     def _print(self, text: str, style: str | None = None, *, to_stderr: bool = False) -> None:
-        with contextlib.suppress(OSError):  # A closed terminal or pipe must not end the run.
+        text = printable(text)
+        with contextlib.suppress(OSError, ValueError):  # A closed terminal must not end the run.
             if self._live:
                 self._live.console.print(
                     text, style=style, markup=False, highlight=False, emoji=False, soft_wrap=True

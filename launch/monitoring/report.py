@@ -2,8 +2,8 @@
 
 import contextlib
 import io
-import json
 import tomllib
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from html import escape
@@ -11,13 +11,15 @@ from pathlib import Path
 from typing import Any
 
 import matplotlib
+import msgspec
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from ...learner.logs import read_metrics
+from ...learner.logs import metric_lines
 from ...protocol.errors import ConfigError
-from ...protocol.system.files import decode_text, write_atomically
-from ..folder import CONFIG, SUMMARY, require_run
+from ...protocol.spaces.space import Finite
+from ...protocol.system.files import check_output, decode_text, write_atomically
+from ..folder import CONFIG, read_summary, require_run
 from .display import amount, duration, score
 from .window import ACTOR_PHASES, LEARNER_PHASES
 
@@ -44,18 +46,37 @@ svg { width: 100%; height: auto } .differs { background: #fff6dc } .warning { co
 """
 
 
+class _Verdict(msgspec.Struct):
+    text: str = "Nothing is measured yet."
+    warnings: dict[str, str] = {}
+
+
+class _Figures(msgspec.Struct):
+    """What the page reads from a line of metrics or the summary."""
+
+    steps: Finite = 0
+    seconds: Finite | None = None
+    steps_per_second: Finite | None = None
+    recent_return: Finite | None = None
+    lag: Finite | None = None
+    bottleneck: str = "-"
+    stopped_by: str | None = None
+    learner_time: dict[str, Finite] = {}
+    actor_time: dict[str, Finite] = {}
+    verdict: _Verdict = msgspec.field(default_factory=_Verdict)
+
+
 @dataclass(frozen=True)
 class _Run:
     name: str
     colour: str
     settings: dict[str, Any]
-    metrics: list[dict[str, Any]]
-    summary: dict[str, Any]
-    """Empty while the run is going, or if it was killed."""
-
-    @property
-    def latest(self) -> dict[str, Any]:
-        return (self.metrics[-1] if self.metrics else {}) | self.summary
+    metrics: list[_Figures]
+    """Thinned evenly to at most twice _MOST_POINTS."""
+    latest: _Figures
+    """The summary, or else the last line of metrics."""
+    shares: dict[str, dict[str, float]]
+    """For each side, the summed shares of time in each phase. Start-up counts only if it is all."""
 
     @property
     def label(self) -> str:
@@ -65,8 +86,7 @@ class _Run:
 def write_report(names: Sequence[str], output: Path | None) -> Path:
     runs = [_read(name, _COLOURS[index % len(_COLOURS)]) for index, name in enumerate(names)]
     output = output or (require_run(names[0]) if len(names) == 1 else Path()) / "report.html"
-    if not output.parent.is_dir():
-        raise ConfigError(f"Cannot write {output}: its folder does not exist.")
+    check_output(output)
     charts = "".join(f"<div><h3>{t}</h3>{_chart(runs, x, y)}</div>" for t, x, y in _CHARTS)
     page = f"""<!doctype html><html lang="en"><meta charset="utf-8">
 <meta name="viewport" content="width=device-width"><title>pronk report</title>
@@ -78,14 +98,27 @@ def write_report(names: Sequence[str], output: Path | None) -> Path:
 
 
 def _read(name: str, colour: str) -> _Run:
-    folder, summary = require_run(name), {}
-    with contextlib.suppress(OSError, ValueError):
-        summary = json.loads((folder / SUMMARY).read_text())
+    folder = require_run(name)
     try:
         settings = tomllib.loads(decode_text((folder / CONFIG).read_bytes()))
     except ValueError as error:
         raise ConfigError(f"{folder / CONFIG} is damaged: {error}") from None
-    return _Run(name, colour, settings, read_metrics(folder), summary)
+    kept, stride, latest = [], 1, _Figures()
+    shares = {side: defaultdict[str, float](float) for side in ("learner", "actors")}
+    decoder = msgspec.json.Decoder(_Figures)
+    for index, (_, line) in enumerate(metric_lines(folder)):
+        with contextlib.suppress(ValueError):
+            latest = decoder.decode(line)
+            kept += [latest] * (index % stride == 0)
+            if len(kept) == 2 * _MOST_POINTS:
+                kept, stride = kept[::2], 2 * stride
+            for side, times in ("learner", latest.learner_time), ("actors", latest.actor_time):
+                for phase in times.keys() & {*LEARNER_PHASES, *ACTOR_PHASES}:
+                    shares[side][phase] += times[phase] * (1 if latest.steps else 1e-9)
+    kept += [latest] * (stride > 1)
+    with contextlib.suppress(ValueError):
+        latest = msgspec.convert(summary, _Figures) if (summary := read_summary(folder)) else latest
+    return _Run(name, colour, settings, kept, latest, dict(shares))
 
 
 def _table(
@@ -105,9 +138,9 @@ def _overview(runs: Sequence[_Run]) -> str:
         m = run.latest
         state = {None: "not finished", "signal": "stopped", "error": "failed"}
         cells = [
-            run.settings.get("env"), state.get(m.get("stopped_by"), "finished"),
-            amount(m.get("steps")), duration(m.get("seconds")), amount(m.get("steps_per_second")),
-            score(m.get("recent_return")), m.get("bottleneck", "-"),
+            run.settings.get("env"), state.get(m.stopped_by, "finished"),
+            amount(m.steps), duration(m.seconds), amount(m.steps_per_second),
+            score(m.recent_return), m.bottleneck,
         ]  # fmt: skip
         rows.append([run.label, *(escape(str(cell)) for cell in cells)])
     header = "Run", "Environment", "State", "Steps", "Time", "Steps/s", "Recent return", "Limit"
@@ -119,8 +152,8 @@ def _chart(runs: Sequence[_Run], x: str, y: str) -> str:
         figure = Figure(figsize=(6, 3.1), layout="constrained")
         axes = figure.add_subplot(xlabel=x)
         for run in runs:
-            points = [(m[x], m[y]) for m in run.metrics if m.get(y) is not None]
-            points = points[:: 1 + len(points) // _MOST_POINTS]
+            points = [(getattr(m, x), getattr(m, y)) for m in run.metrics]
+            points = [point for point in points if None not in point]
             marker = "." if len(points) < 20 else ""
             axes.plot(*zip(*points, strict=True), color=run.colour, linewidth=1.4, marker=marker)
         axes.set_xlim(left=0)
@@ -138,13 +171,13 @@ def _chart(runs: Sequence[_Run], x: str, y: str) -> str:
 
 
 def _verdict(run: _Run) -> str:
-    verdict = run.latest.get("verdict", {"text": "Nothing is measured yet.", "warnings": {}})
-    parts = [f"<h3>{run.label}</h3><p>{escape(verdict['text'])}</p>"]
-    parts += [f'<p class="warning">{escape(text)}</p>' for text in verdict["warnings"].values()]
-    lines = [line for line in run.metrics if line["steps"]] or run.metrics
-    sides = ("learner", "learner_time", LEARNER_PHASES), ("actors", "actor_time", ACTOR_PHASES)
-    for side, key, phases in sides if lines else ():
-        shares = {phase: sum(line[key][phase] for line in lines) / len(lines) for phase in phases}
+    verdict = run.latest.verdict
+    parts = [f"<h3>{run.label}</h3><p>{escape(verdict.text)}</p>"]
+    parts += [f'<p class="warning">{escape(text)}</p>' for text in verdict.warnings.values()]
+    for side, phases in ("learner", LEARNER_PHASES), ("actors", ACTOR_PHASES):
+        if not (total := sum(run.shares[side].values())):
+            continue
+        shares = {phase: run.shares[side][phase] / total for phase in phases}
         spans = (
             f'<span class="{phase}" style="flex-grow:{share:.4f}" title="{phase} {share:.0%}">'
             f"{f'{phase} {share:.0%}' if share > 0.08 else ''}</span>"

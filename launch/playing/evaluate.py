@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import random
 import statistics
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from ...actors.actor import seed_global_generators
 from ...actors.envs.choice import open_group
 from ...actors.envs.group import INVALID
 from ...actors.inference.plain import Inference
@@ -39,17 +41,19 @@ def evaluate(
     rng = np.random.default_rng(seed)
     results: list[tuple[float, int, bool]] = []
     round_number = 0
-    with _recorder(video) as record:
+    most_envs = (
+        1 if checkpoint.settings.envs_per_actor == 1 else _MOST_ENVS
+    )  # It may allow no more.
+    with _recorder(video) as record, _global_seed(seed):
         while len(results) < episodes:  # A capped episode cannot be reset, so it ends its round.
-            size = min(episodes - len(results), _MOST_ENVS)
+            size = min(episodes - len(results), most_envs)
             group = open_group(
                 checkpoint.settings.environment, size, _SEED_OFFSET + 1000 * seed + round_number,
                 expected=checkpoint.spaces, render=video is not None,
             )  # fmt: skip
             with contextlib.closing(group):
-                quota = np.bincount(
-                    np.arange(episodes - len(results)) % group.size, None, group.size
-                )
+                left = episodes - len(results)
+                quota = left // group.size + (np.arange(group.size) < left % group.size)
                 state = torch.zeros(group.size, model.state_size)
                 returns, lengths = np.zeros(group.size), np.zeros(group.size, int)
                 spoilt = 0
@@ -71,6 +75,19 @@ def evaluate(
                     returns[ended], lengths[ended], state.numpy()[ended] = 0, 0, 0
             round_number += 1
     return _summary(results) | {"greedy": greedy, "trained_steps": checkpoint.progress["steps"]}
+
+
+@contextlib.contextmanager
+def _global_seed(seed: int) -> Iterator[None]:
+    """Many simulators draw from the global generators. The caller gets its own states back."""
+    states = random.getstate(), np.random.get_state()
+    with torch.random.fork_rng(devices=[]):
+        seed_global_generators(seed)
+        try:
+            yield
+        finally:
+            random.setstate(states[0])
+            np.random.set_state(states[1])
 
 
 def _summary(results: list[tuple[float, int, bool]]) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from ...policy.model import Model
 from ...policy.saved import Policy, restore_model
 from ...protocol.errors import ConfigError, RunError
 from ...protocol.spaces.actions import ActionDecoder
-from ...protocol.system.files import write_atomically
+from ...protocol.system.files import check_output, write_atomically
 
 FORMAT = 1
 _OPSET = 20  # torch's own choice changes with its version.
@@ -30,7 +30,7 @@ class _Greedy(nn.Module):
         self.rules = ActionDecoder(spaces.action).rules
         memory = model.memory is not None
         self.input_names = spaces.observation.paths("observation")
-        self.input_names += ["mask"] * spaces.masked + ["state"] * memory
+        self.input_names += ["mask"] * spaces.mask_apart + ["state"] * memory
         self.output_names = [*spaces.action.paths("action"), "value"] + ["next_state"] * memory
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
@@ -41,12 +41,13 @@ class _Greedy(nn.Module):
             policy, state = model.remember(policy, state)
             value = policy
         outputs, distribution = model.policy_head(policy), model.distribution
+        mask = named.get("mask")
+        if observed := [
+            inputs[i].reshape(inputs[i].shape[0], -1).float() for i in model.spaces.mask_leaves
+        ]:
+            mask = torch.cat(observed, 1)
         means = outputs[:, distribution.logits :]
-        choices = (
-            distribution.options(outputs, named.get("mask")).argmax(-1)
-            if distribution.counts
-            else means
-        )
+        choices = distribution.options(outputs, mask).argmax(-1) if distribution.counts else means
         actions = []
         for rule in self.rules:
             offset = torch.from_numpy(rule.offset)
@@ -70,8 +71,7 @@ def export_onnx(checkpoint: Checkpoint, path: Path) -> str:
         raise ConfigError(
             "Export needs more. Run: pip install onnx onnxruntime onnxscript"
         ) from None
-    if not path.parent.is_dir():
-        raise ConfigError(f"Cannot write {path}: its folder does not exist.")
+    check_output(path)
     model = restore_model(checkpoint).to(memory_format=torch.contiguous_format)  # pyright: ignore[reportCallIssue]
     greedy = _Greedy(model).eval()
     samples = _sample_inputs(model, _VERIFIED_STEPS)
@@ -104,9 +104,12 @@ def export_onnx(checkpoint: Checkpoint, path: Path) -> str:
 def _sample_inputs(model: Model, count: int) -> list[np.ndarray]:
     """Made-up inputs like those seen in training, so that export needs no environment."""
     rng, arrays = np.random.default_rng(0), []
-    for source in model.leaves:
+    for index, source in enumerate(model.leaves):
         leaf, shape = source.leaf, (count, source.leaf.size)
-        if leaf.counts:
+        if index in model.spaces.mask_leaves:
+            scores = rng.random(shape)
+            values = scores >= scores.max(1, keepdims=True) / 2
+        elif leaf.counts:
             values = rng.integers(0, leaf.counts, shape) + np.array(leaf.low)
         elif leaf.stored_dtype == np.uint8:
             values = rng.integers(0, 256 if leaf.dtype == "uint8" else 2, shape)
@@ -115,7 +118,7 @@ def _sample_inputs(model: Model, count: int) -> list[np.ndarray]:
             if source.normaliser is not None and not source.axes:
                 values = values / source.normaliser.scale.numpy() + source.normaliser.mean.numpy()
         arrays.append(values.astype(leaf.dtype).reshape(count, *leaf.shape))
-    if model.spaces.masked:
+    if model.spaces.mask_apart:
         counts = model.spaces.choice_counts
         scores = np.split(rng.random((count, sum(counts))), np.cumsum(counts)[:-1], 1)
         arrays.append(np.concatenate([x >= x.max(1, keepdims=True) / 2 for x in scores], 1))

@@ -1,6 +1,7 @@
 """Putting the learner and its server together."""
 
 import contextlib
+import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -10,11 +11,13 @@ from ...learner.algorithms.trainer import Trainer
 from ...learner.learner import Learner
 from ...learner.progress import Progress
 from ...learner.server.server import Server
-from ...learner.start import learner_device, starting_model
+from ...learner.start import starting_model
 from ...policy.checkpoint import Checkpoint
+from ...policy.weights import WeightsLayout
 from ...protocol.config.resolved import Settings
 from ...protocol.spaces.space import Spaces
 from ..monitoring.balancer import first_threads
+from .memory import device_that_fits
 
 
 @dataclass(frozen=True)
@@ -34,15 +37,18 @@ def assemble(
     started: float,
 ) -> Iterator[Parts]:
     """Afterwards, torch's global settings are the caller's again."""
-    with learner_device(settings, spaces) as choice, contextlib.ExitStack() as undo:
+    if source and source.spaces.observation == spaces.observation:
+        spaces = dataclasses.replace(spaces, observation=source.spaces.observation)  # with its axes
+    with device_that_fits(settings, spaces) as choice, contextlib.ExitStack() as undo:
         undo.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(1)  # The first weights must not depend on the machine's cores.
         model = starting_model(settings, spaces, source)
         torch.set_num_threads(first_threads(settings, model, choice.device))
         trainer, progress = Trainer(settings, model, choice.device), Progress()
         if source and resumed:
-            trainer.optimiser.load(source.trainer)
-            progress = Progress(**source.progress)
+            trainer.load(source.trainer)
+            progress = Progress.stored(source.progress)
             progress.resumes += 1
-        server = Server(settings, spaces, choice.device, progress, cpu_share)
+        weights = WeightsLayout(model, narrow=settings.precision == "auto")
+        server = Server(settings, spaces, choice.device, progress, cpu_share, weights.size)
         yield Parts(Learner(trainer, progress, server, server, started), server, choice.why_no_gpu)

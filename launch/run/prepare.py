@@ -2,8 +2,9 @@
 
 import dataclasses
 import math
+from typing import Any
 
-from ...actors.envs.probe import EnvFacts, Probe, Trial
+from ...actors.envs.probe import EnvFacts, Probe, ProbeOrders, Trial
 from ...protocol.config.fields import given
 from ...protocol.config.presets import PRESETS, resolve, suitable_preset
 from ...protocol.config.resolved import EnvSettings, Settings
@@ -18,11 +19,11 @@ def require_env(config: Config) -> None:
         raise ConfigError("No environment is named. Give one, such as CartPole-v1.")
 
 
-def start_probe(config: Config, seconds: float, *, thorough: bool = False) -> Probe:
+def start_probe(config: Config, seconds: float, **orders: Any) -> Probe:
     """A look at the environment, with the spaces that it will have in training."""
     require_env(config)
     stack = (PRESETS.get(config.preset, {}) | given(config)).get("frame_stack")
-    return Probe(EnvSettings.of(config, stack), config.seed, seconds, thorough=thorough)
+    return Probe(ProbeOrders(EnvSettings.of(config, stack), config.seed, seconds, **orders))
 
 
 def complete(config: Config, facts: EnvFacts) -> Settings:

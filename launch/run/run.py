@@ -5,22 +5,25 @@ import logging
 import os
 import shutil
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ...protocol.config.fields import given
-from ...protocol.config.files import read_settings
+from ...protocol.config.presets import resolve
 from ...protocol.config.settings import Config
 from ...protocol.errors import ConfigError
-from ...protocol.system.imports import require_importable
+from ...protocol.system.imports import require_importable, shared
 from ...protocol.system.machine import keep_freed_memory, private_folder
 from ...protocol.system.signals import Interrupted, StopSignals
+from ...protocol.system.trust import Trust
 from .. import folder
 from ..cluster.pools import LocalPool
 from ..cluster.remote import check_remote, open_to_pools
 from ..monitoring.display import Display
 from . import prepare
+from .stored import check_reach, stored_config
 
 if TYPE_CHECKING:
     from ...policy.checkpoint import Checkpoint
@@ -39,34 +42,75 @@ class Outcome:
     signal: int | None = None
 
 
+@dataclass(frozen=True)
+class Origin:
+    """What a run starts from."""
+
+    checkpoint: "Checkpoint | None" = None
+    resumed: bool = False
+    """Whether the checkpoint is the run's own."""
+    trust: Trust | None = None
+    """Set if the environment's settings are stored ones."""
+
+
 def start_run(
     config: Config,
     callback: "Callback | None" = None,
     *,
     quiet: bool = False,
+    allow: Iterable[str] = (),
 ) -> Outcome:
     started = time.monotonic()
     prepare.require_env(config)
     with Display(quiet=quiet) as display:
         source = _load(config.init_from) if config.init_from else None
-        if source:
+        if source and config.init_from:
+            if "network" not in given(config):
+                Trust.of(config.init_from, allow).check_network(source.settings.network)
             inherited = {name: getattr(source.settings, name) for name in _NETWORK_SETTINGS}
             lstm: dict[str, Any] = {"lstm": config.lstm or source.settings.lstm}
             config = Config(**inherited | given(config) | lstm)
-        with folder.new_folder(config) as run:
-            return _run(config, run, display, started, source, callback)
+        with shared(config.code_names), folder.new_folder(config) as run:
+            return _run(config, run, display, started, Origin(source), callback)
 
 
-def resume_run(name: str, overrides: dict[str, Any]) -> Outcome:
+def resume_run(name: str, overrides: dict[str, Any], allow: Iterable[str] = ()) -> Outcome:
     started = time.monotonic()
     with Display() as display, folder.existing_folder(name) as run:
-        config = Config(**read_settings(run / folder.CONFIG) | overrides)
-        require_importable(config.env, "pronk resume")
-        if any((run / "checkpoints").glob("step-*")):
-            return _run(config, run, display, started, _load(run), resumed=True)
+        source = _load(run) if any(run.glob("checkpoints/*.safetensors")) else None
+        stored, trust = (
+            stored_config(run, source.settings if source else None),
+            Trust.of(run, allow),
+        )
+        config = Config(**stored | overrides)
+        if source and (summary := _summary_if_finished(run, config, source)):
+            log.info(
+                "%s is finished, at %s steps. To go on, raise %s.", run, f"{summary['steps']:,}",
+                f"--{summary['stopped_by'].replace('_', '-')}",
+            )  # fmt: skip
+            return Outcome(summary)
+        require_importable(config.code_names, "pronk resume")
+        check_reach(stored, overrides, trust)
+        configure_torch()
+        trust.check_network(config.network)
+        if source:
+            return _run(config, run, display, started, Origin(source, True, trust))
         log.info("%s stopped before its first checkpoint, so it starts again.", run)
         source = _load(config.init_from) if config.init_from else None
-        return _run(config, run, display, started, source)
+        return _run(config, run, display, started, Origin(source, False, trust))
+
+
+def _summary_if_finished(run: Path, config: Config, source: "Checkpoint") -> dict[str, Any] | None:
+    from ...learner.progress import Progress
+
+    goal = Progress.stored(source.progress).goal_reached(resolve(config, "discrete"))
+    if goal and (summary := folder.read_summary(run)).get("stopped_by") not in (
+        None,
+        "error",
+        "signal",
+    ):
+        return summary | {"stopped_by": goal, "steps": source.progress["steps"]}
+    return None
 
 
 def configure_torch() -> None:
@@ -88,11 +132,11 @@ def _run(
     run: Path,
     display: Display,
     started: float,
-    source: "Checkpoint | None",
+    origin: Origin,
     callback: "Callback | None" = None,
-    *,
-    resumed: bool = False,
 ) -> Outcome:
+    source, resumed = origin.checkpoint, origin.resumed
+    expected = source.spaces if source and resumed else None
     check_remote(config)
     if config.deterministic and config.seconds and not isinstance(config.steps, int):
         raise ConfigError(
@@ -103,7 +147,9 @@ def _run(
             socket, local = private_folder() / "learner", None
             cleanup.callback(shutil.rmtree, socket.parent, ignore_errors=True)
             # The probe, the pool's import of torch and this process's own all run side by side.
-            with prepare.start_probe(config, _TRIAL_SECONDS) as probe:
+            with prepare.start_probe(
+                config, _TRIAL_SECONDS, expected=expected, trust=origin.trust
+            ) as probe:
                 if config.actors != 0:
                     local = LocalPool(config, socket, run / "logs")
                     cleanup.callback(local.close)

@@ -1,20 +1,23 @@
 """A run in progress: the learner's loop, and what happens between its updates."""
 
 import contextlib
+import errno
 import logging
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from ...learner.algorithms.trainer import why_no_graph
 from ...learner.checkpoints import Checkpoints
 from ...learner.logs import Logs, json_ready
+from ...learner.outliers import OutlierWarnings
 from ...protocol.config.resolved import Settings
-from ...protocol.errors import ConfigError
-from ...protocol.system.signals import StopSignals
+from ...protocol.errors import RunError
+from ...protocol.system.files import WriteError
+from ...protocol.system.signals import Interrupted, StopSignals
 from ...protocol.wire.messages import SILENCE_SECONDS
 from .. import folder
 from ..cluster.pools import Launcher, LocalPool
@@ -25,6 +28,7 @@ from ..playing.evaluator import Evaluator
 from .assembly import Parts
 
 Callback = Callable[[dict[str, Any]], bool | None]
+Result = TypeVar("Result")
 SUMMARY_FORMAT = 1
 _REPORT_SECONDS = 2.0
 _FIRST_JOIN_SECONDS = 60.0
@@ -49,6 +53,7 @@ class Session:
         self._monitor = Monitor(learner, parts.server, parts.why_no_gpu)
         self._balancer = Balancer(learner.trainer, parts.server.want_actors)
         self._evaluator = Evaluator(learner.settings, run, self._checkpoints.snapshot)
+        self._outliers = OutlierWarnings(learner.trainer)
         self._logs: Logs | None = None
         self._ending: str | None = None
         self._finished = False
@@ -69,13 +74,14 @@ class Session:
         try:
             while not (ending := self._reason_to_end()):
                 learner.step()
-                self._between_updates()
-        except Exception:
-            with contextlib.suppress(ConfigError, RuntimeError):  # The first error says the most.
-                self._finish("error", report=False)
+                _despite_a_lack_of_files(self._between_updates)
+        except BaseException as error:
+            if not isinstance(error, Interrupted):  # A second Ctrl-C does not wait for a save.
+                with contextlib.suppress(Exception):  # The first error says the most.
+                    _despite_a_lack_of_files(lambda: self._finish("error", report=False))
             raise
         self._finished = ending != "signal"
-        summary = self._finish(ending, report=True)
+        summary = _despite_a_lack_of_files(lambda: self._finish(ending, report=True))
         self._display.farewell(summary)
         return summary
 
@@ -86,7 +92,7 @@ class Session:
             self._server.close(finished=self._finished)
 
     def _reason_to_end(self) -> str | None:
-        goal = self._ending or self._learner.goal_reached()
+        goal = self._ending or self._learner.progress.goal_reached(self._learner.settings)
         return goal or ("signal" if self._signals.received else None)
 
     def _between_updates(self) -> None:
@@ -122,7 +128,16 @@ class Session:
             self._local_deadline = now + _FIRST_JOIN_SECONDS
             self._local.kill()
 
+    def _warn_of_unseen_info(self) -> None:
+        while self._learner.unseen_info:
+            key = self._learner.unseen_info.pop()
+            log.warning("log_info asks for %r, but info has held no number under that key.", key)
+
     def _report(self) -> dict[str, Any]:
+        self._outliers.warn()
+        progress = self._learner.progress
+        if self._learner.warm and (progress.episodes >= 100 or progress.steps >= 100_000):
+            self._warn_of_unseen_info()
         metrics = json_ready(self._monitor.metrics() | self._evaluator.metrics)
         assert self._logs
         self._logs.write(metrics)
@@ -132,9 +147,12 @@ class Session:
     def _finish(self, ending: str, *, report: bool) -> dict[str, Any]:
         learner, progress = self._learner, self._learner.progress
         if progress.steps or report:
-            self._save()
+            with contextlib.nullcontext() if report else contextlib.suppress(RunError):
+                self._save()
         if report:
             self._report()
+            if progress.steps:
+                self._warn_of_unseen_info()
         verdict = self._monitor.overall_verdict()
         summary = {"format": SUMMARY_FORMAT, "env": learner.settings.env, "run_dir": str(self._run)}
         summary |= progress.figures() | {
@@ -172,3 +190,15 @@ class Session:
 def _says_stop(answer: object) -> bool:
     """Only a real True does, since a callback may return anything by accident."""
     return isinstance(answer, bool | np.bool_) and bool(answer)
+
+
+def _despite_a_lack_of_files(action: Callable[[], Result]) -> Result:
+    """A burst of connections can take every descriptor, until the gate has hung up on them."""
+    deadline = time.monotonic() + SILENCE_SECONDS
+    while True:
+        try:
+            return action()
+        except (OSError, WriteError) as error:
+            if error.errno != errno.EMFILE or time.monotonic() > deadline:
+                raise
+        time.sleep(0.05)

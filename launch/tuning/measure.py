@@ -5,7 +5,6 @@ import dataclasses
 import time
 from dataclasses import dataclass
 
-import numpy as np
 import psutil
 import torch
 
@@ -14,13 +13,13 @@ from ...actors.envs.choice import open_group
 from ...actors.inference.choice import fastest_inference
 from ...learner.algorithms.trainer import Trainer
 from ...learner.data.batch import Delivery, Stager, random_unroll
-from ...learner.data.replay import KEPT_BATCHES
 from ...learner.device.graph import WARM_UP_UPDATES
 from ...policy.model import Model
 from ...policy.weights import WeightsLayout
 from ...protocol.config.resolved import Settings
 from ...protocol.system.timing import PhaseTimer, since
 from ...protocol.wire.unroll import UnrollLayout
+from ..run.memory import memory_needs
 
 
 @dataclass(frozen=True)
@@ -67,7 +66,9 @@ def measure_actor(
     weights = WeightsLayout(model, narrow=settings.precision == "auto")
     block = weights.pack().numpy().copy()
     memory = psutil.Process().memory_info().rss
-    with contextlib.closing(open_group(settings.environment, envs, settings.seed)) as group:
+    with contextlib.closing(
+        open_group(settings.environment, envs, settings.seed, expected=model.spaces)
+    ) as group:
         memory = psutil.Process().memory_info().rss - memory
         collector = Collector(group, model, layout, settings.seed)
         inference = fastest_inference(model, settings, group.observations, lambda _: None)
@@ -102,25 +103,5 @@ def measure_learner(trainer: Trainer, seconds: float) -> LearnerCosts:
         trainer.update(stager.stage([rows], 0), 0, 0.0).tolist()
         steps += settings.batch_steps
     wall, cpu = time.monotonic() - start, time.process_time() - cpu
-    return LearnerCosts(wall / steps, cpu / steps, _device_memory(trainer, rows))
-
-
-def _device_memory(trainer: Trainer, rows: Delivery) -> int:
-    model, settings = trainer.model, trainer.settings
-    kept: dict[int, int] = {}
-
-    def note(tensor: torch.Tensor) -> torch.Tensor:
-        if tensor.ndim and len(tensor) == 1:  # an activation of the one observation
-            kept[tensor.data_ptr()] = tensor.nbytes
-        return tensor
-
-    raw = [np.zeros((1, *x.shape), x.stored_dtype) for x in model.spaces.observation.leaves]
-    one = model.arrange([torch.from_numpy(array).to(trainer.device) for array in raw])
-    with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
-        model.encode(one)
-    trained = (1 + settings.replay) * settings.batch_steps
-    at_once = trained if settings.algo == "a2c" else settings.minibatch_steps
-    weights = 4 * sum(p.nbytes for p in model.parameters())  # with gradients and Adam's moments
-    batch = (2 + KEPT_BATCHES * bool(settings.replay)) * sum(x.nbytes for x in rows.data.arrays())
-    batch += 2 * trained * sum(x.nbytes for x in one)
-    return weights + batch + 2 * at_once * sum(kept.values())
+    memory = sum(need.size for need in memory_needs(settings, model.spaces) if need.on_device)
+    return LearnerCosts(wall / steps, cpu / steps, memory)

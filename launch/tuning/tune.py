@@ -10,8 +10,8 @@ from typing import Any
 from ...protocol.config.fields import given
 from ...protocol.config.files import settings_text
 from ...protocol.config.settings import Config
-from ...protocol.errors import ConfigError
-from ...protocol.system.files import write_atomically
+from ...protocol.errors import ConfigError, shell_word
+from ...protocol.system.files import check_output, write_atomically
 from ...protocol.system.machine import usable_cores
 from ..monitoring.display import amount, counted, output_discarded, size
 from ..run import prepare
@@ -30,8 +30,8 @@ _NOT_FOR_TRIALS = dict(
 
 def tune_command(config: Config, hardware: Hardware, output: Path | None, *, as_json: bool) -> None:
     prepare.require_env(config)
-    if output and not output.parent.is_dir():
-        raise ConfigError(f"Cannot write {output}: its folder does not exist.")
+    if output:
+        check_output(output)
     with output_discarded():
         result = tune(config, hardware)
     if output:
@@ -92,21 +92,22 @@ def _measure(asked: Config) -> Forecaster:
 
     from ...learner.algorithms.trainer import Trainer
     from ...learner.device.choice import threads_help
-    from ...learner.start import learner_device, starting_model
+    from ...learner.start import starting_model
     from ...policy.weights import WeightsLayout
     from ..monitoring.balancer import first_threads
+    from ..run.memory import device_that_fits
     from .measure import measure_actor, measure_learner
 
     torch.set_num_threads(1)
-    model = starting_model(settings, facts.spaces, None)
     sizes = (
         [settings.envs_per_actor] * 2 if settings.envs_per_actor else [1, min(settings.envs, 16)]
     )
-    small, large = (
-        measure_actor(settings, model, envs, _PART_SECONDS, trial.step_seconds) for envs in sizes
-    )
-    weights = WeightsLayout(model, narrow=settings.precision == "auto").size
-    with learner_device(settings, facts.spaces) as choice:
+    with device_that_fits(settings, facts.spaces) as choice:
+        model = starting_model(settings, facts.spaces, None)
+        small, large = (
+            measure_actor(settings, model, n, _PART_SECONDS, trial.step_seconds) for n in sizes
+        )
+        weights = WeightsLayout(model, narrow=settings.precision == "auto").size
         torch.set_num_threads(first_threads(settings, model, choice.device))
         learner = measure_learner(Trainer(settings, model, choice.device), _PART_SECONDS)
     return Forecaster(
@@ -211,7 +212,8 @@ def _text(result: dict[str, Any], output: Path | None) -> str:
             *(f"  assumes that {assumption}" for assumption in f["assumptions"]),
         ]
     return "\n".join(
-        lines + ([f"Wrote {output}. Use it: pronk train --config {output}"] if output else [])
+        lines
+        + ([f"Wrote {output}. Use it: pronk train --config {shell_word(output)}"] if output else [])
     )
 
 

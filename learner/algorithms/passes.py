@@ -11,6 +11,7 @@ from ...protocol.wire.unroll import RESET, Rows
 from ..data.batch import Batch
 from ..data.frames import stack_frames
 from ..data.replay import Replay
+from ..data.rewards import RewardLimit
 from ..device.encoding import Encoding
 from .losses import Outputs
 from .targets import Targets, divergences, estimate_returns, moments, scale_targets
@@ -53,13 +54,17 @@ class Passes:
         self._settings, self._model, self._length = settings, model, settings.unroll_steps
         self.encoding = Encoding(model, bf16=bf16, chunk_steps=settings.minibatch_steps)
         self._replay = Replay(settings.replay)
+        self.reward_limit = RewardLimit(model.policy_head.bias.device)
 
     @torch.no_grad()
     def prepare(self, batch: Batch, generator: torch.Generator) -> Inputs:
         """Do all that has a varying shape or draws at random. Moves the observation statistics."""
         model, fresh = self._model, len(batch.rows.flags)
         self._replay.draw(fresh, generator, batch.final_steps.device)
-        rows, observations = Rows.of(self._replay.extend("rows", batch.rows.arrays())), []
+        rows = batch.rows
+        if not self._settings.clip_rewards:
+            rows = rows._replace(rewards=self.reward_limit(rows.rewards))
+        rows, observations = Rows.of(self._replay.extend("rows", rows.arrays())), []
         for leaf, raw in zip(model.leaves, rows.observations, strict=True):
             if model.spaces.stacked_frames:
                 raw = stack_frames(raw, rows.flags, model.spaces.stacked_frames)

@@ -1,5 +1,7 @@
 """The model on its device, with all that an update needs."""
 
+from collections.abc import Mapping
+
 import torch
 from torch import Tensor
 
@@ -49,6 +51,21 @@ class Trainer:
         if capture and possible and not why_no_graph(settings, model):
             state = [*model.state_dict().values(), *self.optimiser.state.values()]
             self.graph = GraphedUpdate(self._optimise, state, capture)
+
+    @property
+    def state(self) -> dict[str, Tensor]:
+        """What a checkpoint holds beside the model."""
+        return self.optimiser.state | self.passes.reward_limit.state
+
+    def load(self, state: Mapping[str, Tensor]) -> None:
+        """What is missing starts afresh: a best policy has none, and Muon has less than Adam."""
+        for name, tensor in self.state.items():
+            if name in state and state[name].shape == tensor.shape:
+                tensor.copy_(state[name])
+
+    def is_sound(self) -> bool:
+        """Whether the weights and their norm are finite. The statistics guard themselves."""
+        return bool(torch.nn.utils.get_total_norm(self.optimiser.parameters).isfinite())
 
     def update(self, batch: Batch, version: int, fraction_done: float) -> Tensor:
         """Train on the batch, and return the STATISTICS."""

@@ -1,7 +1,5 @@
 """Clipped gradient steps that never wait for the device: Adam's, and Muon's if asked for."""
 
-from collections.abc import Mapping
-
 import torch
 from torch import Tensor, nn
 from torch.optim.adam import adam
@@ -16,9 +14,9 @@ class Optimiser:
         self, model: nn.Module, learning_rate: float, max_grad_norm: float, *, muon: bool = False
     ) -> None:
         named = {name: p for name, p in model.named_parameters() if p.requires_grad and p.numel()}
-        self._parameters: list[Tensor] = list(named.values())
+        self.parameters: list[Tensor] = list(named.values())
         self._max_grad_norm = max_grad_norm
-        device = self._parameters[0].device
+        device = self.parameters[0].device
         self.learning_rate = torch.tensor(learning_rate, device=device)
         self.state: dict[str, Tensor] = {"learning_rate": self.learning_rate}
         self._by_muon: list[tuple[Tensor, Tensor]] = []
@@ -32,17 +30,13 @@ class Optimiser:
                 self._by_adam.append((p, *state.values()))
             self.state |= {f"{kind}/{name}": x for kind, x in state.items()}
 
-    def load(self, state: Mapping[str, Tensor]) -> None:
-        for name, tensor in self.state.items():
-            tensor.copy_(state[name])
-
     def step(self, loss: Tensor) -> Tensor:
         """Descend, and return the gradient's norm. A gradient that is not finite is skipped."""
-        for parameter in self._parameters:
+        for parameter in self.parameters:
             parameter.grad = None
         loss.backward()
         with torch.no_grad():
-            grads = {p: torch.zeros_like(p) if p.grad is None else p.grad for p in self._parameters}
+            grads = {p: torch.zeros_like(p) if p.grad is None else p.grad for p in self.parameters}
             norm = nn.utils.get_total_norm(grads.values())
             excess, finite = (norm / self._max_grad_norm).clamp_(min=1), norm.isfinite()
             for weight, momentum in self._by_muon:

@@ -37,6 +37,8 @@ class ActorState:
     ready: bool = False
     credits: deque[Credit] = field(default_factory=deque)
     """Unanswered credits. The actor is working on the first."""
+    voided: deque[int] = field(default_factory=lambda: deque(maxlen=64))
+    """Tickets that were taken back, and may be answered all the same."""
     version: int = 0
     """The oldest version that the unroll under way can have."""
     since: float = 0.0

@@ -7,9 +7,9 @@ import time
 from collections import Counter
 from collections.abc import Mapping
 
-from ...protocol.config.fields import given
+from ...protocol.config.fields import given, storable
 from ...protocol.config.resolved import Settings
-from ...protocol.errors import ConfigError, ProtocolError, RunError, VersionError
+from ...protocol.errors import ConfigError, ProtocolError, RunError, VersionError, printable
 from ...protocol.spaces.space import Spaces
 from ...protocol.wire import messages
 from ...protocol.wire.sockets import Frame, Listener
@@ -31,7 +31,12 @@ log = logging.getLogger("pronk")
 
 class Intake:
     def __init__(
-        self, settings: Settings, spaces: Spaces, placement: Placement, version: int
+        self,
+        settings: Settings,
+        spaces: Spaces,
+        placement: Placement,
+        version: int,
+        weights_bytes: int,
     ) -> None:
         self._settings, self.placement = settings, placement
         self.layout = UnrollLayout(settings, spaces)
@@ -42,7 +47,7 @@ class Intake:
         self.reproducible = settings.deterministic
         self._incarnation = secrets.token_hex(8)
         shared = {name: x for name, x in given(settings).items() if name not in _NOT_FOR_POOLS}
-        self._welcome = messages.Welcome(shared, spaces)
+        self._welcome = messages.Welcome(storable(shared), spaces, weights_bytes)
         size = len(messages.encode(self._welcome, self._incarnation))
         if size > messages.MAX_HEADER_BYTES:
             raise ConfigError(
@@ -57,6 +62,7 @@ class Intake:
     def receive(self, listener: Listener, peer: bytes, frames: list[bytes], *, local: bool) -> None:
         """Act on one message. A bad one is counted, and changes nothing else."""
         host = self.hosts.get((listener, peer))
+        answers = host.totals["answers"] if host else 0
         try:
             message, incarnation = messages.decode(frames[0])
             if isinstance(message, messages.Hello):
@@ -71,6 +77,8 @@ class Intake:
             self.totals["bad_messages"] += 1
             sender = host.name if host else "a pool that has not joined"
             self._notices.now_and_then("bad", f"Dropped a message from {sender}: {error}.")
+            if host and len(frames) > 1 and answers == host.totals["answers"]:
+                self._renew_credits(host)
             if isinstance(error, VersionError):
                 reason = (
                     f"This pool speaks protocol {error.theirs}, but the learner speaks "
@@ -129,6 +137,8 @@ class Intake:
             case messages.Unroll():
                 if actor := host.actors.get(message.actor):
                     self._accept(actor, message, frames)
+                elif not 0 <= message.actor < self.placement.actors_made:
+                    raise ProtocolError("an unroll is from an actor that never was")
             case messages.GotWeights():
                 self.publisher.confirm(host, message.version)
             case messages.Status():
@@ -140,12 +150,12 @@ class Intake:
                     actor.ready = True
                     self.credits.admit(actor)
             case messages.Notice():
-                self._notices.once(message.text[:500])
+                self._notices.once(printable(message.text[:500]))
             case messages.Failure():
                 if actor := host.actors.get(message.actor):
                     self._replace(actor, message)
             case messages.Leave():
-                self._drop(host, message.reason[:2000].rstrip("."))
+                self._drop(host, printable(message.reason[:2000].rstrip(".")))
             case _:
                 raise ProtocolError(f"a pool may not send {type(message).__name__}")
 
@@ -176,7 +186,11 @@ class Intake:
     def _accept(self, actor: ActorState, unroll: messages.Unroll, frames: list[bytes]) -> None:
         host = actor.host
         if not actor.credits or actor.credits[0].ticket != unroll.ticket:
+            if unroll.ticket in actor.voided:
+                self.totals["dropped_steps"] += actor.envs * self.layout.steps
+                return
             raise ProtocolError("an unroll answers no open credit")
+        host.totals["answers"] += 1
         rows = None
         try:
             if not actor.credits[0].version <= unroll.version <= host.sent:
@@ -196,15 +210,26 @@ class Intake:
                 f"held one were dropped: {self.totals['invalid_steps']:,} steps so far.",
             )
 
+    def _renew_credits(self, host: Host) -> None:
+        """An unroll matched no credit, so none of its host's credits can be counted on."""
+        for actor in host.actors.values():
+            if actor.ready:
+                self.credits.dismiss(actor)
+                actor.voided.extend(credit.ticket for credit in actor.credits)
+                actor.credits.clear()
+                actor.overdue = False
+                self.credits.admit(actor)
+        self._lose_determinism(f"An unroll from {host.name} was lost")
+
     def _replace(self, actor: ActorState, failure: messages.Failure) -> None:
         host = actor.host
         host.failures_in_a_row += 1
         who = f"Actor {actor.id}" + ("" if host.local else f" on {host.name}")
-        what = failure.what.rstrip(".")
-        detail = f"{failure.detail.rstrip()}\n" if failure.detail else ""
+        what = printable(failure.what.rstrip("."))
+        detail = f"{printable(failure.detail.rstrip())}\n" if failure.detail else ""
         limit = 2 * len(host.actors) + (8 if host.totals["delivered_steps"] else 1)
         if failure.bad_input:
-            self._give_up(host, ConfigError(failure.what))
+            self._give_up(host, ConfigError(f"{what}."))
         elif host.failures_in_a_row >= limit:
             self._give_up(host, RunError(
                 f"{detail}{who} {what}.\n{limit} actors in a row failed before finishing an "
@@ -214,7 +239,7 @@ class Intake:
             self.totals["actor_restarts"] += 1
             shown = detail if self._notices.is_new(detail[-300:]) else ""
             log.warning("%s%s %s. It is replaced, with a fresh seed.", shown, who, what)
-            self._lose_determinism(f"{who} was lost")
+            self._lose_determinism(f"{who} was lost with its environments")
             self._set_actors(
                 host, {id: other for id, other in host.actors.items() if other is not actor}
             )
@@ -234,7 +259,7 @@ class Intake:
         del self.hosts[host.listener, host.peer]
         log.warning("%s %s.", "The local pool" if host.local else f"Host {host.name}", why)
         if any(actor.ready for actor in host.actors.values()):
-            self._lose_determinism(f"Host {host.name} was lost")
+            self._lose_determinism(f"Host {host.name} was lost with its environments")
         self._set_actors(host, {})
         self.replan()
 
@@ -248,4 +273,4 @@ class Intake:
     def _lose_determinism(self, why: str) -> None:
         if self.reproducible:
             self.reproducible = False
-            log.warning("%s with its environments, so this run is no longer reproducible.", why)
+            log.warning("%s, so this run is no longer reproducible.", why)

@@ -43,7 +43,8 @@ def _comfortable_envs(settings: Settings) -> int:
 class Placement:
     def __init__(self, settings: Settings, cpu_share: float, resumes: int) -> None:
         self._settings, self.cpu_share, self._resumes = settings, cpu_share, resumes
-        self._actor_ids, self._group_serials = itertools.count(), itertools.count()
+        self._group_serials = itertools.count()
+        self.actors_made = 0
         self.size = 0
 
     def first_guess(self, hello: Hello, local: bool) -> int:
@@ -92,7 +93,8 @@ class Placement:
         self, host: Host, groups: Sequence[int], seeds: Sequence[int] = ()
     ) -> ActorState:
         made = (Group(g, self.size, seeds[g] if seeds else self._seed()) for g in groups)
-        return ActorState(host, Assignment(next(self._actor_ids), tuple(made)))
+        self.actors_made += 1
+        return ActorState(host, Assignment(self.actors_made - 1, tuple(made)))
 
     def _seed(self) -> int:
         """Never the same twice, so a replacement does not replay its predecessor's crash."""

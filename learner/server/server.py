@@ -63,9 +63,10 @@ class Server:
         device: torch.device,
         progress: Progress,
         cpu_share: float,
+        weights_bytes: int = 0,
     ) -> None:
         placement = Placement(settings, cpu_share, progress.resumes)
-        self._intake = intake = Intake(settings, spaces, placement, progress.version)
+        self._intake = intake = Intake(settings, spaces, placement, progress.version, weights_bytes)
         intake.totals.update(progress.counts)
         self._stager = Stager(intake.layout, settings.batch_unrolls, device)
         self._largest_frame = intake.layout.largest_frame(

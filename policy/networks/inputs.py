@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -31,14 +32,12 @@ class LeafInput(nn.Module):
         if normalise and leaf.kind == "box":
             self.normaliser = ObservationNormaliser(self.shape, pixels=self.pixels)
         if leaf.counts:  # One-hot: output j is 1 where element[j] of the leaf equals choice[j].
-            pairs = [
-                (index, int(first or 0) + choice)
-                for index, (first, count) in enumerate(zip(leaf.low, leaf.counts, strict=True))
-                for choice in range(count)
-            ]
-            element, choice = torch.tensor(pairs).T
-            self.register_buffer("element", element.clone(), persistent=False)
-            self.register_buffer("choice", choice.clone(), persistent=False)
+            counts = np.array(leaf.counts)
+            element = np.repeat(np.arange(len(counts)), counts)
+            firsts = np.array(leaf.low, np.int64) - (counts.cumsum() - counts)
+            choice = np.arange(len(element)) + firsts[element]
+            self.register_buffer("element", torch.from_numpy(element), persistent=False)
+            self.register_buffer("choice", torch.from_numpy(choice), persistent=False)
 
     def arrange(self, raw: Tensor) -> Tensor:
         """[N, *leaf.shape] to contiguous [N, size], or [N, height, width, channels]."""

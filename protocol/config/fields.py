@@ -6,9 +6,11 @@ from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
 from ..errors import ConfigError, nearest
-from .values import coerce, describe
+from ..system.imports import name_for_good
+from .values import coerce, describe, storable_table
 
 BUILT_IN_NETWORKS = ("auto", "mlp", "small-cnn", "nature-cnn", "impala-resnet")
+_MOST_ENVS, _MOST_STEPS, _WIDEST, _FLOAT32 = 10**6, 10**8, 10**5, 1e30
 _DEVICE = r"auto|cpu|cuda(:(0|[1-9][0-9]?))?"
 
 
@@ -40,7 +42,7 @@ class Fields:
         "auto", "discrete", "continuous", "image", "mujoco", "atari", "atari-fast", "atari-large",
         "reference",
     ] = _setting("run", "the settings to start from", "auto")  # fmt: skip
-    steps: int | None = _setting("run", "stop after this many trained steps", least=1)
+    steps: int | None = _setting("run", "stop after this many trained steps", least=1, most=10**19)
     seconds: float | None = _setting("run", "stop after this much wall time", None, above=0)
     stop_at_return: float | None = _setting("run", "stop once 20 episodes average this", None)
     seed: int = _setting("run", "seeds weights, environments and sampling", 0, least=0, most=2**62)
@@ -51,9 +53,15 @@ class Fields:
     eval_seconds: float | None = _setting("run", "evaluate this often", None, above=0)
     wandb: str | None = _setting("run", "also log to this Weights & Biases project", None)
 
-    actors: int | Literal["auto"] = _setting("machines", "local actor processes", "auto", least=0)
-    envs: int = _setting("machines", "environments, shared among the actors", least=1)
-    envs_per_actor: int | None = _setting("machines", "fix each actor's share", None, least=1)
+    actors: int | Literal["auto"] = _setting(
+        "machines", "local actor processes", "auto", least=0, most=_MOST_ENVS
+    )
+    envs: int = _setting(
+        "machines", "environments, shared among the actors", least=1, most=_MOST_ENVS
+    )
+    envs_per_actor: int | None = _setting(
+        "machines", "fix each actor's share", None, least=1, most=_MOST_ENVS
+    )
     max_lag: int = _setting("machines", "oldest data to train on, in batches", least=0, most=1000)
     device: str = _setting("machines", "the learner's: auto, cpu, cuda or cuda:N", "auto")
     learner_threads: int | Literal["auto"] = _setting(
@@ -70,33 +78,47 @@ class Fields:
 
     env_kwargs: dict[str, Any] = _setting("environment", "arguments for the environment", {})
     wrappers: tuple[str, ...] = _setting("environment", "module:Class(NAME=VALUE), inner first", ())
-    frame_stack: int = _setting("environment", "observations to stack", least=1)
+    frame_stack: int = _setting("environment", "observations to stack", least=1, most=10_000)
     log_info: tuple[str, ...] = _setting("environment", "keys of info to average and log", ())
 
     network: str = _setting("network", f"{', '.join(BUILT_IN_NETWORKS)} or module:callable")
-    hidden: tuple[int, ...] = _setting("network", "widths of the MLP's layers", least=1)
+    hidden: tuple[int, ...] = _setting(
+        "network", "widths of the MLP's layers", least=1, most=_WIDEST
+    )
     lstm: bool = _setting("network", "give the policy a memory", False)
-    lstm_size: int = _setting("network", "width of that memory", least=1)
+    lstm_size: int = _setting("network", "width of that memory", least=1, most=_WIDEST)
     normalise_observations: bool = _setting("network", "by running mean and variance")
-    initial_std: float = _setting("network", "of continuous actions, in half-ranges", above=0)
+    initial_std: float = _setting(
+        "network", "of continuous actions, in half-ranges", above=0, most=_FLOAT32
+    )
 
     algo: Literal["ppo", "a2c"] = _setting("learning", "the loss; both use V-trace", "ppo")
     gamma: float = _setting("learning", "discount", least=0, most=1)
     gae_lambda: float = _setting("learning", "trace decay", least=0, most=1)
     optimiser: Literal["adam", "muon"] = _setting("learning", "for the hidden layers' weights")
-    learning_rate: float = _setting("learning", "the first step size", above=0)
+    learning_rate: float = _setting("learning", "the first step size", above=0, most=_FLOAT32)
     schedule: Literal["constant", "linear", "kl"] = _setting("learning", "of the learning rate")
-    unroll_steps: int = _setting("learning", "steps in one environment's unroll", least=1)
-    batch_steps: int = _setting("learning", "steps in a batch", least=2)
-    minibatch_steps: int = _setting("learning", "steps in a PPO minibatch", least=1)
-    epochs: int = _setting("learning", "PPO's passes over a batch", least=1)
+    unroll_steps: int = _setting(
+        "learning", "steps in one environment's unroll", least=1, most=_MOST_STEPS
+    )
+    batch_steps: int = _setting("learning", "steps in a batch", least=2, most=_MOST_STEPS)
+    minibatch_steps: int = _setting(
+        "learning", "steps in a PPO minibatch", least=1, most=_MOST_STEPS
+    )
+    epochs: int = _setting("learning", "PPO's passes over a batch", least=1, most=10_000)
     replay: int = _setting("learning", "recent steps reused for each new one", least=0, most=15)
-    clip: float = _setting("learning", "PPO's ratio clip", above=0)
+    clip: float = _setting("learning", "PPO's ratio clip", above=0, most=_FLOAT32)
     lag_penalty: bool = _setting("learning", "pull PPO towards the policy that made stale data")
-    entropy_weight: float = _setting("learning", "of the entropy bonus", least=0)
-    value_weight: float = _setting("learning", "of the value loss", least=0)
+    entropy_weight: float = _setting("learning", "of the entropy bonus", least=0, most=_FLOAT32)
+    value_weight: float = _setting("learning", "of the value loss", least=0, most=_FLOAT32)
     max_grad_norm: float = _setting("learning", "gradient clip", above=0)
     clip_rewards: bool = _setting("learning", "learn from rewards cut to -1..1")
+
+    @property
+    def code_names(self) -> list[str]:
+        """The settings that may name code."""
+        names = self.env, self.network, *self.wrappers
+        return [name.partition("(")[0].strip() for name in names if isinstance(name, str)]
 
     @property
     def has_remote_pools(self) -> bool:
@@ -127,10 +149,15 @@ def parse_setting(name: str, value: Any) -> Any:
     """Return the value in the setting's type, within its bounds."""
     check_name(name)
     kind, rules = SETTINGS[name].type, SETTINGS[name].metadata
+    if name == "network" and callable(value):
+        value = name_for_good(value)
+    if name == "wrappers" and (callable(value) or isinstance(value, list | tuple)):
+        listed = value if isinstance(value, list | tuple) else [value]
+        value = [name_for_good(item) if callable(item) else item for item in listed]
     try:
         parsed = coerce(kind, value)
     except ValueError:
-        raise ConfigError(f"{name} is {value!r}; it must be {describe(kind)}.") from None
+        raise ConfigError(f"{name} is {value!r:.200}; it must be {describe(kind)}.") from None
     if name == "device" and not re.fullmatch(_DEVICE, parsed := parsed.lower()):
         raise ConfigError(
             f"device is {value!r}; it must be auto, cpu, cuda or cuda:N, as in cuda:1."
@@ -143,7 +170,7 @@ def parse_setting(name: str, value: Any) -> Any:
         if "above" in rules and number <= rules["above"]:
             raise ConfigError(f"{name} is {number}; set it above {rules['above']}.")
         if "most" in rules and number > rules["most"]:
-            raise ConfigError(f"{name} is {number}; set it to {rules['most']} or less.")
+            raise ConfigError(f"{name} is {number}; set it to {rules['most']:,} or less.")
     return parsed
 
 
@@ -151,6 +178,11 @@ def given(config: Fields) -> dict[str, Any]:
     """The settings that are not left to the preset."""
     values = ((name, getattr(config, name)) for name in SETTINGS)
     return {name: value for name, value in values if value is not FROM_PRESET}
+
+
+def storable(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings in a form that comes back the same from TOML, JSON and msgpack."""
+    return {name: storable_table(x) if isinstance(x, dict) else x for name, x in settings.items()}
 
 
 def spelled_plainly(settings: Mapping[str, Any]) -> dict[str, Any]:

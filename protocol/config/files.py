@@ -11,7 +11,7 @@ import tomli_w
 
 from ..errors import ConfigError
 from ..system.files import decode_text
-from .fields import SETTINGS, parse_setting, spelled_plainly
+from .fields import SETTINGS, parse_setting, spelled_plainly, storable
 
 FORMAT = 1
 _SECTIONS = {setting.metadata["section"] for setting in SETTINGS.values()}
@@ -21,7 +21,14 @@ _ASSIGNMENT = re.compile(r"""(\s*[\w-]+\s*=\s*)([^\s#"'\[{][^#"']*?)(\s*(?:#.*)?
 def read_settings(path: str | Path) -> dict[str, Any]:
     """The checked settings in a file."""
     try:
-        table = spelled_plainly(_parse(_decode(Path(path).expanduser().read_bytes())))
+        return parse_settings(Path(path).expanduser().read_bytes(), path)
+    except OSError as error:
+        raise ConfigError(f"Cannot read the settings file {path}: {error.strerror}.") from None
+
+
+def parse_settings(data: bytes, path: str | Path) -> dict[str, Any]:
+    try:
+        table = spelled_plainly(_parse(_decode(data)))
         if (version := table.pop("format", FORMAT)) != FORMAT:
             raise ConfigError(f"its format is {version!r}; this pronk reads {FORMAT}. Upgrade it.")
         for section in _SECTIONS & table.keys():
@@ -31,19 +38,14 @@ def read_settings(path: str | Path) -> dict[str, Any]:
                     raise ConfigError(f"{min(twice)} is set twice. Remove one.")
                 table |= inner
         return {name: parse_setting(name, value) for name, value in table.items()}
-    except OSError as error:
-        raise ConfigError(f"Cannot read the settings file {path}: {error.strerror}.") from None
     except ConfigError as error:
         raise ConfigError(f"{path}: {error}") from None
 
 
 def settings_text(settings: Mapping[str, Any]) -> str:
     """TOML that `read_settings` turns back into these settings."""
-    table = {name: "none" if value is None else value for name, value in settings.items()}
-    try:
-        return tomli_w.dumps({"format": FORMAT} | table)
-    except TypeError:  # TOML has no null, so a table that holds one is written as JSON text.
-        return settings_text(table | {"env_kwargs": json.dumps(table["env_kwargs"])})
+    table = {name: "none" if x is None else x for name, x in storable(settings).items()}
+    return tomli_w.dumps({"format": FORMAT} | table)
 
 
 def _decode(data: bytes) -> str:

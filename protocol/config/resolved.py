@@ -18,6 +18,12 @@ class EnvSettings:
     frame_stack: int | None
     """None is what suits the environment: 4 for an ALE game, and else 1."""
 
+    @property
+    def wrapper_names(self) -> list[str]:
+        """Each as module:attribute, without its arguments."""
+        names = (text.partition("(")[0].strip() for text in self.wrappers)
+        return [name if ":" in name else f"gymnasium.wrappers:{name}" for name in names]
+
     @staticmethod
     def of(source: Fields, frame_stack: int | None) -> "EnvSettings":
         return EnvSettings(
@@ -39,8 +45,7 @@ class Settings(Fields):
     @property
     def user_modules(self) -> set[str]:
         """The modules that these settings would have a pool import."""
-        heads = (name.partition("(")[0] for name in (self.env, self.network, *self.wrappers))
-        return {head.partition(":")[0] for head in heads if ":" in head}
+        return {name.partition(":")[0] for name in self.code_names if ":" in name}
 
     @property
     def batch_unrolls(self) -> int:

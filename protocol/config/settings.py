@@ -32,6 +32,8 @@ def _check_combination(config: Config) -> None:
         )
     if values.get("hidden") == ():
         raise ConfigError("hidden is empty; give at least one width, such as 64,64.")
+    if len(values.get("hidden", ())) > 1000:
+        raise ConfigError(f"hidden has {len(config.hidden):,} layers; give 1,000 or fewer.")
     if config.actors == 0 and not config.has_remote_pools:
         raise ConfigError(
             "actors is 0, so nothing would step the environment. "

@@ -6,7 +6,6 @@ import json
 import numbers
 import os
 import re
-import sys
 import types
 from collections.abc import Iterator, Mapping
 from decimal import Decimal
@@ -15,6 +14,7 @@ from typing import Any, Literal, Union, get_args, get_origin
 import msgspec
 
 _NUMBER = re.compile(r"([+-]?(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d{1,3})?)\s*([kmb]?)", re.ASCII)
+_NAN = "\0"  # It has no literal, so a table that holds one keeps only the types of JSON.
 _MULTIPLES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9}
 _WORDS = {
     "true": True, "yes": True, "on": True, "false": False, "no": False, "off": False,
@@ -78,20 +78,63 @@ def keywords(text: str) -> dict[str, Any]:
             raise ValueError(f"{part!r} is not NAME=VALUE")
         try:
             table[name] = ast.literal_eval({"true": "True", "false": "False"}.get(value, value))
-        except (ValueError, SyntaxError):
+        except (ValueError, SyntaxError, TypeError):
             table[name] = value
     return table
 
 
 def _table(value: Any) -> dict[str, Any]:
-    if isinstance(value, str):
-        value = json.loads(value) if value.lstrip().startswith("{") else keywords(value)
-    if not isinstance(value, Mapping):
-        raise ValueError(f"{value!r} is not a table")
-    try:  # It has to survive a settings file and the wire.
-        return json.loads(json.dumps(dict(value)))
-    except TypeError as error:
+    try:
+        if isinstance(value, str) and value.lstrip().startswith("{"):
+            try:
+                value = json.loads(value)
+            except ValueError:
+                value = ast.literal_eval(value.strip())
+        table = keywords(value) if isinstance(value, str) else value
+        if not isinstance(table, Mapping) or not all(isinstance(key, str) for key in table):
+            raise ValueError(f"{value!r} is not a table")
+        text = _literal(table)
+        return json.loads(json.dumps(dict(table))) if _NAN in text else ast.literal_eval(text)
+    except (TypeError, SyntaxError, RecursionError, MemoryError) as error:
         raise ValueError(str(error)) from None
+
+
+def storable_table(table: dict[str, Any]) -> dict[str, Any] | str:
+    """The table if every format keeps its types, and else text that `coerce` reads back."""
+    if _fits_every_format(table):
+        return table
+    with contextlib.suppress(TypeError):
+        if _literal(json.loads(text := json.dumps(table))) == _literal(table):
+            return text
+    return _literal(table)
+
+
+def _fits_every_format(value: Any) -> bool:
+    if isinstance(value, dict):
+        return all(isinstance(key, str) and _fits_every_format(x) for key, x in value.items())
+    if isinstance(value, list):
+        return all(map(_fits_every_format, value))
+    return isinstance(value, str | float) or (isinstance(value, int) and abs(value) < 2**63)
+
+
+def _literal(value: Any) -> str:
+    """Like repr, but of the plain type behind a subclass, and with a literal for infinity."""
+    if isinstance(value, Mapping):
+        return "{" + "".join(f"{_literal(k)}: {_literal(x)}, " for k, x in value.items()) + "}"
+    if isinstance(value, list | tuple | set):
+        items = "".join(f"{_literal(item)}, " for item in value)
+        if isinstance(value, set):
+            return f"{{{items}}}" if items else "set()"
+        return f"[{items}]" if isinstance(value, list) else f"({items})"
+    if value is None or isinstance(value, bool | bytes):
+        return repr(value)
+    if isinstance(value, str):
+        return str.__repr__(value)
+    if isinstance(value, numbers.Integral):
+        return repr(int(value))
+    if isinstance(value, numbers.Real):
+        return repr(float(value)).replace("inf", "1e999").replace("nan", _NAN)
+    raise TypeError(f"{value!r} is not a plain value")
 
 
 def _split(text: str) -> list[str]:

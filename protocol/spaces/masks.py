@@ -1,5 +1,6 @@
 """Action masks as one flat array over every option of every discrete choice."""
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
@@ -22,6 +23,11 @@ def flat_mask(mask: Any, spaces: Spaces) -> np.ndarray:
 
 def _pieces(mask: Any, space: Space) -> list[np.ndarray]:
     if isinstance(mask, Mapping):
+        if unknown := mask.keys() - set(space.keys):
+            raise ConfigError(
+                f"The action mask has the key {next(iter(unknown))!r}, which {space} lacks. "
+                "Give it the keys of the action space."
+            )
         pairs = zip(space.keys, space.children, strict=True)
         return [piece for key, child in pairs for piece in _pieces(mask.get(key), child)]
     if isinstance(mask, list | tuple) and any(
@@ -33,3 +39,16 @@ def _pieces(mask: Any, space: Space) -> list[np.ndarray]:
     if mask is None:  # A part with no mask of its own has all its options open.
         return [np.ones(sum(Spaces(space, space).choice_counts))]
     return [np.ravel(mask)]
+
+
+def with_observed_mask(spaces: Spaces) -> Spaces:
+    """Take `observation["action_mask"]` for the mask, if it fits and there is no other."""
+    paths, leaves = spaces.observation.paths(""), spaces.observation.leaves
+    found = tuple(i for i, path in enumerate(paths) if f"{path}.".startswith(".action_mask."))
+    if (
+        spaces.masked
+        or not found
+        or sum(leaves[i].size for i in found) != sum(spaces.choice_counts)
+    ):
+        return spaces
+    return dataclasses.replace(spaces, masked=True, mask_leaves=found)

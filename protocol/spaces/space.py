@@ -6,8 +6,9 @@ bounds.
 """
 
 import math
+import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Annotated, Any
 
@@ -30,6 +31,27 @@ class Space:
     """The number of choices for each element of a discrete or multidiscrete leaf."""
     keys: tuple[str, ...] = ()
     children: tuple["Space", ...] = ()
+    height_axis: int | None = field(default=None, compare=False)
+    """Set for a board whose sides are not its two largest neighbouring axes."""
+
+    def __post_init__(self) -> None:
+        """A space may come from a file or from the wire."""
+        if self.kind in ("dict", "tuple"):
+            sound = self.children and len(self.keys) == len(self.children) * (self.kind == "dict")
+        else:
+            chosen = self.kind in ("discrete", "multidiscrete")
+            sound = (
+                (chosen or self.kind in ("box", "multibinary"))
+                and re.fullmatch(r"bool|u?int(8|16|32|64)|float(16|32|64|128)", self.dtype)
+                and min(self.shape + self.counts, default=1) > 0
+                and len(self.counts) == self.size * chosen
+                and len(self.low) in (self.size, len(self.counts))
+                and len(self.high) == len(self.low) * (not chosen)
+                and not (chosen and None in self.low)
+                and self.height_axis in (None, *range(len(self.shape) - 1))
+            )
+        if not sound:
+            raise ValueError(f"this {self.kind!r:.20} space is malformed")
 
     @cached_property
     def leaves(self) -> list["Space"]:
@@ -57,7 +79,9 @@ class Space:
             return None
         if len(shape) == 2:
             return (0, 1) if self.dtype == "uint8" and min(shape) >= 16 else None
-        first = max(reversed(range(len(shape) - 1)), key=lambda i: shape[i] * shape[i + 1])
+        first = self.height_axis
+        if first is None:
+            first = max(reversed(range(len(shape) - 1)), key=lambda i: shape[i] * shape[i + 1])
         return (first, first + 1) if min(shape[first : first + 2]) >= 5 else None
 
     def paths(self, root: str) -> list[str]:
@@ -113,6 +137,27 @@ class Spaces:
     """Whether each observation comes with a mask over all the discrete choices."""
     stacked_frames: int = 0
     """If above 0, the observation is a stack of this many frames, which travel once each."""
+    mask_leaves: tuple[int, ...] = ()
+    """The leaves of the observation that make up the mask, if that is where it comes from."""
+    follows_ale_spec: bool = False
+    """Whether an ALE id's registration counts in full. Runs of the first release ignored most."""
+
+    def __post_init__(self) -> None:
+        leaves = self.observation.leaves
+        if (
+            not all(0 <= index < len(leaves) for index in self.mask_leaves)
+            or self.stacked_frames < 0
+        ):
+            raise ValueError("the mask or the stack does not fit the observation")
+
+    @property
+    def mask_apart(self) -> bool:
+        """Whether a mask comes beside the observation."""
+        return self.masked and not self.mask_leaves
+
+    def observed_mask(self, leaves: Sequence[np.ndarray]) -> np.ndarray:
+        """The masks [N, options] within observations [N, ...]."""
+        return np.hstack([leaves[i].reshape(len(leaves[i]), -1) for i in self.mask_leaves]) != 0
 
     @cached_property
     def choice_counts(self) -> tuple[int, ...]:
@@ -132,6 +177,7 @@ class Spaces:
         for name in "observation", "action":
             if getattr(self, name) != getattr(other, name):
                 return f"its {name} space is {getattr(other, name)}, not {getattr(self, name)}"
-        if self.masked != other.masked:
-            return f"it has {'an' if other.masked else 'no'} action mask"
-        return None if self == other else "its frames are stacked in another way"
+        if self.mask_apart != other.mask_apart:
+            return f"it has {'an' if other.mask_apart else 'no'} action mask"
+        same = self.stacked_frames == other.stacked_frames
+        return None if same else "its frames are stacked in another way"

@@ -3,9 +3,10 @@
 import contextlib
 import json
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
-from ..errors import RunError
+from ..errors import ConfigError, RunError
 
 DRAFT_SUFFIX = ".draft"
 
@@ -15,11 +16,12 @@ def decode_text(data: bytes, errors: str = "strict") -> str:
     return data.decode(json.detect_encoding(data), errors)
 
 
-def write_atomically(path: Path, data: bytes) -> None:
+def write_atomically(path: Path, data: bytes | Iterable[bytes]) -> None:
     draft = path.with_name(f".{path.name}{DRAFT_SUFFIX}")
     try:
-        with open(draft, "wb") as file:
-            file.write(data)
+        draft.unlink(missing_ok=True)  # It could be a link to somewhere else.
+        with open(draft, "xb") as file:
+            file.writelines([data] if isinstance(data, bytes) else data)
             file.flush()
             os.fsync(file.fileno())
         os.replace(draft, path)
@@ -32,11 +34,24 @@ def write_atomically(path: Path, data: bytes) -> None:
     except OSError as error:
         with contextlib.suppress(OSError):
             draft.unlink()
-        raise write_failure(path, error) from None
+        raise WriteError(path, error) from None
 
 
-def write_failure(path: Path, error: OSError) -> RunError:
-    return RunError(
-        f"Cannot write {path}: {error.strerror}. Files saved earlier are intact. "
-        "Make room or fix the folder; pronk resume then continues a run."
-    )
+class WriteError(RunError):
+    def __init__(self, path: Path, error: OSError) -> None:
+        super().__init__(
+            f"Cannot write {path}: {error.strerror}. Files saved earlier are intact. "
+            "Make room or fix the folder; pronk resume then continues a run."
+        )
+        self.errno, self._arguments = error.errno, (path, error)
+
+    def __reduce__(self) -> tuple[type, tuple[Path, OSError]]:
+        return WriteError, self._arguments
+
+
+def check_output(path: Path) -> None:
+    """Refuse a file that a user names for a result, if it cannot be written or holds a policy."""
+    if not path.parent.is_dir():
+        raise ConfigError(f"Cannot write {path}: its folder does not exist.")
+    if path.suffix == ".safetensors" and path.exists():
+        raise ConfigError(f"{path} is a checkpoint, and is not written over. Name another file.")

@@ -1,57 +1,109 @@
 """Finding a user's code by its `module:attribute` name."""
 
 import contextlib
-import importlib
+import copy
+import importlib.util
 import itertools
 import os
 import pickle
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from ..errors import ConfigError, nearest
 
 UNNAMED = "<unnamed>:"
-"""Starts the `env` of a run whose environment was a callable that cannot be imported."""
+"""Starts the name of a callable that cannot be imported."""
 PICKLED: dict[str, bytes] = {}
-"""Such callables by name. Every child process on this host is handed them."""
+"""What only the calling script knows, by name. Every child process is handed these."""
+
+
+def name_for_good(function: Callable[..., Any]) -> str:
+    """A name by which this process and its children find the callable from now on."""
+    if name := _importable_name(function):
+        return name  # One in __main__ is pickled by `shared`.
+    label = UNNAMED + getattr(function, "__qualname__", "callable")
+    data = _pickled(function, label)
+    labels = (label + f"#{number}" * (number > 1) for number in itertools.count(1))
+    return next(label for label in labels if PICKLED.setdefault(label, data) == data)
 
 
 @contextlib.contextmanager
 def named(function: Callable[..., Any]) -> Iterator[str]:
-    """A name by which this host's processes find the callable while the context lasts."""
-    module = getattr(function, "__module__", "")
-    name = getattr(function, "__qualname__", "callable")
-    if module != "__main__" and getattr(sys.modules.get(module), name, None) is function:
-        yield f"{module}:{name}"
-        return
+    """The same for as long as the context lasts, since an environment may capture much data."""
+    known = set(PICKLED)
+    name = name_for_good(function)
+    try:
+        yield name
+    finally:
+        if name not in known:
+            PICKLED.pop(name, None)
+
+
+@contextlib.contextmanager
+def shared(names: Iterable[str]) -> Iterator[None]:
+    """Let children find what the calling script defined or registered under these names."""
+    registry = getattr(sys.modules.get("gymnasium"), "registry", {})
+    found: dict[str, Any] = {}
+    for name in names:
+        if name.startswith("__main__:"):
+            found[name] = import_callable(name)
+        elif spec := find_spec(registry, name):
+            found[name] = spec = copy.copy(spec)
+            if str(spec.entry_point).startswith("__main__:"):
+                spec.entry_point = import_callable(spec.entry_point)
+    PICKLED.update({name: _pickled(thing, name) for name, thing in found.items()})
+    try:
+        yield
+    finally:
+        for name in found:
+            PICKLED.pop(name, None)
+
+
+def find_spec(registry: Mapping[str, Any], name: str) -> Any:
+    """Gymnasium's entry for an id, or its newest one for an id without a version."""
+    versions = [spec for spec in registry.values() if spec.id.rpartition("-v")[0] == name]
+    return registry.get(name) or max(versions, key=lambda spec: spec.version or 0, default=None)
+
+
+def _importable_name(function: Callable[..., Any]) -> str | None:
+    module, name = getattr(function, "__module__", ""), getattr(function, "__qualname__", "")
+    return f"{module}:{name}" if getattr(sys.modules.get(module), name, None) is function else None
+
+
+def _pickled(thing: object, name: str) -> bytes:
     import cloudpickle
 
     try:
-        data = cloudpickle.dumps(function)
+        return cloudpickle.dumps(thing)
     except Exception as error:
         raise ConfigError(
-            f"{name} cannot be sent to the actors: {error}. Have it create what it needs "
-            "itself, instead of capturing open files, locks or connections."
+            f"{name.removeprefix(UNNAMED)} cannot be sent to the actors: {error}. Have it create "
+            "what it needs itself, instead of capturing open files, locks or connections."
         ) from None
-    labels = (UNNAMED + name + f"#{number}" * (number > 1) for number in itertools.count(1))
-    label = next(label for label in labels if PICKLED.setdefault(label, data) is data)
-    try:
-        yield label
-    finally:
-        del PICKLED[label]
+
+
+def look_in_working_directory(module: str) -> None:
+    """A run folder is searched only for a module found nowhere else. It may come from a
+    stranger, whose files could otherwise stand in for any library that is not installed."""
+    here, top = Path.cwd(), module.partition(".")[0]
+    is_run = any(here.glob("checkpoints/*.safetensors")) or any(here.glob("*.safetensors"))
+    if str(here) not in sys.path and not (
+        is_run and (top in sys.modules or importlib.util.find_spec(top))
+    ):
+        sys.path.append(str(here))
 
 
 def import_module(name: str) -> ModuleType:
     """Import a module, also from the working directory."""
-    if os.getcwd() not in sys.path:
-        sys.path.append(os.getcwd())
     if not all(part.isidentifier() for part in name.split(".")) or name.endswith(".py"):
         raise ConfigError(
             f"{name!r} is not a module's name. For the file my_env.py in the working "
             "directory, write my_env:NAME."
         )
+    look_in_working_directory(name)
     try:
         return importlib.import_module(name)
     except ModuleNotFoundError as error:
@@ -67,6 +119,8 @@ def import_callable(name: str) -> Any:
     if name in PICKLED:
         return pickle.loads(PICKLED[name])
     module, _, path = name.partition(":")
+    if module != "__main__" or not hasattr(sys.modules[module], path.partition(".")[0]):
+        require_importable([name], "this command")
     found: Any = import_module(module)
     for attribute in path.split("."):
         if not hasattr(found, attribute):
@@ -78,10 +132,10 @@ def import_callable(name: str) -> Any:
     return found
 
 
-def require_importable(env: str, purpose: str) -> None:
-    if env.startswith(UNNAMED):
-        raise ConfigError(
-            f"The environment is a Python callable ({env.removeprefix(UNNAMED)}) with no "
-            f"importable name, which {purpose} needs. Put it in a module and name it as "
-            "module:callable."
-        )
+def require_importable(names: Iterable[str], purpose: str) -> None:
+    for name in names:
+        if name.startswith((UNNAMED, "__main__:")):
+            raise ConfigError(
+                f"The run uses a Python callable ({name.partition(':')[2]}) with no importable "
+                f"name, which {purpose} needs. Put it in a module and name it as module:callable."
+            )

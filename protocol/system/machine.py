@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import functools
+import itertools
 import os
 import platform
 import tempfile
@@ -94,7 +95,10 @@ def _control_groups(controller: str, root: Path, membership: Path) -> Iterator[P
         _, controllers, path = line.split(":", 2)
         if not controllers or controller in controllers.split(","):
             group = Path(path.lstrip("/"))
-            yield from (root / controllers / part for part in (group, *group.parents))
+            # A mount of several controllers has their names in either order, or only one.
+            mounts = map(",".join, itertools.permutations(controllers.split(",")))
+            for mount in {*mounts, controllers and controller}:
+                yield from (root / mount / part for part in (group, *group.parents))
 
 
 def keep_freed_memory() -> None:

@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 
@@ -12,6 +12,7 @@ from ..spaces.space import Finite, Spaces
 PROTOCOL_VERSION = 1
 MAX_HEADER_BYTES = 1 << 18
 WEIGHTS_CHUNK_BYTES = 1 << 18
+LARGEST_INFO = 1e300  # Sums of such numbers are still finite.
 BEAT_SECONDS = 0.5
 SILENCE_SECONDS = 10.0
 """A link on which nothing has arrived for this long is taken for dead."""
@@ -34,6 +35,7 @@ class Hello(Message):
 class Welcome(Message):
     settings: dict[str, Any]
     spaces: Spaces
+    weights_bytes: int = 0
 
 
 class Group(msgspec.Struct, frozen=True):
@@ -91,7 +93,7 @@ class Unroll(Message):
     episodes: int
     invalid_steps: int = 0
     """Steps left out because the environment gave a NaN or an infinity."""
-    info: dict[str, Finite] = {}
+    info: dict[str, Annotated[float, msgspec.Meta(ge=-LARGEST_INFO, le=LARGEST_INFO)]] = {}
 
 
 WORK_KEYS = ("steps", "env", "inference", "encode", "weights", "wait", "cpu", "queued")

@@ -11,8 +11,9 @@ from zmq.utils.monitor import recv_monitor_message
 
 from ..errors import ConfigError
 from .addresses import Address
+from .gate import Gate
 from .keys import Key
-from .messages import MAX_HEADER_BYTES, WEIGHTS_CHUNK_BYTES
+from .messages import MAX_HEADER_BYTES, SILENCE_SECONDS, WEIGHTS_CHUNK_BYTES
 
 Frame = bytes | memoryview
 _HEADROOM = 1 << 16  # CURVE's overhead counts toward the size limit.
@@ -35,13 +36,6 @@ class _Socket:
         self.socket.sndhwm = self.socket.rcvhwm = _QUEUED_MESSAGES
         self.socket.maxmsgsize = max(largest_frame, MAX_HEADER_BYTES) + _HEADROOM
 
-    def _received(self, most: int) -> Iterator[list[bytes]]:
-        for _ in range(most):
-            try:
-                yield self.socket.recv_multipart(zmq.NOBLOCK)
-            except zmq.Again:
-                return
-
     def _send(self, frames: Sequence[Frame]) -> bool:
         try:
             self.socket.send_multipart(frames, zmq.NOBLOCK, copy=False)
@@ -63,6 +57,7 @@ class Listener(_Socket):
         self.socket.router_mandatory = True
         self.socket.backlog = 1024
         self._authenticator: Any = None
+        self._gate: Gate | None = None
 
     def bind_private(self, path: str) -> None:
         """Listen on a Unix socket, which must lie in a folder that only this user can enter."""
@@ -81,6 +76,8 @@ class Listener(_Socket):
         self.socket.curve_server = True
         self.socket.zap_domain = b"pronk"
         self.socket.setsockopt(zmq.ZAP_ENFORCE_DOMAIN, 1)
+        self.socket.handshake_ivl = int(1000 * SILENCE_SECONDS)
+        self._gate = Gate(self.socket)
         problem = "no such host is known"
         for numeric in address.resolved():
             self.socket.ipv6 = ":" in numeric.host
@@ -90,7 +87,8 @@ class Listener(_Socket):
                 problem = zmq.strerror(error.errno or 0).lower()
                 continue
             endpoint = self.socket.getsockopt_string(zmq.LAST_ENDPOINT)
-            return Address(address.host, int(endpoint.rpartition(":")[2]))
+            self._gate.port = int(endpoint.rpartition(":")[2])
+            return Address(address.host, self._gate.port)
         raise ConfigError(
             f"Cannot listen on {address}: {problem}. Choose a free port, "
             "and one of this machine's addresses or 0.0.0.0."
@@ -98,13 +96,20 @@ class Listener(_Socket):
 
     def receive(self, most: int = 256) -> Iterator[tuple[bytes, list[bytes]]]:
         """The waiting messages, each with its peer."""
-        return ((frames[0], frames[1:]) for frames in self._received(most))
+        with contextlib.suppress(zmq.Again):
+            for _ in range(most):
+                peer = self.socket.recv(zmq.NOBLOCK, copy=False)
+                if self._gate:
+                    self._gate.proven.add(int(peer.get(zmq.SRCFD)))
+                yield peer.bytes, self.socket.recv_multipart()
 
     def send(self, peer: bytes, frames: Sequence[Frame]) -> bool:
         """False if the peer has gone or reads nothing. The frames must never be written to."""
         return self._send([peer, *frames])
 
     def close(self, linger_seconds: float = 0.0) -> None:
+        if self._gate:
+            self._gate.close()
         if self._authenticator:
             self._authenticator.stop()
         super().close(linger_seconds)
@@ -136,7 +141,9 @@ class Client(_Socket):
         self.socket.connect(f"tcp://{target}")
 
     def receive(self, most: int = 256) -> Iterator[list[bytes]]:
-        return self._received(most)
+        with contextlib.suppress(zmq.Again):
+            for _ in range(most):
+                yield self.socket.recv_multipart(zmq.NOBLOCK)
 
     def send(self, frames: Sequence[Frame]) -> bool:
         """False if the queue is full. The frames must never be written to."""

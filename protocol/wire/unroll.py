@@ -23,8 +23,7 @@ RESET = 4
 FILLER = 8
 """A vector environment spent this step on a reset. It is not trained on."""
 
-LARGEST = 1e15
-"""Numbers beyond this count as infinite, since their squares would soon overflow float32."""
+FLOAT32_MAX = float(np.finfo(np.float32).max)
 _COMPRESS_FROM = 1024  # bytes in one observation
 
 Array = TypeVar("Array")
@@ -93,8 +92,8 @@ class UnrollData:
 
 
 def is_sound(array: np.ndarray) -> bool:
-    """Whether every number is finite and of a usable size."""
-    return array.dtype.kind != "f" or not array.size or bool(np.abs(array).max() < LARGEST)
+    """Whether every number is finite in float32."""
+    return array.dtype.kind != "f" or not array.size or float(np.abs(array).max()) <= FLOAT32_MAX
 
 
 @dataclass(frozen=True)

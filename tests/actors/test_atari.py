@@ -1,18 +1,22 @@
+import dataclasses
 import os
 import subprocess
 import sys
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch
 from parts import Rig
 from pronk.actors.envs import atari as _atari_group
+from pronk.actors.envs.choice import open_group
 from pronk.actors.inference import int8 as _int8
 from pronk.actors.inference.choice import fastest_inference
 from pronk.actors.inference.int8 import Int8Inference
 from pronk.actors.inference.numpy import NumpyInference
 from pronk.actors.inference.plain import Inference
 from pronk.learner.data.frames import stack_frames
+from pronk.protocol.errors import ConfigError
 from pronk.protocol.wire.unroll import RESET, TERMINATED, TRUNCATED
 
 
@@ -136,3 +140,42 @@ def test_numbers_from_the_emulators_info_are_logged():
     rig = Rig("BreakoutNoFrameskip-v4", 2, 4, preset="atari-fast", log_info=["lives"])
     rig.unroll()
     assert rig.group.info == {"lives": [5] * 8}
+
+
+def registered(**kwargs):
+    name = f"Own{len(gym.registry)}-v0"
+    gym.register(name, "ale_py.env:AtariEnv", kwargs=dict(game="breakout", **kwargs))
+    return name
+
+
+def test_a_users_own_registration_counts_but_not_for_a_run_that_ignored_it():
+    name = registered(full_action_space=True, frameskip=2, max_num_frames_per_episode=100)
+    rig = Rig(name, 1, 120, preset="atari-fast")
+    assert rig.spaces.choice_counts == (18,) and 30 < rig.unroll().episodes[0, 1] <= 50
+    stored = dataclasses.replace(
+        Rig("ALE/Breakout-v5", 1, preset="atari").spaces, follows_ale_spec=False
+    )
+    assert open_group(rig.settings.environment, 1, 0, expected=stored).spaces.choice_counts == (4,)
+
+
+def test_mode_and_difficulty_come_with_the_native_preprocessing():
+    plain = dict(noop_max=0, repeat_action_probability=0.0, max_num_frames_per_episode=600)
+    native, own, hard = (
+        Rig(name, 1, 200, preset="atari-fast", env_kwargs=plain | more)
+        for name, more in (
+            ("ALE/Breakout-v5", {}), ("ALE/Breakout-v5", {"mode": 0}),
+            (registered(difficulty=1), {}),
+        )
+    )  # fmt: skip
+    expected, found, other = (rig.unroll(Watching(rig.model)) for rig in (native, own, hard))
+    assert np.array_equal(found.rows.flags, expected.rows.flags) and len(found.finals[0])
+    assert np.array_equal(found.episodes, expected.episodes)
+    frames = [data.rows.observations[0].astype(int) for data in (expected, found, other)]
+    assert np.abs(frames[0] - frames[1]).max() <= 1 < np.abs(frames[0] - frames[2]).max()
+    with pytest.raises(ConfigError, match="mode is 3; for breakout it must be one of"):
+        Rig("ALE/Breakout-v5", 1, preset="atari", env_kwargs="mode=3")
+
+
+def test_wrappers_on_an_ale_game_come_with_a_notice():
+    group = Rig("ALE/Pong-v5", 1, 2, wrappers="TimeLimit(max_episode_steps=9)").group
+    assert "none of the usual Atari preprocessing" in group.notices["atari"]

@@ -1,5 +1,7 @@
 """Awkward environments, through the real processes and on default settings."""
 
+import json
+import sys
 from pathlib import Path
 
 import awkward_envs
@@ -7,10 +9,9 @@ import numpy as np
 import pytest
 from pronk.launch import ConfigError, RunError, train
 from pronk.launch.playing.evaluate import evaluate
-from pronk.learner.logs import read_metrics
 from pronk.policy import load_policy
 from pronk.policy.checkpoint import load_checkpoint
-from running import Command, latest, marked_processes, pronk, summary
+from running import Command, latest, marked_processes, pronk, read_metrics, summary
 
 slow = pytest.mark.slow
 
@@ -149,8 +150,6 @@ def test_every_environment_is_closed_and_no_child_is_left():
 
 
 def test_an_environment_that_prints_disturbs_nothing():
-    import json
-
     said = pronk("train awkward_envs:PrintsEveryStep --stop-at-return 9.5 --run-dir run")
     assert "tick=" not in said and "tick=" in Path("run/logs/actor-0.log").read_text()
     assert json.loads(pronk("eval run --json"))["mean_return"] > 7.8
@@ -167,3 +166,68 @@ def test_an_endless_episode_is_said_to_be_so():
 def test_the_old_gym_api_is_named():
     with pytest.raises(ConfigError, match=r"old Gym API.*Port it"):
         train("awkward_envs:OldGymApi")
+
+
+@slow
+@pytest.mark.parametrize(
+    "name", ["OwnPort", "ParsesArguments", "MaskInObservation", "ManyPlanes", "Timestamp"]
+)
+def test_learns_as_people_write_it(name):
+    pronk(
+        f"train user_envs:{name} --steps 100k --stop-at-return 9.3 --eval-seconds 1 --run-dir run"
+    )
+    assert summary()["actor_restarts"] == 0
+    assert json.loads(pronk("eval run --greedy --json"))["mean_return"] > 7.8
+
+
+@slow
+@pytest.mark.parametrize("size", [1e2, 1e6, 1e30])
+def test_a_sensor_spike_is_named_and_does_no_harm(size, capsys):
+    result = train(
+        "user_envs:SensorSpike", env_kwargs={"size": size}, steps="200k", stop_at_return=475
+    )
+    assert result["stopped_by"] == "stop_at_return" and "observation[0]" in capsys.readouterr().err
+
+
+@slow
+@pytest.mark.parametrize(
+    ("name", "status", "said"),
+    [
+        ("OnePerProcess", 1, "--envs-per-actor 1"),
+        ("ShapeChanges", 2, "(1,), but its space says (3,)"),
+    ],
+)
+def test_stops_clearly(name, status, said):
+    assert said in pronk(f"train user_envs:{name}", status)[-400:]
+
+
+def test_what_a_script_defines_or_registers_reaches_the_actors():
+    Path("script.py").write_text(
+        """
+import gymnasium as gym, torch, user_envs
+from pronk.launch import train
+from pronk.policy import load_policy
+
+class Mine(user_envs.TypedArguments, user_envs.ParsesArguments):
+    def __init__(self, size, prices, function, env_index):
+        user_envs.TypedArguments.__init__(self, size, prices, function)
+        user_envs.ParsesArguments.__init__(self)
+
+class Doubled(gym.RewardWrapper):
+    def reward(self, reward):
+        return 2 * reward
+
+def network():
+    return torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(3, 16), torch.nn.ReLU())
+
+gym.register("Mine-v0", "__main__:Mine")
+result = train(
+    "Mine-v0", network=network, wrappers=[Doubled, lambda env: env], stop_at_return=15,
+    env_kwargs=dict(size=(1, 3), prices={0: 1.0}, function="sphere"),
+    log_info="absent", run_dir="run",
+)
+print(result["stopped_by"], load_policy("run").act([[[0, 0, 1]]], greedy=True))
+"""
+    )
+    said = Command("script.py --its-own-flag", program=[sys.executable]).finish()
+    assert said.endswith("stop_at_return 2\n") and "log_info asks for 'absent'" in said

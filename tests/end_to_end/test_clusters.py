@@ -159,5 +159,6 @@ def test_the_sbatch_example_requeues_and_resumes(monkeypatch):
             lambda: latest()["steps"] > steps and "node1" in working_hosts(), "the resumed run", 300
         )
         assert "Resuming at" in Path(f"slurm-{job}.out").read_text()
-        slurm(f"scancel {job}")
+        slurm(f"scancel --batch --signal=TERM {job}")
+        wait_for(Path("run/summary.json").exists, "the save after SIGTERM")
         wait_for(no_pool_is_left, "the pools to end", 60)

@@ -13,9 +13,8 @@ import numpy as np
 import psutil
 import pytest
 from pronk.launch import ConfigError, train
-from pronk.learner.logs import read_metrics
 from pronk.policy.checkpoint import checkpoint_paths, load_checkpoint
-from running import Command, latest, marked_processes, pronk, summary, wait_for
+from running import Command, latest, marked_processes, pronk, read_metrics, summary, wait_for
 
 ENDLESS = "--steps 1B --actors 2 --run-dir run"
 
@@ -143,6 +142,16 @@ def test_a_script_needs_no_main_guard_and_may_pass_a_lambda():
 def test_a_callback_stops_the_run_with_numpys_true_too():
     result = train("CartPole-v1", steps="1B", callback=lambda metrics: np.int64(1) > 0)
     assert result["stopped_by"] == "callback"
+
+
+def test_a_failing_callback_still_leaves_a_checkpoint():
+    def leave(metrics):
+        if metrics["steps"]:
+            sys.exit(3)
+
+    with pytest.raises(SystemExit):
+        train("awkward_envs:Plain", steps="1B", callback=leave, run_dir="run")
+    assert load_checkpoint("run").progress["steps"] == summary()["steps"] > 0
 
 
 def test_settings_too_large_to_send_are_refused():

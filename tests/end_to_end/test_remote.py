@@ -12,13 +12,16 @@ import psutil
 import pytest
 import zmq
 from light_client import LightClient, serve_all
+from parts import Rig
 from pronk.launch import train
+from pronk.learner.progress import Progress
+from pronk.learner.server.server import Server
 from pronk.policy.checkpoint import load_checkpoint
 from pronk.protocol.wire import messages
 from pronk.protocol.wire.addresses import Address
-from pronk.protocol.wire.keys import read_key, read_or_create_key
+from pronk.protocol.wire.keys import Key, read_key, read_or_create_key
 from pronk.protocol.wire.sockets import Listener, wait
-from running import Command, latest, pronk, summary
+from running import Command, latest, pronk, summary, wait_for
 
 ALONE = "--actors 0 --key-file key --run-dir run"
 
@@ -148,14 +151,45 @@ def test_bad_messages_are_counted_and_change_nothing():
     assert all(tensor.isfinite().all() for tensor in load_checkpoint("run").model.values())
 
 
-def test_256_light_clients_are_served_fairly_in_flat_memory():
+def test_an_unreadable_unroll_strands_no_credit():
+    rig = Rig("CartPole-v1", max_lag=0)
+    server, key = Server(rig.settings, rig.spaces, rig.device, Progress(), 1.0), Key("0" * 64)
+    client = LightClient(server.listen(Address("127.0.0.1", 0), key), key)
+    server.publish(0, lambda: b"weights")
+    server.start()
+    try:
+        client.answering = False
+        for spoil in (
+            lambda header: b"\xc1",
+            lambda header: messages.encode(
+                msgspec.structs.replace(header, ticket=-1), client.incarnation
+            ),
+            lambda header: messages.encode(
+                msgspec.structs.replace(header, actor=99), client.incarnation
+            ),
+        ):
+            wait_for(lambda: client.serve() or client.credits, "a credit")
+            header, frames = client.unroll(client.credits.pop(0))
+            client.link.send([spoil(header), *frames])
+        client.answering = True
+        assert wait_for(lambda: client.serve() or server.take(0.01), "a batch").steps == 64
+        assert server.snapshot().counts["bad_messages"] == 3
+    finally:
+        client.link.close()
+        server.close(finished=True)
+
+
+@pytest.mark.parametrize(
+    "count", [256, pytest.param(1024, marks=[pytest.mark.slow, pytest.mark.timeout(900)])]
+)
+def test_light_clients_are_served_fairly_in_flat_memory(count):
     import resource
 
     limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(limit, 65536), limit))
     learner = Command(f"train CartPole-v1 --listen 127.0.0.1:0 {ALONE} --steps 1B --epochs 1")
     address, key = Address.parse(learner.address()), read_key("key")
-    clients = [LightClient(address, key) for _ in range(256)]
+    clients = [LightClient(address, key) for _ in range(count)]
 
     def serve_until(answers):
         while min(client.answered for client in clients) < answers:

@@ -125,3 +125,10 @@ def test_eval_gives_an_interval_and_records_a_video(capsys, monkeypatch):
 @pytest.mark.parametrize(("degrees", "tabled"), [(5, 2.571), (19, 2.093), (120, 1.980)])
 def test_students_t(degrees, tabled):
     assert student_t(degrees) == pytest.approx(tabled, abs=0.004)
+
+
+def test_output_that_is_closed_or_full_gives_no_traceback():
+    for redirection, status in (">&-", 0), (">/dev/full", 1):
+        command = f"{sys.executable} -m pronk.launch --help {redirection}"
+        result = subprocess.run(command, shell=True, capture_output=True, text=True)
+        assert result.returncode == status and "Traceback" not in result.stderr

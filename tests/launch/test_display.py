@@ -1,9 +1,11 @@
+import json
+import logging
 from pathlib import Path
 
 from pronk.launch import Config
 from pronk.launch.monitoring import display as _display
-from pronk.learner.logs import read_metrics
 from pronk.protocol.config.presets import resolve
+from running import read_metrics
 
 
 def test_the_lag_shown_holds_until_the_next_update(monkeypatch, capsys):
@@ -14,3 +16,14 @@ def test_the_lag_shown_holds_until_the_next_update(monkeypatch, capsys):
         display.show(line | {"lag": 8.0}, resolve(Config(), "discrete"))
         display.show(line, resolve(Config(), "discrete"))
     assert capsys.readouterr().out.count("lag 8.0") == 2
+
+
+def test_paths_are_quoted_and_text_from_elsewhere_cannot_drive_the_terminal(capsys):
+    summary = json.loads(
+        (Path(__file__).parents[1] / "stored/format-1/run/summary.json").read_text()
+    )
+    with _display.Display() as display:
+        logging.getLogger("pronk").info("\x1b]0;title\x07\r\x9b2J é")
+        display.farewell(summary | {"run_dir": "-my run; $x"})
+    said = capsys.readouterr().out
+    assert r"\x1b]0;title\x07\r\x9b2J é" in said and "pronk eval './-my run; $x'" in said

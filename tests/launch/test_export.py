@@ -18,6 +18,7 @@ slow = pytest.mark.slow
         ("awkward_envs:ImageAndVector", {}),
         ("awkward_envs:MaskedMemory", dict(lstm=True)),
         ("Pendulum-v1", {}),
+        ("user_envs:MaskInObservation", {}),
         pytest.param("PongNoFrameskip-v4", dict(preset="atari-fast"), marks=slow),
         pytest.param("awkward_envs:HybridAction", {}, marks=slow),
         pytest.param("awkward_envs:MultiDiscreteAction", {}, marks=slow),
@@ -42,7 +43,7 @@ def test_the_exported_policy_picks_the_same_actions_over_1000_real_steps(env, se
             if spaces.stacked_frames:
                 leaves = [data.rows.observations[0][:, t : t + 4]]
             feed = dict(zip(spaces.observation.paths("observation"), leaves, strict=True))
-            feed |= {"mask": data.rows.masks[:, t] > 0} if spaces.masked else {}
+            feed |= {"mask": data.rows.masks[:, t] > 0} if spaces.mask_apart else {}
             results = dict(zip(names, session.run(None, feed | memory), strict=True))
             observation = spaces.observation.assemble(leaf[0] for leaf in leaves)
             action = policy.act(observation, mask=feed.get("mask"), greedy=True)

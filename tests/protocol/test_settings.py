@@ -1,11 +1,14 @@
+import json
+import math
 import pickle
 import random
 from pathlib import Path
 
+import msgspec
 import pytest
 from pronk.launch import Config, ConfigError
 from pronk.launch.cli.flags import Parser, chosen_settings
-from pronk.protocol.config.fields import SETTINGS, given, parse_setting
+from pronk.protocol.config.fields import SETTINGS, given, parse_setting, storable
 from pronk.protocol.config.files import read_settings, settings_text
 from pronk.protocol.config.presets import PRESETS, resolve
 from pronk.protocol.system.machine import cpu_quota
@@ -52,6 +55,10 @@ def test_numbers_as_people_type_them(text):
         (dict(replay=1, lstm=True), "Leave replay out"),
         (dict(network="nature"), "nature-cnn"),
         (dict(env_kwargs={"a": object()}), "plain values"),
+        (dict(batch_steps="64B"), "100,000,000 or less"),
+        (dict(hidden="1M,1M"), "100,000 or less"),
+        (dict(steps="1e30"), "or less"),
+        (dict(learning_rate="1e300"), "or less"),
     ],
 )
 def test_a_bad_setting_is_named_with_its_fix(settings, said):
@@ -152,6 +159,11 @@ def test_addresses(text, host):
         ("0::/a/b", {"a/b/cpu.max": "max 100000", "a/cpu.max": "150000 100000"}, 1.5),
         ("0::/", {"cpu.max": "max 100000"}, None),
         ("3:cpu:/x", {"cpu/cpu.cfs_quota_us": "50000", "cpu/cpu.cfs_period_us": "100000"}, 0.5),
+        (
+            "3:cpu,cpuacct:/",
+            {"cpuacct,cpu/cpu.cfs_quota_us": "2", "cpuacct,cpu/cpu.cfs_period_us": "1"},
+            2,
+        ),
         ("3:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, None),
     ],
 )
@@ -164,3 +176,22 @@ def test_cpu_quotas_of_both_cgroup_versions(tmp_path, membership, files, cores):
 
 def test_non_breaking_spaces_around_the_equals_sign():
     assert from_file(CLEAN.replace(" ", "\xa0")) == from_file(CLEAN)
+
+
+def test_env_kwargs_keep_their_types_in_a_file_a_checkpoint_and_on_the_wire():
+    rng = random.Random(0)
+
+    def value(depth):
+        if not depth or rng.random() < 0.3:
+            return rng.choice([None, True, 1, 1.0, -math.inf, 2**70, "1", "inf, 'nan'", b"x", {3}])
+        items = [value(depth - 1) for _ in range(rng.randrange(3))]
+        return rng.choice(
+            [items, tuple(items), dict(zip([rng.choice([0, "0"]), (1, 2)], items, strict=False))]
+        )
+
+    for _ in range(300):
+        asked = {"env_kwargs": {"a": value(3)}}
+        plain = storable(given(Config(**asked)))
+        copies = from_file(settings_text(asked)), json.loads(json.dumps(plain))
+        for table in *copies, msgspec.msgpack.decode(msgspec.msgpack.encode(plain)):
+            assert repr(Config(**table).env_kwargs) == repr(asked["env_kwargs"])

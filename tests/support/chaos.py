@@ -1,8 +1,10 @@
-"""A seeded storm of SIGKILLs and SIGSTOPs on a run with a local and a remote pool."""
+"""A seeded storm of signals, network faults and failed writes on a run with two pools."""
 
 import contextlib
 import random
+import resource
 import signal
+import socket
 import time
 from collections import Counter
 from pathlib import Path
@@ -11,13 +13,24 @@ import psutil
 from awkward_envs import Plain
 from gymnasium.envs.classic_control import CartPoleEnv
 from pronk.policy.checkpoint import Checkpoint, checkpoint_paths
+from pronk.protocol.wire.addresses import Address
+from pronk.protocol.wire.keys import DEFAULT_KEY_FILE, read_key
+from pronk.protocol.wire.sockets import Client
+from relay import Relay
 from running import Command, latest, marked_processes, summary, wait_for
 
 FAULTS = [
     (role, how)
     for role in ("actor", "local pool", "remote pool", "learner")
     for how in ("kill", "stop")
-] + [("saving learner", "kill")]
+] + [
+    ("saving learner", "kill"),
+    ("link", "cut"),
+    ("port", "garbage"),
+    ("port", "idle"),
+    ("disk", "fill"),
+]
+_FEW_FILES = ["prlimit", "--nofile=1024"]
 
 
 class Tallied:
@@ -46,9 +59,12 @@ class Storm:
         self.rng, self.made, self.saved = random.Random(seed), Counter(), 0
         self.learner = Command(
             f"train {env_and_settings} --actors 1 --listen 127.0.0.1:0 --steps 1B --run-dir run "
-            "--checkpoint-seconds 0.05 --stall-seconds 2"
+            "--checkpoint-seconds 0.05 --stall-seconds 2",
+            _FEW_FILES,
         )
-        self._join = f"actors {self.learner.address()} --actors 1 --allow chaos"
+        self._port = Address.parse(self.learner.address()).port
+        self._relay = Relay(self._port)
+        self._join = f"actors 127.0.0.1:{self._relay.port} --actors 1 --allow chaos"
         self.pool = Command(self._join)
         self._recover()
 
@@ -59,6 +75,52 @@ class Storm:
             self.strike(*deck.pop())
 
     def strike(self, role, how):
+        if how in ("kill", "stop"):
+            self._signal(role, how)
+        else:
+            getattr(self, f"_{how}")()
+            self.made[f"{how} {role}"] += 1
+        self._recover()
+
+    def _cut(self):
+        self._relay.cut(self.rng.choice([0, 0.5, 2]))
+
+    def _garbage(self):
+        """From a stranger, and then from a pool that has the key."""
+        with (
+            socket.create_connection(("127.0.0.1", self._port), 30) as link,
+            contextlib.suppress(OSError),
+        ):
+            link.sendall(
+                self.rng.choice([b"", b"\xff" + bytes(8) + b"\x7f\x03"]) + self.rng.randbytes(5000)
+            )
+        client = Client(Address("127.0.0.1", self._port), read_key(DEFAULT_KEY_FILE))
+        for _ in range(5):
+            client.send([self.rng.randbytes(self.rng.randrange(200)) for _ in range(3)])
+        client.close(linger_seconds=1)
+
+    def _idle(self):
+        """More connections than the learner may have files. They stay while it trains on."""
+        hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 65536), hard))
+        with contextlib.ExitStack() as links:
+            for _ in range(1100):
+                links.enter_context(socket.create_connection(("127.0.0.1", self._port), 30))
+            self._recover()
+
+    def _fill(self):
+        """As on a full disk, the learner's next large write gets part of the way and fails."""
+        size = self.rng.randrange(1000, 50_000)
+        psutil.Process(self.learner.process.pid).rlimit(resource.RLIMIT_FSIZE, (size, size))
+        assert "Traceback" not in self.learner.finish(1).rpartition("Run folder")[2][-600:]
+        self._resume()
+
+    def _resume(self):
+        self._check_checkpoints()
+        self.learner = Command("resume run", _FEW_FILES)
+        self.learner.until_it_says("Resuming at")
+
+    def _signal(self, role, how):
         with contextlib.suppress(psutil.NoSuchProcess):
             victim = self._find(role)
             if role == "saving learner":
@@ -73,16 +135,14 @@ class Storm:
                 self.pool = Command(self._join)
             elif "learner" in role:
                 self.learner.kill()
-                self._check_checkpoints()
-                self.learner = Command("resume run")
-                self.learner.until_it_says("Resuming at")
-        self._recover()
+                self._resume()
 
     def calm(self, mark):
         """Let the run reach the mark, and check that nothing is left. Return its summary."""
         self.learner.until(lambda: latest()["recent_return"] >= mark, "the mark")
         self.learner.stop(signal.SIGTERM)
         self.pool.stop(signal.SIGTERM)
+        self._relay.close()
         wait_for(lambda: not marked_processes(), "every process to end", 20)
         self._check_checkpoints()
         return summary()

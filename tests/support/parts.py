@@ -74,6 +74,21 @@ class Rig:
         return self
 
 
+class Recorded:
+    """A source of batches and a sink for weights."""
+
+    def __init__(self, rig, count):
+        self.stager, self.published = rig.stager, {}
+        self.unrolls = [rig.unroll() for _ in range(count)]
+
+    def take(self, timeout_seconds):
+        index = len(self.published) - 1
+        return self.stager.stage([Delivery(self.unrolls.pop(), 0)], index) if self.unrolls else None
+
+    def publish(self, version, block):
+        self.published[version] = block()
+
+
 def filled_spaces_env(observation_space, action_space):
     """A factory for an environment that samples its observations and checks its actions."""
     import gymnasium as gym

@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 
 import psutil
-from pronk.learner.logs import read_metrics
+from pronk.learner.logs import metric_lines
 
 MARK = "PRONK_TEST_MARK"
 """An environment variable by which a test finds every process that it caused."""
@@ -38,6 +38,10 @@ def marked_processes(name=None):
 
 def summary(run="run"):
     return json.loads(Path(run, "summary.json").read_text())
+
+
+def read_metrics(run):
+    return [json.loads(line) for _, line in metric_lines(Path(run))]
 
 
 def latest(run="run"):

@@ -1,0 +1,28 @@
+"""`env_index`: a number that no other live environment on this host has, in this run or another."""
+
+import contextlib
+import errno
+import socket
+import sys
+from collections.abc import Iterator
+
+from ...protocol.errors import RunError
+
+_FIRST_PORT, _MOST_INDICES = 23_000, 40_000
+
+
+@contextlib.contextmanager
+def claim_index() -> Iterator[int]:
+    """Hold the lowest free number, by binding a socket's name. Even a killed process frees that."""
+    linux = sys.platform == "linux"
+    with socket.socket(socket.AF_UNIX if linux else socket.AF_INET, socket.SOCK_DGRAM) as claim:
+        for index in range(_MOST_INDICES):
+            try:
+                claim.bind(f"\0pronk-env-{index}" if linux else ("127.0.0.1", _FIRST_PORT + index))
+            except OSError as error:
+                if error.errno != errno.EADDRINUSE:
+                    raise
+            else:
+                yield index
+                return
+    raise RunError(f"{_MOST_INDICES:,} environments on this host hold an env_index. End some.")

@@ -1,0 +1,85 @@
+"""An estimate of a run's memory, so that one that cannot fit is refused before it starts."""
+
+import contextlib
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import torch
+
+from ...learner.data.replay import KEPT_BATCHES
+from ...learner.device.choice import DeviceChoice
+from ...learner.start import learner_device
+from ...policy.size import model_size
+from ...protocol.config.resolved import Settings
+from ...protocol.errors import ConfigError
+from ...protocol.spaces.space import Spaces
+from ...protocol.system.machine import free_memory
+from ...protocol.wire.unroll import UnrollLayout
+from ..monitoring.display import size
+
+
+class Need(NamedTuple):
+    size: int
+    on_device: bool
+    remedy: str
+
+
+def memory_needs(settings: Settings, spaces: Spaces) -> list[Need]:
+    """In bytes, for the learner and its local actors. It errs on the low side."""
+    model, fields = model_size(settings, spaces), UnrollLayout(settings, spaces).fields
+    row = sum(math.prod(x.row) * x.dtype.itemsize for x in fields if x.counted_by == "envs")
+    batch, weights = row * settings.batch_unrolls, 4 * model.parameters
+    steps = (1 + settings.replay) * settings.batch_steps
+    arranged = steps * sum(x.size * x.stored_dtype.itemsize for x in spaces.observation.leaves)
+    whole = settings.algo == "a2c" or not (model.convolutional or settings.lstm)
+    with_gradients = steps if settings.algo == "a2c" else settings.minibatch_steps
+    passes = model.step_bytes * max(steps * whole, 2 * with_gradients) + model.feature_bytes * steps
+    smaller = "or make the observation smaller"
+    batches = f"Lower batch_steps ({settings.batch_steps:,})"
+    layers = (
+        f"Lower hidden ({','.join(map(str, settings.hidden[:8]))}){' or lstm_size' * settings.lstm}"
+    )
+    minibatches = f"Lower minibatch_steps ({settings.minibatch_steps:,})"
+    local_envs = settings.envs * (settings.actors != 0)
+    return [
+        # With gradients, the optimiser's moments, the best policy, and a checkpoint being written.
+        Need(4 * weights, True, f"{layers}, {smaller}"),
+        Need(6 * weights, False, f"{layers}, {smaller}"),
+        Need(
+            arranged + KEPT_BATCHES * batch * bool(settings.replay),
+            True,
+            f"{batches}{' or replay' * bool(settings.replay)}, {smaller}",
+        ),
+        Need(passes, True, f"{batches if whole else minibatches}, {smaller}"),
+        Need(4 * batch, False, f"{batches}, {smaller}"),  # two being staged, and two waiting
+        Need(
+            8 * settings.epochs * steps, True, f"Lower epochs ({settings.epochs:,}) or batch_steps"
+        ),
+        Need(
+            2 * local_envs * row,
+            False,
+            f"Lower envs ({settings.envs:,}) or unroll_steps, {smaller}",
+        ),
+    ]
+
+
+def check_memory(needs: list[Need]) -> None:
+    total, free = sum(need.size for need in needs), free_memory()
+    if total > free:
+        raise ConfigError(
+            f"This run would need about {size(total)} of memory, and {size(free)} is free. "
+            f"{max(needs).remedy}."
+        )
+
+
+@contextlib.contextmanager
+def device_that_fits(settings: Settings, spaces: Spaces) -> Iterator[DeviceChoice]:
+    """A GPU's own memory is judged by its trial update."""
+    needs = memory_needs(settings, spaces)
+    if torch.cuda.is_available() and settings.device != "cpu":
+        check_memory([need for need in needs if not need.on_device])
+    with learner_device(settings, spaces) as choice:
+        if choice.device.type == "cpu":
+            check_memory(needs)
+        yield choice

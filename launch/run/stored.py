@@ -1,0 +1,78 @@
+"""The settings with which a stored run goes on. Its folder may be damaged, or a stranger's."""
+
+import contextlib
+import logging
+from pathlib import Path
+from typing import Any
+
+from ...protocol.config.fields import SETTINGS, given
+from ...protocol.config.files import parse_settings, read_settings
+from ...protocol.config.resolved import Settings
+from ...protocol.errors import ConfigError
+from ...protocol.system.files import decode_text
+from ...protocol.system.trust import Trust
+from .. import folder
+from ..cluster.ssh import check_ssh, is_known_host
+
+_OPTIONAL = ("run_dir", "lag_penalty")  # The first release's files have neither.
+log = logging.getLogger("pronk")
+
+
+def stored_config(run: Path, saved: Settings | None) -> dict[str, Any]:
+    """What config.toml says if it is whole. The checkpoint's settings make up for what is lost."""
+    path = run / folder.CONFIG
+    if saved is None:
+        table = read_settings(path)
+        if missing := _missing(table):
+            raise ConfigError(
+                f"{path} lacks {missing[0]}, and there is no checkpoint to take it from. "
+                "Start the run again with pronk train."
+            )
+        return table
+    try:
+        data = path.read_bytes().rstrip(b"\0")  # A crash can leave a file's end as zeros.
+    except OSError:
+        data = b""
+    table: dict[str, Any] = {}
+    if not _is_a_beginning(data, folder.config_text(saved).encode()):
+        with contextlib.suppress(ConfigError):
+            if not _missing(table := parse_settings(data, path)):
+                return table
+        lines = decode_text(data, "replace").rpartition("\n")[0]  # The last one may be cut.
+        if not _missing(table := parse_settings(lines.encode(), path)):
+            return parse_settings(data, path)  # This names the mistake in that last line.
+    log.warning("%s is incomplete, so what it lacks is taken from the checkpoint.", path)
+    return given(saved) | table
+
+
+def _missing(table: dict[str, Any]) -> list[str]:
+    return [name for name in SETTINGS if name not in table and name not in _OPTIONAL]
+
+
+def _is_a_beginning(data: bytes, whole: bytes) -> bool:
+    """Whether the file was only cut short. Lines that may rightly differ are left out."""
+    optional = tuple(name.encode() for name in ("listen", *_OPTIONAL))
+    found, expected = (
+        b"\n".join(line for line in text.splitlines() if not line.startswith(optional)).strip()
+        for text in (data, whole)
+    )
+    return expected.startswith(found) and found != expected
+
+
+def check_reach(stored: dict[str, Any], overrides: dict[str, Any], trust: Trust) -> None:
+    """A stored run may not send the user's key to a new host, nor bring a key of its own."""
+    hosts, key_file = (
+        None if name in overrides else stored.get(name) for name in ("hosts", "key_file")
+    )
+    if hosts:
+        check_ssh(hosts)
+        if unknown := [host for host in hosts if not is_known_host(host)]:
+            raise ConfigError(
+                f"The stored run would give your key to {unknown[0]}, a host that SSH does not "
+                "know. Name the hosts that you want with --hosts, or none with --hosts ''."
+            )
+    if key_file and trust.holds(key_file):
+        raise ConfigError(
+            f"The stored run's key file {key_file} lies in the run folder, so whoever made the "
+            "folder may have the key. Name the one that you want with --key-file."
+        )

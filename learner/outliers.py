@@ -1,0 +1,47 @@
+"""Telling the user of the glitches that were kept out of the statistics."""
+
+import logging
+
+import numpy as np
+import torch
+
+from .algorithms.trainer import Trainer
+
+_MOST_NAMED = 5
+log = logging.getLogger("pronk")
+
+
+class OutlierWarnings:
+    def __init__(self, trainer: Trainer) -> None:
+        self._trainer = trainer
+        self._named: set[str] = set()
+
+    def warn(self) -> None:
+        """Name the rewards, and each leaf's elements, the first time that they have one."""
+        reward = float(self._trainer.passes.reward_limit.worst_outlier)
+        if reward and "reward" not in self._named:
+            self._named.add("reward")
+            log.warning(
+                "A reward of size %.3g is an outlier, far beyond those before it. Training cuts "
+                "such rewards down unless they keep coming. The returns shown include them whole.",
+                reward,
+            )
+        model = self._trainer.model
+        paths = model.spaces.observation.paths("observation")
+        for path, source in zip(paths, model.leaves, strict=True):
+            if path in self._named or source.normaliser is None:
+                continue
+            if not (worst := source.normaliser.worst_outlier.flatten().cpu()).any():
+                continue
+            self._named.add(path)
+            shape = source.leaf.shape
+            places = source.arrange(torch.arange(len(worst)).view(1, *shape)).flatten()[worst > 0]
+            indices = [
+                [int(i) for i in np.unravel_index(x, shape)] for x in places[:_MOST_NAMED].tolist()
+            ]
+            log.warning(
+                "An outlier, up to %.3g away from the usual values, came in %s%s. Such values are "
+                "kept out of the observation statistics unless they keep coming.",
+                float(worst.max()), ", ".join(f"{path}{index or ''}" for index in indices),
+                " and more" * (len(places) > _MOST_NAMED),
+            )  # fmt: skip

@@ -1,0 +1,58 @@
+"""How large a model would be, found without building it."""
+
+import dataclasses
+from typing import NamedTuple
+
+import torch
+from torch import nn
+
+from ..protocol.config.fields import BUILT_IN_NETWORKS
+from ..protocol.config.resolved import Settings
+from ..protocol.errors import ConfigError
+from ..protocol.spaces.space import Spaces
+from .model import Model
+
+MOST_OPTIONS = 10**7
+MOST_ELEMENTS = 10**9
+
+
+class ModelSize(NamedTuple):
+    parameters: int
+    step_bytes: int
+    """Of one step's inputs and activations as floats."""
+    feature_bytes: int
+    """Of one step's features and outputs."""
+    convolutional: bool
+
+
+def model_size(settings: Settings, spaces: Spaces) -> ModelSize:
+    """A user's own network is left out, since only running it could tell."""
+    leaves = spaces.observation.leaves
+    if sum(leaf.size for leaf in leaves + spaces.action.leaves) > MOST_ELEMENTS:
+        raise ConfigError(f"The spaces have over {MOST_ELEMENTS:,} numbers. Make them smaller.")
+    counts = spaces.choice_counts
+    one_hot = sum(sum(leaf.counts) for leaf in leaves)
+    if max(one_hot, len(counts) * max(counts, default=0)) > MOST_OPTIONS:
+        raise ConfigError(
+            f"The spaces have more than {MOST_OPTIONS:,} discrete options. "
+            "Split a large Discrete into the digits of a MultiDiscrete."
+        )
+    if settings.network not in BUILT_IN_NETWORKS:
+        settings = dataclasses.replace(settings, network="mlp", hidden=(1,), lstm=False)
+    with torch.device("meta"):
+        model = Model(settings, spaces)
+    numbers = sum(leaf.width for leaf in model.leaves) + 2 * one_hot
+    numbers += sum(x.out_features for x in model.modules() if isinstance(x, nn.Linear))
+    images = [leaf for leaf in model.leaves if leaf.axes]
+    for leaf, tower in zip(images, model.encoder.cnns, strict=True):  # pyright: ignore
+        area = leaf.shape[0] * leaf.shape[1]
+        for layer in tower.modules():
+            if isinstance(layer, nn.Conv2d):
+                area //= layer.stride[0] * layer.stride[1]
+                numbers += area * layer.out_channels
+            elif isinstance(layer, nn.MaxPool2d):
+                area //= 4
+    head = model.policy_head
+    features = head.in_features + 4 * head.out_features + 4 * model.state_size
+    parameters = sum(parameter.numel() for parameter in model.parameters())
+    return ModelSize(parameters, 4 * (numbers + features), 4 * features, model.convolutional)

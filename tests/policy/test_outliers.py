@@ -1,0 +1,78 @@
+"""Statistics that shrug off a glitch, and follow what is real."""
+
+import copy
+
+import pytest
+import torch
+from pronk.policy.normalisers import ObservationNormaliser, ValueHead
+from torch.testing import assert_close
+
+
+def batches(count, scale=1.0):
+    return torch.randn(count, 512, 3) * scale * torch.tensor([1.0, 0.01, 50.0])
+
+
+def fed(stream):
+    normaliser = ObservationNormaliser((3,), pixels=False)
+    for batch in stream:
+        normaliser.update(batch)
+    return normaliser
+
+
+@pytest.mark.parametrize("size", [1e4, -1e6, 1e20, 3e38])
+@pytest.mark.parametrize(
+    "where",
+    [
+        (0, 0),
+        (0, slice(None, None, 33)),
+        (3, slice(None, None, 9)),
+        (9, slice(None)),
+        (slice(None), 7),
+    ],
+    ids=[
+        "the first sample",
+        "the first batch",
+        "every environment",
+        "a whole batch",
+        "every batch",
+    ],
+)
+def test_a_glitch_leaves_the_observation_statistics_alone(size, where):
+    stream = batches(30)
+    clean = fed(stream)
+    stream[where] = size
+    found = fed(stream)
+    assert_close(found.scale, clean.scale, rtol=0.05, atol=0)
+    assert ((found.mean - clean.mean) * clean.scale).abs().max() < 0.05
+    assert found.worst_outlier[:2].all() and not clean.worst_outlier.any()
+
+
+@pytest.mark.parametrize("change", [lambda x: 1e4 * x, lambda x: x + 1e5])
+def test_a_lasting_change_is_followed(change):
+    later = change(batches(100))
+    normaliser = fed([*batches(20), *later])
+    inputs = normaliser(later[-1])
+    assert inputs.abs().max() < 10 and 0.2 < inputs.square().mean().sqrt() < 1.5
+
+
+@pytest.mark.parametrize("value", [1.0, 1e-3, 5e4])
+def test_an_element_that_is_rarely_set_stands_out_even_after_a_glitch(value):
+    stream = torch.zeros(200, 512, 3)
+    stream[5, 0], stream[20::40, 3] = 1e9, value
+    normaliser = fed(stream)
+    assert (normaliser(torch.full((3,), value)) - normaliser(torch.zeros(3))).min() > 5
+
+
+def test_a_huge_constant_gives_finite_statistics():
+    normaliser = fed(torch.tensor([1.7e18, -1e30, 0]).expand(3, 512, 3))
+    assert all(x.isfinite().all() for x in normaliser.state_dict().values())
+    assert not normaliser.worst_outlier.any()
+
+
+def test_value_statistics_ignore_a_batch_that_is_not_finite():
+    head = ValueHead(5)
+    head.update(*torch.tensor([3.0, 4.0, 3.0]))
+    before = copy.deepcopy(head.state_dict())
+    for bad in [torch.nan, 1, 0], [1, torch.inf, 0], [1e30, 1, 0], [1, 1, torch.nan]:
+        head.update(*torch.tensor(bad))
+    assert_close(head.state_dict(), before)
