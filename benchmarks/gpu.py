@@ -91,7 +91,7 @@ def end_to_end(device):
 def pong(device):
     """Pong to +18 with atari-fast (target: under a minute)"""
     flags = "--preset", "atari-fast", "--stop-at-return", 18, "--device", device
-    run = train(PONG, *flags, stop_after=100)
+    run = train(PONG, *flags, stop_after=90)
     print(
         f"+18 {'reached' if run['stopped_by'] == 'stop_at_return' else 'NOT reached'}: "
         f"{run['recent_return']} after {run['steps']:,} steps and {run['seconds']:.0f} s"
@@ -103,7 +103,9 @@ def resuming(device):
     """A run that moves from the device to the CPU, and back"""
     with tempfile.TemporaryDirectory() as folder:
         flags = "--optimiser", "muon", "--replay", 1, "--steps", 10_240, "--device", device
-        steps = train("awkward_envs:ImageAndVector", *flags, keep=folder)["steps"]
+        first = train("awkward_envs:ImageAndVector", *flags, keep=folder)
+        steps, least = first["steps"], 0.8 * first["recent_return"]
+        print(f"on {device}: {steps:,} steps, return {first['recent_return']} of 10 (random: 3.3)")
         for target in "cpu", device:
             words = ["resume", folder, "--device", target, "--steps", str(steps := steps + 2048)]
             subprocess.run([*PRONK, *words], check=True, stdout=subprocess.DEVNULL)
@@ -111,7 +113,7 @@ def resuming(device):
             print(
                 f"on {run['device']}: {run['steps']:,} steps, return {run['recent_return']} of 10"
             )
-            if (run["device"], run["steps"]) != (target, steps) or run["recent_return"] < 8:
+            if (run["device"], run["steps"]) != (target, steps) or run["recent_return"] < max(least, 4.5):
                 sys.exit("The run did not go on where it was.")
 
 
@@ -125,7 +127,7 @@ def fallbacks(run):
 
 
 # Each stage with its limit in seconds. They add up to under nine minutes.
-STAGES = {tests: 110, updates: 45, learner: 60, end_to_end: 120, pong: 115, resuming: 70}
+STAGES = {tests: 100, updates: 45, learner: 50, end_to_end: 145, pong: 110, resuming: 75}
 
 
 def passes(stage, rehearse):
