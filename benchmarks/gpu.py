@@ -113,7 +113,9 @@ def resuming(device):
             print(
                 f"on {run['device']}: {run['steps']:,} steps, return {run['recent_return']} of 10"
             )
-            if (run["device"], run["steps"]) != (target, steps) or run["recent_return"] < max(least, 4.5):
+            if (run["device"], run["steps"]) != (target, steps) or run["recent_return"] < max(
+                least, 4.5
+            ):
                 sys.exit("The run did not go on where it was.")
 
 

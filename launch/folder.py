@@ -19,6 +19,7 @@ from ..protocol.errors import ConfigError, shell_word
 from ..protocol.system.files import write_atomically
 
 CONFIG, SUMMARY = "config.toml", "summary.json"
+_END = "\n# The end. Without this line, a file with its last entry removed would look cut short.\n"
 _RUN_FILES = (CONFIG, SUMMARY, "metrics.jsonl", "checkpoints")
 
 
@@ -75,7 +76,7 @@ def config_text(settings: Fields) -> str:
 
 
 def write_config(run: Path, settings: Settings) -> None:
-    write_atomically(run / CONFIG, config_text(settings).encode())
+    write_atomically(run / CONFIG, f"{config_text(settings)}{_END}".encode())
 
 
 def read_summary(run: Path) -> dict[str, Any]:

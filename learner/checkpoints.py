@@ -47,6 +47,7 @@ class Checkpoints:
         if self._best:
             self._best.save(self._folder / BEST)
             self._best = None
+        self._trainer.require_sound()
         path = self._folder / f"step-{self._progress.steps}.safetensors"
         self.snapshot(self._trainer.state).save(path)
         for old in checkpoint_paths(self._run)[_KEPT:]:

@@ -62,11 +62,7 @@ class Learner:
             self.timer.enter("update")
             # Reading the statistics waits for a GPU, so its time is charged to this phase.
             statistics = self.trainer.update(batch, self.progress.version, self.fraction_done())
-            if not self.trainer.is_sound():
-                raise RunError(
-                    "An update made the weights overflow, so they were neither published nor "
-                    "saved. Lower learning_rate, or check your network."
-                )
+            self.trainer.require_sound()
             self._record(batch, dict(zip(STATISTICS, statistics.tolist(), strict=True)))
             self.timer.enter("publish")
             self._publish()

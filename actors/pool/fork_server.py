@@ -6,6 +6,7 @@ memory. It and the pool watch each other: whichever outlives the other ends the 
 
 import contextlib
 import gc
+import importlib
 import os
 import shutil
 import signal
@@ -126,6 +127,7 @@ def main() -> None:
     gc.disable()
     from ...protocol.system.machine import keep_freed_memory
 
+    importlib.import_module("..actor", __package__)  # With torch, once for all actors.
     keep_freed_memory()
     gc.freeze()  # A collection would touch, and so copy, every shared page.
     gc.enable()

@@ -13,6 +13,7 @@ from ...protocol.config.settings import Config
 from ...protocol.errors import ConfigError, RunError, nearest, printable
 from ...protocol.system.machine import require_training_system
 from ...protocol.system.signals import Interrupted, StopSignals
+from ...protocol.system.trust import allowed_modules
 from ..monitoring.display import Display, output_discarded, score
 from .flags import Parser, chosen_settings
 
@@ -74,7 +75,7 @@ def actors(parser: Parser, words: list[str]) -> int:
         target=Address.parse(arguments.address),
         key=read_key(arguments.key_file),
         actors=None if count == "auto" else count,
-        allow=frozenset(name.strip() for text in arguments.allow for name in text.split(",")),
+        allow=allowed_modules(arguments.allow),
         wait_seconds=arguments.wait_seconds,
     )
     with Display(), StopSignals() as signals:

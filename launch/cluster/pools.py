@@ -44,11 +44,7 @@ class LaunchedPool:
         elif (code := self._child.poll()) is not None:
             said, follows = self._child.output(), self.restarts.ended(self._child.started)
             self.close()
-            self._report(
-                code,
-                f"{said}\n" * bool(said and code > 0)
-                + f"{self._name} {describe_exit(code)}. {follows}",
-            )
+            self._ended(code, said if code > 0 else "", follows)
 
     def kill(self) -> None:
         """End a pool that has stopped answering. `poll` then replaces it."""
@@ -60,8 +56,8 @@ class LaunchedPool:
             self._child.close(patience_seconds=5)
             self._child = None
 
-    def _report(self, code: int, news: str) -> None:
-        log.warning("%s", news)
+    def _ended(self, code: int, said: str, follows: str) -> None:
+        log.warning("%s", f"{said}\n{self._name} {describe_exit(code)}. {follows}".strip())
 
 
 class LocalPool(LaunchedPool):
@@ -77,12 +73,12 @@ class LocalPool(LaunchedPool):
     def has_worked(self) -> None:
         self.restarts.in_a_row = 0
 
-    def _report(self, code: int, news: str) -> None:
+    def _ended(self, code: int, said: str, follows: str) -> None:
         if code == 2:  # It refused the run, and would do so again.
-            raise ConfigError(news.rpartition("\n")[0])
+            raise ConfigError(said)
         if self.restarts.exhausted:
-            raise RunError(news)
-        super()._report(code, news)
+            raise RunError(f"{said}\nThe local pool {describe_exit(code)}. {follows}".strip())
+        super()._ended(code, said, follows)
 
 
 class HostPools:

@@ -12,6 +12,7 @@ from typing import Any
 from ...actors.pool.pool import PoolOptions
 from ...protocol.errors import ConfigError
 from ...protocol.system.child import ChildProcess, Restarts, module_command
+from ...protocol.system.imports import PICKLED
 from ...protocol.system.signals import handlers_kept
 from ...protocol.wire.addresses import Address
 from .pools import REMOTE_STABLE_SECONDS
@@ -20,9 +21,10 @@ _POLL_SECONDS = 2.0
 log = logging.getLogger("pronk")
 
 
-def _serve(options: PoolOptions, path: list[str], directory: str) -> str:
+def _serve(options: PoolOptions, path: list[str], directory: str, pickled: dict[str, bytes]) -> str:
     """The Ray task. The pool's channel closes when this worker dies, which ends the pool."""
     sys.path += path
+    PICKLED.update(pickled)
     with contextlib.suppress(OSError):
         os.chdir(directory)
     pool = ChildProcess(module_command("actors.pool.launched"), options)
@@ -84,7 +86,10 @@ class RayPools:
                 placed = self._task.options(
                     scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False)
                 )
-                self._running[node] = placed.remote(self._options, sys.path, os.getcwd()), now
+                self._running[node] = (
+                    placed.remote(self._options, sys.path, os.getcwd(), PICKLED),
+                    now,
+                )
 
     def close(self) -> None:
         for task, _ in self._running.values():

@@ -59,10 +59,10 @@ class Balancer:
         self._move_cores(window, pipeline, monitor.machine.cores)
         wanted = self._wanted(window, pipeline, monitor.machine.cores)
         now = {host.view.name: host.view.wanted for host in window.hosts if host.view.automatic}
-        more, fewer = sum(wanted.values()), sum(now.values())
+        needed, present = sum(wanted.values()), sum(now.values())
         starving = window.learner_shares["wait"] > 0.04
-        self._surplus_windows = self._surplus_windows + 1 if more <= 0.7 * fewer else 0
-        if (more > fewer and starving) or self._surplus_windows >= 3:
+        self._surplus_windows = self._surplus_windows + 1 if needed <= 0.7 * present else 0
+        if (needed > present and starving) or self._surplus_windows >= 3:
             self._want_actors(wanted, pipeline.cpu_share)
             self._changed, self._surplus_windows = time.monotonic(), 0
 

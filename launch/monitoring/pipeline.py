@@ -41,7 +41,9 @@ class Pipeline:
     ) -> dict[str, float]:
         """The rate that each resource allows. `remote_rate` is what other hosts can supply."""
         actors = min(actors, max(1, self.env_capacity // envs_per_actor))
-        unroll_seconds = self.unroll_steps * envs_per_actor * self.actor_seconds
+        unroll_seconds = (
+            min(self.unroll_steps * envs_per_actor, self.batch_steps) * self.actor_seconds
+        )
         # Only max_lag + 1 batches are ever under way, and each is first made and then trained on.
         round_trip = unroll_seconds + self.batch_steps * self.learner_seconds
         shared = (cores + remote_rate * self.actor_cpu) / (self.actor_cpu + self.learner_cpu)

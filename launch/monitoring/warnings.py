@@ -33,7 +33,7 @@ def find_warnings(
             share = min(1.0, host["dropped_steps"] / max(1.0, host["delivered_steps"]))
             warnings["slow_host"] = (
                 f"{share:.0%} of the data from {view.name} arrives too old and is dropped. "
-                "Raise --max-lag, or do without that host."
+                f"Raise --max-lag{', or do without that host' * (len(window.hosts) > 1)}."
             )
     busy = window.learner["busy"] / window.seconds
     others = busy - window.local_cpu

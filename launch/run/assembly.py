@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import torch
 
+from ...actors.envs.probe import EnvFacts
 from ...learner.algorithms.trainer import Trainer
 from ...learner.learner import Learner
 from ...learner.progress import Progress
@@ -15,7 +16,6 @@ from ...learner.start import starting_model
 from ...policy.checkpoint import Checkpoint
 from ...policy.weights import WeightsLayout
 from ...protocol.config.resolved import Settings
-from ...protocol.spaces.space import Spaces
 from ..monitoring.balancer import first_threads
 from .memory import device_that_fits
 
@@ -30,13 +30,14 @@ class Parts:
 @contextlib.contextmanager
 def assemble(
     settings: Settings,
-    spaces: Spaces,
+    facts: EnvFacts,
     source: Checkpoint | None,
     resumed: bool,
     cpu_share: float,
     started: float,
 ) -> Iterator[Parts]:
     """Afterwards, torch's global settings are the caller's again."""
+    spaces = facts.spaces
     if source and source.spaces.observation == spaces.observation:
         spaces = dataclasses.replace(spaces, observation=source.spaces.observation)  # with its axes
     with device_that_fits(settings, spaces) as choice, contextlib.ExitStack() as undo:
@@ -50,5 +51,13 @@ def assemble(
             progress = Progress.stored(source.progress)
             progress.resumes += 1
         weights = WeightsLayout(model, narrow=settings.precision == "auto")
-        server = Server(settings, spaces, choice.device, progress, cpu_share, weights.size)
+        server = Server(
+            settings,
+            spaces,
+            choice.device,
+            progress,
+            cpu_share,
+            weights.size,
+            divisible=not facts.fixed_size,
+        )
         yield Parts(Learner(trainer, progress, server, server, started), server, choice.why_no_gpu)

@@ -19,6 +19,13 @@ def require_env(config: Config) -> None:
         raise ConfigError("No environment is named. Give one, such as CartPole-v1.")
 
 
+def require_fixed_length(config: Config) -> None:
+    if config.deterministic and config.seconds and not isinstance(config.steps, int):
+        raise ConfigError(
+            "deterministic is set, but seconds would decide the number of steps. Set steps."
+        )
+
+
 def start_probe(config: Config, seconds: float, **orders: Any) -> Probe:
     """A look at the environment, with the spaces that it will have in training."""
     require_env(config)

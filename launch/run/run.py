@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING, Any
 from ...protocol.config.fields import given
 from ...protocol.config.presets import resolve
 from ...protocol.config.settings import Config
-from ...protocol.errors import ConfigError
 from ...protocol.system.imports import require_importable, shared
 from ...protocol.system.machine import keep_freed_memory, private_folder
 from ...protocol.system.signals import Interrupted, StopSignals
@@ -93,11 +92,11 @@ def resume_run(name: str, overrides: dict[str, Any], allow: Iterable[str] = ()) 
         check_reach(stored, overrides, trust)
         configure_torch()
         trust.check_network(config.network)
-        if source:
-            return _run(config, run, display, started, Origin(source, True, trust))
-        log.info("%s stopped before its first checkpoint, so it starts again.", run)
-        source = _load(config.init_from) if config.init_from else None
-        return _run(config, run, display, started, Origin(source, False, trust))
+        origin = Origin(source, resumed=True, trust=trust)
+        if source is None:
+            log.info("%s stopped before its first checkpoint, so it starts again.", run)
+            origin = Origin(_load(config.init_from) if config.init_from else None, trust=trust)
+        return _run(config, run, display, started, origin)
 
 
 def _summary_if_finished(run: Path, config: Config, source: "Checkpoint") -> dict[str, Any] | None:
@@ -138,10 +137,7 @@ def _run(
     source, resumed = origin.checkpoint, origin.resumed
     expected = source.spaces if source and resumed else None
     check_remote(config)
-    if config.deterministic and config.seconds and not isinstance(config.steps, int):
-        raise ConfigError(
-            "deterministic is set, but seconds would decide the number of steps. Set steps."
-        )
+    prepare.require_fixed_length(config)
     try:
         with StopSignals() as signals, contextlib.ExitStack() as cleanup:
             socket, local = private_folder() / "learner", None
@@ -164,7 +160,7 @@ def _run(
                 log.warning("%s", remark)
             share = prepare.cpu_share(trial)
             parts = cleanup.enter_context(
-                assemble(settings, facts.spaces, source, resumed, share, started)
+                assemble(settings, facts, source, resumed, share, started)
             )
             session = Session(parts, run, display, signals, callback, local)
             cleanup.callback(session.close)

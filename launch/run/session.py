@@ -146,10 +146,11 @@ class Session:
 
     def _finish(self, ending: str, *, report: bool) -> dict[str, Any]:
         learner, progress = self._learner, self._learner.progress
-        if progress.steps or report:
-            with contextlib.nullcontext() if report else contextlib.suppress(RunError):
+        if progress.steps and not report:
+            with contextlib.suppress(RunError):  # The summary may still be written.
                 self._save()
         if report:
+            self._save()
             self._report()
             if progress.steps:
                 self._warn_of_unseen_info()

@@ -29,18 +29,17 @@ def stored_config(run: Path, saved: Settings | None) -> dict[str, Any]:
                 "Start the run again with pronk train."
             )
         return table
-    try:
-        data = path.read_bytes().rstrip(b"\0")  # A crash can leave a file's end as zeros.
-    except OSError:
-        data = b""
+    text = ""
+    with contextlib.suppress(OSError):
+        text = decode_text(path.read_bytes(), "replace").rstrip("\0")  # A crash can leave zeros.
     table: dict[str, Any] = {}
-    if not _is_a_beginning(data, folder.config_text(saved).encode()):
+    if not _is_a_beginning(text, folder.config_text(saved)):
         with contextlib.suppress(ConfigError):
-            if not _missing(table := parse_settings(data, path)):
+            if not _missing(table := parse_settings(text.encode(), path)):
                 return table
-        lines = decode_text(data, "replace").rpartition("\n")[0]  # The last one may be cut.
-        if not _missing(table := parse_settings(lines.encode(), path)):
-            return parse_settings(data, path)  # This names the mistake in that last line.
+        whole_lines = text.rpartition("\n")[0]
+        if not _missing(table := parse_settings(whole_lines.encode(), path)):
+            return read_settings(path)  # Nothing is lost, so the last line is a mistake to name.
     log.warning("%s is incomplete, so what it lacks is taken from the checkpoint.", path)
     return given(saved) | table
 
@@ -49,12 +48,11 @@ def _missing(table: dict[str, Any]) -> list[str]:
     return [name for name in SETTINGS if name not in table and name not in _OPTIONAL]
 
 
-def _is_a_beginning(data: bytes, whole: bytes) -> bool:
+def _is_a_beginning(text: str, whole: str) -> bool:
     """Whether the file was only cut short. Lines that may rightly differ are left out."""
-    optional = tuple(name.encode() for name in ("listen", *_OPTIONAL))
     found, expected = (
-        b"\n".join(line for line in text.splitlines() if not line.startswith(optional)).strip()
-        for text in (data, whole)
+        "".join(line for line in x.splitlines(True) if not line.startswith(("listen", *_OPTIONAL)))
+        for x in (text, whole)
     )
     return expected.startswith(found) and found != expected
 

@@ -7,16 +7,25 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+import torch
+
+from ...learner.algorithms.trainer import Trainer
+from ...learner.device.choice import threads_help
+from ...learner.start import starting_model
+from ...policy.weights import WeightsLayout
 from ...protocol.config.fields import given
 from ...protocol.config.files import settings_text
 from ...protocol.config.settings import Config
 from ...protocol.errors import ConfigError, shell_word
 from ...protocol.system.files import check_output, write_atomically
 from ...protocol.system.machine import usable_cores
+from ..monitoring.balancer import first_threads
 from ..monitoring.display import amount, counted, output_discarded, size
 from ..run import prepare
-from ..run.run import configure_torch, start_run
+from ..run.memory import device_that_fits
+from ..run.run import start_run
 from .forecast import Forecaster, Hardware
+from .measure import measure_actor, measure_learner
 
 _PART_SECONDS = 2.5
 _CONFIRM_SECONDS = 8.0
@@ -45,31 +54,31 @@ def tune_command(config: Config, hardware: Hardware, output: Path | None, *, as_
 
 def tune(asked: Config, hardware: Hardware) -> dict[str, Any]:
     _say("Measuring the simulator, inference, encoding and the update, each alone...")
-    model = _measure(asked)
-    runs = _climb(model)
-    model = _refit(model, runs)
+    forecaster = _measure(asked)
+    runs = _climb(forecaster)
+    forecaster = _refit(forecaster, runs)
     fastest = max(run["steps_per_second"] for run in runs)
-    best = model.best()
+    best = forecaster.best()
     if fastest:
         good = [run for run in runs if run["steps_per_second"] >= 0.97 * fastest]
-        best = model.point(good[0]["actors"], good[0]["envs_per_actor"])
-    curve = model.curve()
+        best = forecaster.point(good[0]["actors"], good[0]["envs_per_actor"])
+    curve = forecaster.curve()
     full = [p["actors"] for p in curve if p["limited_by"] == "learner"]
     forecast = None
     if hardware != Hardware():
-        other, assumptions = model.on(hardware)
+        other, assumptions = forecaster.on(hardware)
         forecast = other.sizing() | {"assumptions": assumptions}
-    parts = model.large
+    parts = forecaster.large
     return best | {
         "env": asked.env,
-        "cores": model.cores,
+        "cores": forecaster.cores,
         "seconds_per_step": {
             "simulator": parts.simulator,
             "inference": parts.inference + parts.weights,
             "encode": parts.encode,
-            "update": model.learner_seconds,
+            "update": forecaster.learner_seconds,
         },
-        "learner_steps_per_second": 1 / model.learner_seconds,
+        "learner_steps_per_second": 1 / forecaster.learner_seconds,
         "learner_saturates_at_actors": min(full, default=None),
         "curve": curve,
         "runs": [
@@ -87,17 +96,6 @@ def _measure(asked: Config) -> Forecaster:
         trial = probe.trial(settings.stall_seconds)
     if trial is None or not trial.steps:
         raise ConfigError(f"{settings.env} did not finish a step. pronk check says more.")
-    configure_torch()
-    import torch
-
-    from ...learner.algorithms.trainer import Trainer
-    from ...learner.device.choice import threads_help
-    from ...learner.start import starting_model
-    from ...policy.weights import WeightsLayout
-    from ..monitoring.balancer import first_threads
-    from ..run.memory import device_that_fits
-    from .measure import measure_actor, measure_learner
-
     torch.set_num_threads(1)
     sizes = (
         [settings.envs_per_actor] * 2 if settings.envs_per_actor else [1, min(settings.envs, 16)]
@@ -117,23 +115,23 @@ def _measure(asked: Config) -> Forecaster:
     )  # fmt: skip
 
 
-def _climb(model: Forecaster) -> list[dict[str, Any]]:
+def _climb(forecaster: Forecaster) -> list[dict[str, Any]]:
     """Run the predicted best, then more actors while that pays, or else fewer."""
-    actors, most = model.best()["actors"], len(model.curve())
-    runs = [_confirm(model, actors)]
+    actors, most = forecaster.best()["actors"], len(forecaster.curve())
+    runs = [_confirm(forecaster, actors)]
     while actors < most and len(runs) < _MOST_RUNS:
         actors = min(most, max(actors + 1, round(1.5 * actors)))
-        runs.append(_confirm(model, actors))
+        runs.append(_confirm(forecaster, actors))
         if runs[-1]["steps_per_second"] < 1.03 * runs[-2]["steps_per_second"]:
             break
     first = runs[0]
     if first["actors"] > 1 and first is max(runs, key=lambda run: run["steps_per_second"]):
-        runs.append(_confirm(model, int(0.7 * first["actors"])))
+        runs.append(_confirm(forecaster, int(0.7 * first["actors"])))
     return runs
 
 
-def _confirm(model: Forecaster, actors: int) -> dict[str, Any]:
-    config, envs = model.settings, model.envs_per_actor(actors)
+def _confirm(forecaster: Forecaster, actors: int) -> dict[str, Any]:
+    config, envs = forecaster.settings, forecaster.envs_per_actor(actors)
     _say(f"Confirming {counted(actors, 'actor')} x {counted(envs, 'env')} with a short run...")
     lines: list[dict[str, Any]] = []
 
@@ -155,26 +153,26 @@ def _confirm(model: Forecaster, actors: int) -> dict[str, Any]:
     return lines[-1] | {"actors": actors, "envs_per_actor": envs, "steps_per_second": rate}
 
 
-def _refit(model: Forecaster, runs: list[dict[str, Any]]) -> Forecaster:
+def _refit(forecaster: Forecaster, runs: list[dict[str, Any]]) -> Forecaster:
     """Take from the fastest real run what cannot be measured alone: sharing, and memory."""
     run = max(runs, key=lambda run: run["steps_per_second"])
     host = run["hosts"].get("local", {"actors": 0, "actor_memory_bytes": 0})
-    envs_memory = run["envs_per_actor"] * model.large.memory // model.large.envs
-    model = dataclasses.replace(
-        model,
+    envs_memory = run["envs_per_actor"] * forecaster.large.memory // forecaster.large.envs
+    forecaster = dataclasses.replace(
+        forecaster,
         base_memory=run["memory_bytes"] - host["actors"] * host["actor_memory_bytes"],
         actor_memory=max(0, host["actor_memory_bytes"] - envs_memory),
     )
     busy, rate = 1 - run["learner_time"]["wait"], run["steps_per_second"]
     if not rate or busy < 0.5:
-        return model
-    if model.threads_help:
-        actor_cpu = model.pipeline(run["envs_per_actor"]).actor_cpu
-        cpu = max(model.learner_cpu, run["cpu_use"] * model.cores / rate - actor_cpu)
-        return dataclasses.replace(model, learner_cpu=cpu)
-    slower = busy / rate / model.learner_seconds
+        return forecaster
+    if forecaster.threads_help:
+        actor_cpu = forecaster.pipeline(run["envs_per_actor"]).actor_cpu
+        cpu = max(forecaster.learner_cpu, run["cpu_use"] * forecaster.cores / rate - actor_cpu)
+        return dataclasses.replace(forecaster, learner_cpu=cpu)
+    slower = busy / rate / forecaster.learner_seconds
     return dataclasses.replace(
-        model, learner_seconds=busy / rate, learner_cpu=slower * model.learner_cpu
+        forecaster, learner_seconds=busy / rate, learner_cpu=slower * forecaster.learner_cpu
     )
 
 

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from ...policy.model import Model
 from ...protocol.config.resolved import Settings
+from ...protocol.errors import RunError
 from ..data.batch import Batch
 from ..device.graph import Capture, GraphedUpdate, capture_cuda_graph
 from ..device.precision import use_bf16
@@ -63,9 +64,13 @@ class Trainer:
             if name in state and state[name].shape == tensor.shape:
                 tensor.copy_(state[name])
 
-    def is_sound(self) -> bool:
-        """Whether the weights and their norm are finite. The statistics guard themselves."""
-        return bool(torch.nn.utils.get_total_norm(self.optimiser.parameters).isfinite())
+    def require_sound(self) -> None:
+        """The weights and their norm must be finite. The statistics guard themselves."""
+        if not torch.nn.utils.get_total_norm(self.optimiser.parameters).isfinite():
+            raise RunError(
+                "An update made the weights overflow, so they were neither published nor saved. "
+                "Lower learning_rate, or check your network."
+            )
 
     def update(self, batch: Batch, version: int, fraction_done: float) -> Tensor:
         """Train on the batch, and return the STATISTICS."""

@@ -26,7 +26,7 @@ class RewardLimit:
             peak.copy_(torch.where(peak > 0, peak, bulk))
         limit = (_REACH * torch.where(peak > 0, peak, 1.0)).clamp(max=_LARGEST)
         largest = sizes.max()
-        self.worst_outlier.copy_(self.worst_outlier.maximum(largest * (largest > 10 * limit)))
+        self.worst_outlier.copy_(self.worst_outlier.maximum(largest * (largest > limit)))
         self._sightings.mul_(_FADING).add_(largest > limit).clamp_(max=_SIGHTINGS + 1)
         counted = (sizes <= limit) | (self._sightings >= _SIGHTINGS)
         peak.copy_(peak.maximum((sizes.minimum(limit) * counted).max()))

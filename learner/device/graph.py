@@ -48,38 +48,42 @@ class GraphedUpdate:
         self._update, self._state, self._capture = update, state, capture
         self._inputs: Tensors = []
         self._replay: Callable[[], Tensor] | None = None
-        self._failed_checks = 0
+        self._checks_left = _CHECKS
         self.in_use = False
 
     def __call__(self, inputs: Tensors) -> Tensor:
-        if self._replay and self.in_use:
+        if not self._inputs:
+            self._capture_on(inputs)
+        elif self._replay and self.in_use:
             self._fill(inputs)
             return self._replay()
-        before, replayed = self._snapshot() if self._replay or not self._inputs else [], None
+        elif self._replay:
+            return self._run_both_ways(self._replay, inputs)
+        return self._update(inputs)
+
+    def _capture_on(self, inputs: Tensors) -> None:
+        before, self._inputs = self._snapshot(), [tensor.clone() for tensor in inputs]
         try:
-            if not self._inputs:
-                self._inputs = [tensor.clone() for tensor in inputs]
-                self._replay = self._capture(lambda: self._update(self._inputs))
-            elif self._replay:
-                self._fill(inputs)
-                replayed = self._replay().clone(), self._snapshot()
+            self._replay = self._capture(lambda: self._update(self._inputs))
         except RuntimeError as error:
             self._give_up(str(error).partition("\n")[0])
         self._restore(before)
-        output = self._update(inputs)
-        if replayed:
-            self._check(before, output, *replayed)
-        return output
 
-    def _check(
-        self, before: list[Tensor], output: Tensor, graph_output: Tensor, graph_state: list[Tensor]
-    ) -> None:
-        self.in_use = disagreement(before, self._snapshot(), graph_state) <= _TOLERANCE and bool(
-            torch.allclose(graph_output, output, rtol=_TOLERANCE, atol=0.02)
+    def _run_both_ways(self, replay: Callable[[], Tensor], inputs: Tensors) -> Tensor:
+        """Judge the graph, and keep the plain update's result."""
+        before = self._snapshot()
+        self._fill(inputs)
+        graph_output, graph_state = replay().clone(), self._snapshot()
+        self._restore(before)
+        output = self._update(inputs)
+        same_output = torch.allclose(graph_output, output, rtol=_TOLERANCE, atol=0.02)
+        self.in_use = (
+            same_output and disagreement(before, self._snapshot(), graph_state) <= _TOLERANCE
         )
-        self._failed_checks += not self.in_use
-        if self._failed_checks == _CHECKS:
+        self._checks_left -= 1
+        if not (self.in_use or self._checks_left):
             self._give_up("it gave other weights than the plain update")
+        return output
 
     def _give_up(self, why: str) -> None:
         self._replay = None
@@ -94,7 +98,7 @@ class GraphedUpdate:
 
     @torch.no_grad()
     def _restore(self, snapshot: Sequence[Tensor]) -> None:
-        for tensor, saved in zip(self._state, snapshot, strict=False):
+        for tensor, saved in zip(self._state, snapshot, strict=True):
             tensor.copy_(saved)
 
 

@@ -50,19 +50,19 @@ class Credits:
         for held in 0, 1:
             chosen = []
             for actor in self._holding[held]:
-                if not self._fits(actor, version + lead):
+                if not self._fits(actor, version, lead):
                     break
                 if actor.overdue:
                     continue
                 theirs = version_for(actor.host, version)
-                if self._fits(actor, theirs + self._max_lag):
+                if self._fits(actor, theirs, self._max_lag):
                     self._promised += actor.envs
                     chosen.append((actor, theirs))
             for actor, theirs in chosen:
                 if not held:
                     actor.version, actor.since = theirs, now
                 self._tickets += 1
-                credit = Credit(actor.id, actor.assignment.groups[0].id, self._tickets, theirs)
+                credit = Credit(actor.id, actor.next_group(), self._tickets, theirs)
                 actor.credits.append(credit)
                 self._holding[held + 1][actor] = self._holding[held].pop(actor)
                 granted.append((actor, credit))
@@ -126,11 +126,11 @@ class Credits:
     def _working(self) -> list[ActorState]:
         return [actor for actors in self._holding[1:] for actor in actors if not actor.overdue]
 
-    def _fits(self, actor: ActorState, last_batch: int) -> bool:
-        """Whether its rows would land by that batch, or the next batch needs them anyway."""
+    def _fits(self, actor: ActorState, version: int, lag: int) -> bool:
+        """Whether its rows would land within that lag, or the learner is stuck without them."""
         ahead = self._queued + self._promised
-        room = (last_batch + 1 - self.next_batch) * self._width
-        return ahead + actor.envs <= room or ahead < min(self._width, room)
+        room = (version + lag + 1 - self.next_batch) * self._width
+        return ahead + actor.envs <= room or (ahead < self._width and self.next_batch <= version)
 
     def _would_strand(self, older_than: int) -> bool:
         """Whether older rows still under way would find no batch, were this one taken now."""

@@ -44,6 +44,7 @@ class ActorState:
     since: float = 0.0
     """When that unroll began."""
     overdue: bool = False
+    turns: int = 0
 
     @property
     def id(self) -> int:
@@ -51,5 +52,14 @@ class ActorState:
 
     @property
     def envs(self) -> int:
-        """The size of each of its groups."""
+        """The size of its largest group, which is the most that one unroll holds."""
         return self.assignment.groups[0].envs
+
+    @property
+    def all_envs(self) -> int:
+        return sum(group.envs for group in self.assignment.groups)
+
+    def next_group(self) -> int:
+        """Its groups take turns."""
+        self.turns += 1
+        return self.assignment.groups[self.turns % len(self.assignment.groups)].id

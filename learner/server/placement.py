@@ -29,10 +29,14 @@ def group_size(settings: Settings, actors: int, cpu_share: float) -> int:
     size = -(-settings.envs // actors)
     if cpu_share > 0.5:
         size = max(size, min(_EFFICIENT_GROUP, _comfortable_envs(settings) // actors))
-    size = max(1, min(size, settings.env_capacity // actors))
-    while settings.max_lag == 0 and settings.batch_unrolls % size:
-        size -= 1
-    return size
+    most, width = max(1, settings.env_capacity // actors), settings.batch_unrolls
+    if settings.max_lag > 1:
+        return min(size, most)
+    # With so little lag, rows that do not fill batches exactly make one side wait for the other.
+    fitting = [n for n in range(1, min(most, 2 * size) + 1) if width % n == 0 or n % width == 0]
+    return next(
+        (n for n in fitting if n >= size and settings.max_lag), max(n for n in fitting if n <= size)
+    )
 
 
 def _comfortable_envs(settings: Settings) -> int:
@@ -41,7 +45,11 @@ def _comfortable_envs(settings: Settings) -> int:
 
 
 class Placement:
-    def __init__(self, settings: Settings, cpu_share: float, resumes: int) -> None:
+    def __init__(
+        self, settings: Settings, cpu_share: float, resumes: int, *, divisible: bool = True
+    ) -> None:
+        """Environments are not `divisible` if they come as a vector environment of a fixed size."""
+        self._divisible = divisible
         self._settings, self.cpu_share, self._resumes = settings, cpu_share, resumes
         self._group_serials = itertools.count()
         self.actors_made = 0
@@ -68,8 +76,10 @@ class Placement:
         room = max(self._settings.env_capacity // self.size, sum(h.wanted > 0 for h in hosts))
         plan = {}
         for host, count in zip(hosts, _shares([h.wanted for h in hosts], room), strict=True):
-            actors = [actor for actor in host.actors.values() if actor.envs == self.size][:count]
-            actors += [self._new_actor(host, [0]) for _ in range(count - len(actors))]
+            actors = [actor for actor in host.actors.values() if actor.all_envs == self.size][
+                :count
+            ]
+            actors += [self._new_actor(host, self._groups()) for _ in range(count - len(actors))]
             plan[host] = {actor.id: actor for actor in actors}
         return plan
 
@@ -85,16 +95,19 @@ class Placement:
         seeds = [self._seed() for _ in range(groups)]
         plan: dict[Host, dict[int, ActorState]] = {host: {} for host in hosts}
         for index, host in enumerate(places):
-            actor = self._new_actor(host, range(index, groups, len(places)), seeds)
+            own = range(index, groups, len(places))
+            actor = self._new_actor(host, [Group(g, self.size, seeds[g]) for g in own])
             plan[host][actor.id] = actor
         return plan
 
-    def _new_actor(
-        self, host: Host, groups: Sequence[int], seeds: Sequence[int] = ()
-    ) -> ActorState:
-        made = (Group(g, self.size, seeds[g] if seeds else self._seed()) for g in groups)
+    def _groups(self) -> list[Group]:
+        """No group is larger than a batch, or part of each unroll would be too old for its turn."""
+        count = -(-self.size // self._settings.batch_unrolls) if self._divisible else 1
+        return [Group(g, len(range(g, self.size, count)), self._seed()) for g in range(count)]
+
+    def _new_actor(self, host: Host, groups: list[Group]) -> ActorState:
         self.actors_made += 1
-        return ActorState(host, Assignment(self.actors_made - 1, tuple(made)))
+        return ActorState(host, Assignment(self.actors_made - 1, tuple(groups)))
 
     def _seed(self) -> int:
         """Never the same twice, so a replacement does not replay its predecessor's crash."""

@@ -64,8 +64,10 @@ class Server:
         progress: Progress,
         cpu_share: float,
         weights_bytes: int = 0,
+        *,
+        divisible: bool = True,
     ) -> None:
-        placement = Placement(settings, cpu_share, progress.resumes)
+        placement = Placement(settings, cpu_share, progress.resumes, divisible=divisible)
         self._intake = intake = Intake(settings, spaces, placement, progress.version, weights_bytes)
         intake.totals.update(progress.counts)
         self._stager = Stager(intake.layout, settings.batch_unrolls, device)
@@ -79,7 +81,7 @@ class Server:
         self._requests: deque[Callable[[], None]] = deque()
         self._waker = Waker()
         self._thread = threading.Thread(target=self._serve, name="pronk-server", daemon=True)
-        self._closing = False
+        self._device, self._closing = device, False
         self._next_tick = 0.0
 
     def bind_private(self, path: str) -> None:
@@ -178,6 +180,8 @@ class Server:
 
     def _serve(self) -> None:
         try:
+            if self._device.type == "cuda":
+                torch.cuda.set_device(self._device)  # Each thread starts on GPU 0.
             while not self._closing:
                 self.step()
         except BaseException as error:

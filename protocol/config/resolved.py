@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..errors import ConfigError
-from .fields import Fields
+from .fields import SETTINGS, Fields, given
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,8 @@ class Settings(Fields):
     """Made by `presets.resolve`."""
 
     def __post_init__(self) -> None:
+        if left_open := SETTINGS.keys() - given(self).keys():
+            raise TypeError(f"{min(left_open)} is not resolved")
         _check_sizes(self)
 
     @property

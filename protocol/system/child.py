@@ -41,7 +41,7 @@ class ChildProcess:
     def __init__(self, command: Sequence[str], orders: object, log: Path | None = None) -> None:
         self.started = time.monotonic()
         self.channel, theirs = Pipe()
-        self._log = open(log, "w+b") if log else tempfile.TemporaryFile()  # noqa: SIM115
+        self._log = open(log, "a+b") if log else tempfile.TemporaryFile()  # noqa: SIM115
         with theirs:
             self._process = subprocess.Popen(
                 command, stdin=theirs.fileno(), stdout=self._log, stderr=self._log,
@@ -104,7 +104,7 @@ class Restarts:
         self._due = now + pause
         if self.exhausted:
             return f"It has failed {self.in_a_row} times in a row, and is not started again."
-        return f"It is started again in {pause:.0f} s."
+        return f"It is started again in {pause:.0f} s." if pause > 1 else "It is started again."
 
 
 def trim_log(log: IO[bytes]) -> None:
@@ -160,4 +160,5 @@ def as_child(name: str) -> Iterator[tuple[Connection, Any]]:
     with contextlib.suppress(processes.Terminated, BrokenPipeError):
         end_with_parent(channel)
         yield channel, orders
+    sys.stdout.flush()
     processes.kill_group(os.getpid())  # It has sent its answer, and leaves nothing behind.

@@ -42,7 +42,8 @@ class StopSignals:
 
     def _handle(self, number: int, _frame: FrameType | None) -> None:
         again, self.received = self.received is not None, self.received or number
-        if number == signal.SIGINT if again else not self._deferred:
+        second_ctrl_c = again and number == signal.SIGINT
+        if second_ctrl_c or not (again or self._deferred):
             raise Interrupted(number)
 
 

@@ -35,9 +35,11 @@ class Trust:
         """`run` is a run folder or a checkpoint. `allow` holds modules, perhaps with commas."""
         path = Path(os.path.abspath(Path(run).expanduser()))
         if path.is_file():
-            path = path.parent.parent if path.parent.name == "checkpoints" else None
-        texts = [allow] if isinstance(allow, str) else allow
-        return Trust(path, frozenset(name.strip() for text in texts for name in text.split(",")))
+            if path.parent.name == "checkpoints":
+                path = path.parent.parent
+            else:  # A lone file may lie among the user's own code, where they work.
+                path = None if Path.cwd().is_relative_to(path.parent) else path.parent
+        return Trust(path, allowed_modules(allow))
 
     def holds(self, file: str) -> bool:
         """Whether a file lies in the run folder, by its name or by where its links lead."""
@@ -52,17 +54,22 @@ class Trust:
 
     def check_environment(self, name: str, arguments: dict[str, Any]) -> None:
         """For an environment or a wrapper, to which the stored run also gives arguments."""
-        module, _, path = name.partition(":")
-        if not path or _is_callers(name):
+        module, colon, path = name.partition(":")
+        if not colon or _is_callers(name):
             return
+        if not all(map(str.isidentifier, module.split("."))):
+            return  # It names no module.
         self._check_import(name)
         if module != "__main__" and not hasattr(import_module(module), path.partition(".")[0]):
             return  # An id that the module registers.
         function, home, origin = self._callable(name)
         if origin == "a package" and not _is_env_class(function) and not _suits_environments(home):
             self._refuse(name, f"{home} is neither an environment package nor your own code", home)
-        if home.partition(".")[0] in _ENV_PACKAGES and "id" in arguments:  # as in gymnasium:make
-            self.check_environment(str(arguments["id"]), {})
+        if origin == "a package" and not _is_env_class(function):
+            for argument in arguments.values():  # gymnasium:make, for one, imports what it is told.
+                self._check_import(str(argument))
+            if "id" in arguments:
+                self.check_environment(str(arguments["id"]), {})
 
     def _callable(self, name: str) -> tuple[Any, str, Origin]:
         """The callable, the module that really defines it, and where that comes from."""
@@ -126,6 +133,11 @@ class Trust:
         raise ConfigError(
             f"The stored run names {name}, which would run code, and {why}.{remedy * bool(module)}"
         )
+
+
+def allowed_modules(allow: Iterable[str] | str) -> frozenset[str]:
+    texts = [allow] if isinstance(allow, str) else allow
+    return frozenset(name.strip() for text in texts for name in text.split(","))
 
 
 def _is_callers(name: str) -> bool:

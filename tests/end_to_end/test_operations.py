@@ -63,6 +63,8 @@ def test_stop_and_resume_keep_everything():
 def test_killed_and_stopped_processes_are_replaced(number):
     run = Command(f"train awkward_envs:OwnChildProcess {ENDLESS} --stall-seconds 4")
     run.until_it_trains()
+    (fork_server,) = marked_processes("pronk-forks")
+    assert any("libtorch" in mapped.path for mapped in fork_server.memory_maps())
     for name, how, said in [
         ("pronk-actor", signal.SIGKILL, r"Actor \d+ was killed by SIGKILL"),
         ("pronk-actor", signal.SIGSTOP, r"Actor \d+ made no progress"),

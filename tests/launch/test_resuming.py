@@ -28,7 +28,7 @@ from pronk.policy.saved import Policy
 from pronk.policy.weights import tensors_sha256
 from pronk.protocol.config.presets import resolve, stored_settings, suitable_preset
 from pronk.protocol.config.settings import Config
-from pronk.protocol.errors import ConfigError
+from pronk.protocol.errors import ConfigError, RunError
 from pronk.protocol.spaces.space import Spaces
 from running import summary
 
@@ -91,6 +91,24 @@ def test_an_edited_settings_file_is_honoured(folder):
         path.write_text(text)
         found = stored_config(folder, saved)
         assert (found["gamma"], found["learning_rate"]) == (0.5, saved.learning_rate)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+@pytest.mark.parametrize(("line", "kwargs"), [("limit = 100\n", {"limit": 100}), ("", {})])
+def test_so_is_an_edit_of_its_very_last_entry(folder, line, kwargs, encoding):
+    saved = dataclasses.replace(load_checkpoint("run").settings, env_kwargs={"limit": 1000})
+    write_config(folder, saved)
+    path = folder / "config.toml"
+    path.write_text(path.read_text().replace("limit = 1000\n", line), encoding)
+    assert stored_config(folder, saved)["env_kwargs"] == kwargs
+
+
+def test_weights_that_have_overflowed_replace_no_checkpoint(folder):
+    before, trainer = contents(folder), Rig("awkward_envs:Plain").trainer()
+    trainer.model.policy_head.weight.data.fill_(1e25)
+    with pytest.raises(RunError, match="overflow"):
+        Checkpoints(folder, trainer, Progress.stored(load_checkpoint("run").progress)).save()
+    assert contents(folder) == before
 
 
 def test_long_metrics_are_streamed(folder):

@@ -1,5 +1,7 @@
 """The real credits and placement, under a simulated clock."""
 
+import contextlib
+import functools
 import heapq
 import itertools
 import random
@@ -15,6 +17,7 @@ from pronk.learner.server.placement import Placement
 from pronk.learner.server.server import Server
 from pronk.protocol.config.presets import resolve
 from pronk.protocol.config.settings import Config
+from pronk.protocol.errors import ConfigError
 from pronk.protocol.spaces.space import Space, Spaces
 from pronk.protocol.wire.messages import Assignment, Group, Hello
 from pronk.protocol.wire.unroll import UnrollLayout
@@ -25,13 +28,21 @@ def host(wanted, cores=2.0):
 
 
 def simulate(max_lag, unroll_seconds, size, update_seconds, batches=300):
+    assignments = (Assignment(i, (Group(0, size, 0),)) for i in range(len(unroll_seconds)))
+    actors = [ActorState(host(1), assignment) for assignment in assignments]
+    config = resolve(Config(max_lag=max_lag), "discrete")
+    return run_actors(config, actors, [x / size for x in unroll_seconds], update_seconds, batches)
+
+
+def run_actors(config, actors, row_seconds, update_seconds, batches):
     """Return the lags, the rows dropped, each actor's unrolls and the time taken."""
-    config, rng = resolve(Config(max_lag=max_lag), "discrete"), random.Random(0)
-    layout = UnrollLayout(config, Spaces(*[Space("discrete", counts=(2,))] * 2))
-    credits, order = Credits(config, 0), itertools.count()
-    actors = [
-        ActorState(host(1), Assignment(i, (Group(0, size, 0),))) for i in range(len(unroll_seconds))
-    ]
+    layout = UnrollLayout(config, Spaces(*[Space("multibinary", (1,), "int8")] * 2))
+    credits, order, rng = Credits(config, 0), itertools.count(), random.Random(0)
+    unroll = functools.cache(layout.allocate)
+
+    def size_of(actor):
+        return actor.assignment.groups[actor.credits[0].group].envs
+
     for actor in actors:
         credits.admit(actor)
     events, working, lags, served = [], set(), [], Counter()
@@ -39,17 +50,17 @@ def simulate(max_lag, unroll_seconds, size, update_seconds, batches=300):
     while version < batches:
         credits.write_off_overdue(now)
         if not training and (parts := credits.take()):
-            assert sum(map(len, parts)) == 16
+            assert sum(map(len, parts)) == config.batch_unrolls
             lags += [version - part.version for part in parts]
             heapq.heappush(events, (now + update_seconds, next(order), None, 0))
             training = True
         credits.grant(version, lambda _, newest: newest, now)
         dropped += sum(map(len, credits.take_stale()))
-        assert credits._queued <= config.env_capacity + 2 * size
+        assert credits._queued <= config.env_capacity + 2 * actors[0].envs
         for actor in actors:
             if actor.credits and actor not in working:
                 working.add(actor)
-                took = unroll_seconds[actor.id] * rng.uniform(0.7, 1.3)
+                took = size_of(actor) * row_seconds[actor.id] * rng.uniform(0.7, 1.3)
                 heapq.heappush(events, (now + took, next(order), actor, version))
         assert events, "deadlock"
         if events[0][0] > now + 0.25:
@@ -61,7 +72,7 @@ def simulate(max_lag, unroll_seconds, size, update_seconds, batches=300):
         else:
             working.remove(actor)
             served[actor.id] += 1
-            credits.settle(actor, Delivery(layout.allocate(size), used), version, now)
+            credits.settle(actor, Delivery(unroll(size_of(actor)), used), version, now)
     return lags, dropped, served, now
 
 
@@ -84,6 +95,60 @@ def test_groups_need_not_divide_the_batch(size):
 @pytest.mark.parametrize("update_seconds", [0.3, 3.0])
 def test_acting_and_training_overlap(update_seconds):
     assert simulate(2, [1.0] * 2, 8, update_seconds)[3] < 1.05 * 300 * max(1.0, update_seconds)
+
+
+def random_layouts(count):
+    """Accepted sizes, with the actors that the placement gives them."""
+    rng = random.Random(0)
+    while count:
+        width, lag = rng.choice([1, 2, 8, 12, 16, 50, 64]), rng.choice([0, 1, 1, 1, 2, 2, 4])
+        envs = rng.choice([rng.randint(1, (lag + 1) * width), (lag + 1) * width])
+        asked = dict(unroll_steps=2, batch_steps=2 * width, max_lag=lag, envs=envs)
+        asked |= dict(envs_per_actor=rng.randint(1, envs)) if rng.random() < 0.4 else {}
+        with contextlib.suppress(ConfigError):
+            config, wanted = (
+                resolve(Config(**asked), "discrete"),
+                rng.choice([1, 1, 2, 3, 5, 16, 40]),
+            )
+            (actors,) = Placement(config, 1.0, 0).plan([host(wanted, cores=64)]).values()
+            count -= 1
+            yield config, list(actors.values()), rng
+
+
+def test_at_any_size_under_one_percent_is_dropped_and_stepping_overlaps_training():
+    for config, actors, rng in random_layouts(150):
+        width, batches = config.batch_unrolls, 60
+        row_seconds = [rng.uniform(0.9, 1.1) / width for _ in actors]
+        stepping = (
+            max(1 / len(actors), actors[0].envs / width / (config.max_lag or 1))
+            * max(row_seconds)
+            * width
+        )
+        training = stepping * rng.choice([0.3, 1, 1, 3])
+        lags, dropped, _, seconds = run_actors(config, actors, row_seconds, training, batches)
+        case = (
+            config.max_lag,
+            width,
+            config.envs_per_actor,
+            len(actors),
+            actors[0].assignment,
+            stepping,
+            training,
+            dropped,
+            seconds / batches,
+        )
+        assert max(lags) <= config.max_lag and dropped < 0.01 * batches * width, case
+        exact = all(width % group.envs == 0 for group in actors[0].assignment.groups)
+        if config.max_lag > 1 or (config.max_lag and (exact or not config.envs_per_actor)):
+            assert seconds / batches < 1.1 * max(stepping, training) + 0.5 * min(
+                stepping, training
+            ), case
+
+
+def test_a_fixed_vector_environment_larger_than_a_batch_waits_rather_than_wastes():
+    config = resolve(Config(max_lag=1, envs_per_actor=32), "discrete")
+    (actors,) = Placement(config, 1.0, 0, divisible=False).plan([host(1)]).values()
+    assert actors[0].envs == 32 and run_actors(config, [actors[0]], [0.1], 1.0, 50)[1] == 0
 
 
 def test_a_generous_limit_adds_no_needless_lag():

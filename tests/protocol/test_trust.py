@@ -13,7 +13,7 @@ from pronk.launch.cli.main import run
 from pronk.launch.folder import config_text
 from pronk.launch.run.stored import check_reach
 from pronk.policy import load_policy
-from pronk.policy.checkpoint import Checkpoint
+from pronk.policy.checkpoint import BEST, Checkpoint
 from pronk.protocol.config.fields import given
 from pronk.protocol.config.presets import stored_settings
 from pronk.protocol.errors import ConfigError
@@ -49,7 +49,8 @@ def own_code(monkeypatch):
     [
         "os:mkdir", "this:s", "mine:os.mkdir", "mine:mkdir", "mine:bound", "numpy:save",
         "mine:Plain.step.__class__", "pip.__main__:main", "theirs.payload:make",
-        "theirs.payload:Id-v0", "gymnasium.wrappers:importlib.import_module",
+        "theirs.payload:Id-v0", "theirs.payload:",
+        "gymnasium.wrappers:importlib.import_module",
         "pronk.protocol.system.child:ChildProcess",
     ],
 )  # fmt: skip
@@ -59,9 +60,17 @@ def test_other_code_is_refused_before_it_runs(name):
     assert not Path("harm").exists() and "this" not in sys.modules
 
 
-def test_so_is_a_module_that_gymnasium_would_be_asked_to_import():
+@pytest.mark.parametrize(("function", "argument"), [("make", "id"), ("load_env_creator", "name")])
+def test_so_is_a_module_that_gymnasium_would_be_asked_to_import(function, argument):
+    trust, name = Trust.of(their_run(), []), f"gymnasium.envs.registration:{function}"
     with pytest.raises(ConfigError, match="part of the run folder"):
-        Trust.of(their_run(), []).check_environment("gymnasium:make", {"id": "theirs.payload:A-v0"})
+        trust.check_environment(name, {argument: "theirs.payload:make"})
+
+
+def test_a_lone_checkpoints_folder_counts_as_its_run_folder():
+    lone = shutil.copy(Path(their_run(), "checkpoints", BEST), "theirs")
+    with pytest.raises(ConfigError, match="part of the run folder"):
+        Trust.of(lone, []).check_network("theirs.payload:make")
 
 
 @pytest.mark.parametrize(
