@@ -92,6 +92,7 @@ class Actor:
                 plan.seed,
                 expected=spec.spaces,
                 beat=self._beat,
+                repeatable=spec.settings.deterministic,
             )
             cleanup.callback(group.close)
             if group.size != plan.envs:

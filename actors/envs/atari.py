@@ -64,6 +64,7 @@ class AtariGroup(EnvGroup):
         beat: Beat,
         *,
         follow_spec: bool,
+        repeatable: bool = True,
     ) -> None:
         from ale_py import ALEInterface, LoggerMode
         from ale_py.vector_env import AtariVectorEnv
@@ -96,7 +97,9 @@ class AtariGroup(EnvGroup):
             settings.log_info,
         )
         self._beat = beat
-        self.observations[0], info = self.env.reset(seed=env_seeds(seed, size))
+        # A seed makes the native emulators load their game again, which doubles the time to build.
+        seeded = repeatable or isinstance(self.env, Emulators)
+        self.observations[0], info = self.env.reset(seed=env_seeds(seed, size) if seeded else None)
         self._game_starts = _game_starts(info)
 
     def step(self, discrete: np.ndarray, continuous: np.ndarray) -> None:

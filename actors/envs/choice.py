@@ -23,17 +23,21 @@ def open_group(
     expected: Spaces | None = None,
     beat: Beat = lambda: None,
     render: bool = False,
+    repeatable: bool = True,
 ) -> EnvGroup:
     """Build and reset `size` environments; a vector environment may have a size of its own.
 
     `beat` is called whenever one of them shows life. With `expected`, the group keeps to the axes,
     masks and preprocessing recorded there, which may be those of an earlier release.
+    Unless they are to be `repeatable`, ALE's emulators keep the random seeds that they start with.
     """
     source = find_env(settings.env)
     plain = why_not_preprocessed(settings, source) if is_ale_game(source) else None
     if is_ale_game(source) and (expected.stacked_frames if expected else not plain):
         follow_spec = expected is None or expected.follows_ale_spec
-        group = AtariGroup(settings, source, size, seed, beat, follow_spec=follow_spec)
+        group = AtariGroup(
+            settings, source, size, seed, beat, follow_spec=follow_spec, repeatable=repeatable
+        )
     else:
         make = functools.partial(make_env, settings, source, size, render=render)
         first = make()

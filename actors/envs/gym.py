@@ -119,5 +119,5 @@ def _another(make: Callable[[], Any]) -> Any:
     except Exception:
         raise RunError(
             f"A second copy of the environment could not be built in one process.\n"
-            f"{traceback.format_exc()}If a process can hold only one, add --envs-per-actor 1"
+            f"{traceback.format_exc()}If a process can hold only one, add --envs-per-actor 1."
         ) from None

@@ -18,6 +18,8 @@ from ...protocol.system.machine import free_memory
 from ...protocol.wire.unroll import UnrollLayout
 from ..monitoring.display import size
 
+_MOST_OF_FREE = 0.8  # The rest is for torch itself and the simulators.
+
 
 class Need(NamedTuple):
     size: int
@@ -66,9 +68,10 @@ def memory_needs(settings: Settings, spaces: Spaces) -> list[Need]:
 
 def check_memory(needs: list[Need]) -> None:
     total, free = sum(need.size for need in needs), free_memory()
-    if total > free:
+    if total > _MOST_OF_FREE * free:
         raise ConfigError(
-            f"This run would need about {size(total)} of memory, and {size(free)} is free. "
+            f"This run would need about {size(total)} of memory, and {size(free)} is free, "
+            f"of which it may take {_MOST_OF_FREE:.0%}. "
             f"{max(needs).remedy}."
         )
 

@@ -16,6 +16,8 @@ from pronk.actors.inference.int8 import Int8Inference
 from pronk.actors.inference.numpy import NumpyInference
 from pronk.actors.inference.plain import Inference
 from pronk.learner.data.frames import stack_frames
+from pronk.protocol.config.presets import resolve
+from pronk.protocol.config.settings import Config
 from pronk.protocol.errors import ConfigError
 from pronk.protocol.wire.unroll import RESET, TERMINATED, TRUNCATED
 
@@ -179,3 +181,13 @@ def test_mode_and_difficulty_come_with_the_native_preprocessing():
 def test_wrappers_on_an_ale_game_come_with_a_notice():
     group = Rig("ALE/Pong-v5", 1, 2, wrappers="TimeLimit(max_episode_steps=9)").group
     assert "none of the usual Atari preprocessing" in group.notices["atari"]
+
+
+def test_emulators_differ_unless_they_are_to_be_repeatable():
+    settings = resolve(Config(env="ALE/Pong-v5"), "atari").environment
+
+    def starts(repeatable):
+        group = open_group(settings, 2, 0, repeatable=repeatable)
+        return [group.env.reset()[1]["episode_frame_number"].tolist() for _ in range(6)]
+
+    assert starts(True) == starts(True) and starts(False) != starts(False)

@@ -39,7 +39,12 @@ class Relay:
                 return
             with socket.create_connection(("127.0.0.1", self._target)) as far:
                 self._links.add(near)
-                other = {near: far, far: near}
-                while data := (source := select.select(other, [], [])[0][0]).recv(1 << 16):
-                    other[source].sendall(data)
+                other, poller = (
+                    {near.fileno(): (near, far), far.fileno(): (far, near)},
+                    select.poll(),
+                )
+                for descriptor in other:
+                    poller.register(descriptor, select.POLLIN)
+                while data := (pair := other[poller.poll()[0][0]])[0].recv(1 << 16):
+                    pair[1].sendall(data)
         self._links.discard(near)
