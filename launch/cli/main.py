@@ -1,5 +1,6 @@
 """The `pronk` command. Each subcommand imports what it needs, so that help and errors are quick."""
 
+import errno
 import json
 import os
 import sys
@@ -18,6 +19,7 @@ from ..monitoring.display import Display, output_discarded, score
 from .flags import Parser, chosen_settings
 
 _ENV_HELP = SETTINGS["env"].metadata["help"]
+_ONLY_INFORM = (["train"], ["resume"], ["actors"])  # Their result is not what they print.
 _RUN_HELP = "a run folder"
 _TRAINING_FLAGS = [name for name in SETTINGS if name != "env"]
 _RESUME_FLAGS = (
@@ -230,15 +232,15 @@ def run(words: list[str]) -> int:
 def main() -> NoReturn:
     words, sys.argv[1:] = sys.argv[1:], []  # An environment may read the command line.
     _open_closed_streams()
+    status = None
     try:
         status = run(words)
-    except BrokenPipeError:
-        status = 141  # As if by SIGPIPE: whoever read the output has gone.
-    try:
         sys.stdout.flush()
     except OSError as error:
+        if error.errno not in (errno.EPIPE, errno.ENOSPC):
+            raise
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Python flushes once more on its way out.
-        if words[:1] not in (["train"], ["resume"], ["actors"]):  # whose result is not their output
+        if status is None or words[:1] not in _ONLY_INFORM:
             print(f"pronk: Cannot write the output: {error.strerror}.", file=sys.stderr)
             status = status or 1
     sys.exit(status)

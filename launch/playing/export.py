@@ -33,7 +33,7 @@ class _Greedy(nn.Module):
         self.input_names += ["mask"] * spaces.mask_apart + ["state"] * memory
         self.output_names = [*spaces.action.paths("action"), "value"] + ["next_state"] * memory
 
-    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+    def forward(self, inputs: list[Tensor]) -> tuple[Tensor, ...]:
         model, named = self.model, dict(zip(self.input_names, inputs, strict=True))
         state = named.get("state", inputs[0])
         policy, value = model.encode(model.arrange(inputs[: len(model.leaves)]))
@@ -75,14 +75,15 @@ def export_onnx(checkpoint: Checkpoint, path: Path) -> str:
     model = restore_model(checkpoint).to(memory_format=torch.contiguous_format)  # pyright: ignore[reportCallIssue]
     greedy = _Greedy(model).eval()
     samples = _sample_inputs(model, _VERIFIED_STEPS)
-    example = tuple(torch.from_numpy(array[:3].copy()) for array in samples)
+    example = [torch.from_numpy(array[:3].copy()) for array in samples]
     batch = torch.export.Dim("batch")
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
         try:
             program: Any = torch.onnx.export(
-                greedy, example, input_names=greedy.input_names, output_names=greedy.output_names,
-                dynamic_shapes=(tuple({0: batch} for _ in example),), opset_version=_OPSET,
+                greedy, (example,), input_names=greedy.input_names,
+                output_names=greedy.output_names, dynamic_shapes=([{0: batch} for _ in example],),
+                opset_version=_OPSET,
                 verbose=False,
             )  # fmt: skip
         except RuntimeError as error:

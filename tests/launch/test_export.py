@@ -42,6 +42,8 @@ def test_the_exported_policy_picks_the_same_actions_over_1000_real_steps(env, se
             ]
             if spaces.stacked_frames:
                 leaves = [data.rows.observations[0][:, t : t + 4]]
+            declared = zip(leaves, spaces.observation.leaves, strict=True)
+            leaves = [array.astype(leaf.dtype) for array, leaf in declared]
             feed = dict(zip(spaces.observation.paths("observation"), leaves, strict=True))
             feed |= {"mask": data.rows.masks[:, t] > 0} if spaces.mask_apart else {}
             results = dict(zip(names, session.run(None, feed | memory), strict=True))

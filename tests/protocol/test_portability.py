@@ -23,12 +23,13 @@ for name in signal.Signals.__members__.keys() - kept:
     delattr(signal, name)
 signal.Signals = enum.IntEnum("Signals", kept)
 del mmap.PROT_READ
+os.environ["USERNAME"] = "someone"
 real_open, real_library = os.open, ctypes.CDLL
 
-def open_no_folder(path, *more):
-    if os.path.isdir(path):
+def open_no_folder(path, *more, **named):
+    if os.path.isdir(path) and not named:  # shutil, imported earlier, still passes dir_fd.
         raise PermissionError(13, "Permission denied")
-    return real_open(path, *more)
+    return real_open(path, *more, **named)
 
 os.open = open_no_folder
 ctypes.CDLL = lambda name, *more, **named: real_library(os.fspath(name), *more, **named)
