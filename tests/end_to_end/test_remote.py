@@ -200,8 +200,8 @@ def test_light_clients_are_served_fairly_in_flat_memory(count):
         ).memory_info().rss
 
     learner.until(lambda: serve_all(clients) or latest()["steps"], "the first report")
-    counts, memory = serve_until(10)
-    later_counts, later_memory = serve_until(counts.min() + 40)
+    counts, memory = serve_until(2560 // count)
+    later_counts, later_memory = serve_until(counts.min() + 10_240 // count)
     learner.stop(signal.SIGTERM)
     for client in clients:
         client.link.close()
