@@ -12,6 +12,7 @@ from pathlib import Path
 import psutil
 from awkward_envs import Plain
 from gymnasium.envs.classic_control import CartPoleEnv
+from pronk.actors.envs.probe import BUILD_SECONDS
 from pronk.policy.checkpoint import Checkpoint, checkpoint_paths
 from pronk.protocol.wire.addresses import Address
 from pronk.protocol.wire.keys import DEFAULT_KEY_FILE, read_key
@@ -65,7 +66,7 @@ class Storm:
         self._port = Address.parse(self.learner.address()).port
         self._relay = Relay(self._port)
         self._join = f"actors 127.0.0.1:{self._relay.port} --actors 1 --allow chaos"
-        self.pool = Command(self._join)
+        self._start_pool()
         self._recover()
 
     def blow(self, count):
@@ -115,6 +116,11 @@ class Storm:
         assert "Traceback" not in self.learner.finish(1).rpartition("Run folder")[2][-600:]
         self._resume()
 
+    def _start_pool(self):
+        """Until it has joined once, a pool takes a relay with no learner for a wrong key."""
+        self.pool = Command(self._join)
+        self.pool.until_it_says("Joined the learner")
+
     def _resume(self):
         self._check_checkpoints()
         self.learner = Command("resume run", _FEW_FILES)
@@ -132,7 +138,7 @@ class Storm:
                 victim.resume()
             elif role == "remote pool":
                 self.pool.kill()
-                self.pool = Command(self._join)
+                self._start_pool()
             elif "learner" in role:
                 self.learner.kill()
                 self._resume()
@@ -174,7 +180,9 @@ class Storm:
             return max((int(p.stem[5:]) for p in checkpoint_paths(Path("run"))), default=0)
 
         before = newest()
-        self.learner.until(lambda: newest() > before + 1536, "training to go on")
+        # An actor that is frozen while it starts is waited for as long as any that is building.
+        self.learner.until(lambda: newest() > before + 1536, "more training", BUILD_SECONDS + 60)
+        assert self.pool.process.poll() is None, self.pool.output
         self.saved = newest()
         assert self.saved <= 8 * Path("tally").stat().st_size
 
