@@ -99,7 +99,8 @@ class AtariGroup(EnvGroup):
         self._beat = beat
         # A seed makes the native emulators load their game again, which doubles the time to build.
         seeded = repeatable or isinstance(self.env, Emulators)
-        self.observations[0], info = self.env.reset(seed=env_seeds(seed, size) if seeded else None)
+        seeds: Any = env_seeds(seed, size) if seeded else None
+        self.observations[0], info = self.env.reset(seed=seeds)
         self._game_starts = _game_starts(info)
 
     def step(self, discrete: np.ndarray, continuous: np.ndarray) -> None:
