@@ -64,6 +64,8 @@ class Monitor:
         learner = self._learner
         self._samples.append(self._sample())
         window, fresh = self.recent(), learner.take_averages()
+        while self._samples[0].time < window.began:  # With many hosts, each sample is large.
+            self._samples.popleft()
         self._averages |= fresh
         verdict = judge(window, learner.settings, self.machine, self._averages)
         memory = psutil.Process().memory_info().rss

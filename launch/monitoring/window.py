@@ -52,6 +52,7 @@ class HostWindow:
 
 class Window:
     def __init__(self, first: Sample, last: Sample) -> None:
+        self.began = first.time
         self.seconds = max(last.time - first.time, 1e-9)
         self.learner = dict.fromkeys(LEARNER_PHASES, 0.0) | since(last.learner, first.learner)
         before = {host.pool: host.totals for host in first.hosts}
