@@ -200,8 +200,9 @@ def test_light_clients_are_served_fairly_in_flat_memory(count):
         ).memory_info().rss
 
     learner.until(lambda: serve_all(clients) or latest()["steps"], "the first report")
-    counts, memory = serve_until(2560 // count)
-    later_counts, later_memory = serve_until(counts.min() + 10_240 // count)
+    # Each connection's buffers fill once, by about 60 kB, in its first few hundred messages.
+    counts, memory = serve_until(10 if count <= 256 else 30)
+    later_counts, later_memory = serve_until(counts.min() + max(15, 10_240 // count))
     learner.stop(signal.SIGTERM)
     for client in clients:
         client.link.close()
