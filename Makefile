@@ -1,7 +1,11 @@
 # Every target sets up what it needs in .venv, from the versions in constraints.txt.
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
+INSTALL := $(BIN)/pip install --quiet --no-compile --constraint constraints.txt
+# pip would compile on one core. A library may ship files that do not compile, and are never used.
+COMPILE := $(BIN)/python -m compileall -qq -j0 .venv/lib >/dev/null 2>&1 || true
+# The tests start hundreds of processes, and each would compile pronk anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: train test lint test-slow test-cluster test-versions test-gpu wheels benchmark
 
@@ -53,8 +57,10 @@ $(BIN)/pip:
 
 .venv/.pronk: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) --editable .
+	@$(COMPILE)
 	@touch $@
 
 .venv/.dev: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) --editable '.[dev]'
+	@$(COMPILE)
 	@touch $@ .venv/.pronk

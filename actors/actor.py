@@ -4,24 +4,27 @@ import contextlib
 import random
 import time
 import traceback
+from collections.abc import Sequence
 
 import numpy as np
 import psutil
 import torch
 
 from ..policy.model import Model
-from ..policy.weights import WeightsLayout
-from ..protocol.errors import ConfigError, RunError
+from ..protocol.errors import CallError, ConfigError, RunError
 from ..protocol.system.machine import queued_seconds
 from ..protocol.system.timing import PhaseTimer, since
 from ..protocol.wire import messages
 from ..protocol.wire.sockets import Client, Frame, wait
-from ..protocol.wire.unroll import UnrollData, UnrollLayout, is_sound
+from ..protocol.wire.unroll import UnrollData, UnrollLayout, is_sound, unroll_layouts
+from .agents.collector import AgentCollector
+from .agents.opponents import Opponents
 from .collector import Collector
+from .envs.calls import call_env
 from .envs.choice import open_group
 from .envs.group import EnvGroup
-from .inference.choice import fastest_inference
-from .inference.plain import Inference
+from .envs.seats import SeatGroup
+from .networks import Networks
 from .spec import ActorSpec
 from .weight_store import WeightStore
 
@@ -35,14 +38,28 @@ def seed_global_generators(seed: int) -> None:
     torch.default_generator.manual_seed(seed)
 
 
+def collector_for(
+    group: EnvGroup | SeatGroup,
+    networks: Networks,
+    layouts: Sequence[UnrollLayout],
+    seed: int,
+    opponents: Opponents | None = None,
+) -> Collector | AgentCollector:
+    if isinstance(group, SeatGroup):
+        return AgentCollector(
+            group, layouts, seed, opponents, whole=networks.settings.deterministic
+        )
+    return Collector(group, networks.models[0], layouts[0], seed)
+
+
 class Actor:
     def __init__(self, spec: ActorSpec) -> None:
         self._spec, self._id = spec, spec.assignment.actor
         self._pool = Client(spec.socket)
         self._store = WeightStore(spec.weights)
         self._timer = PhaseTimer("start")
-        self._collectors: dict[int, Collector] = {}
-        self._inference: Inference | None = None
+        self._collectors: dict[int, Collector | AgentCollector] = {}
+        self._called = max((call.serial for call in spec.calls), default=-1)
         self._version = -1
         self._told: set[str] = set()
         self._steps = self._spoilt_unrolls = self._memory = 0
@@ -58,6 +75,8 @@ class Actor:
                 self._build(cleanup)
                 while True:
                     self.step()
+            except CallError as error:
+                self._send(messages.Failure(self._id, str(error), "", True, error.method))
             except ConfigError as error:
                 self._send(messages.Failure(self._id, str(error), bad_input=True))
             except RunError as error:
@@ -73,92 +92,105 @@ class Actor:
         wait([self._pool], messages.BEAT_SECONDS)
         self._beat()
         for frames in self._pool.receive(most=1):
-            credit, _ = messages.decode(frames[0])
-            assert isinstance(credit, messages.Credit)
-            collector = self._collectors[credit.group]
+            message, _ = messages.decode(frames[0])
+            if isinstance(message, messages.Calls):
+                return self._call_envs(message)
+            assert isinstance(message, messages.Credit)
+            collector = self._collectors[message.group]
             self._timer.enter("weights")
-            inference = self._update_weights(credit.version, collector.group)
-            self._deliver(credit, collector.group, *self._collect(collector, inference))
+            self._update_weights(message.version)
+            self._deliver(message, collector, *self._collect(collector))
 
     def _build(self, cleanup: contextlib.ExitStack) -> None:
-        spec = self._spec
-        self._model = Model(spec.settings, spec.spaces).requires_grad_(False)
-        self._weights = WeightsLayout(self._model, narrow=spec.settings.precision == "auto")
-        self._layout = UnrollLayout(spec.settings, spec.spaces)
+        spec, settings = self._spec, self._spec.settings
+        self._networks = self._new_networks()
+        self._layouts = unroll_layouts(settings, spec.spaces)
+        opponents = Opponents(self._store, self._new_networks) if settings.self_play else None
         for plan in spec.assignment.groups:
             group = open_group(
-                spec.settings.environment,
-                plan.envs,
-                plan.seed,
-                expected=spec.spaces,
-                beat=self._beat,
-                repeatable=spec.settings.deterministic,
-            )
+                settings.environment, plan.envs, plan.seed, expected=spec.spaces, beat=self._beat,
+                repeatable=settings.deterministic, calls=spec.calls,
+            )  # fmt: skip
             cleanup.callback(group.close)
             if group.size != plan.envs:
                 raise ConfigError(
-                    f"{spec.settings.env} holds {group.size} environments, but {plan.envs} were "
+                    f"{settings.env_name} holds {group.size} environments, but {plan.envs} were "
                     f"asked for. Set envs_per_actor to {group.size}, or have it take num_envs."
                 )
-            self._collectors[plan.id] = Collector(group, self._model, self._layout, plan.seed)
+            self._collectors[plan.id] = collector_for(
+                group, self._networks, self._layouts, plan.seed, opponents
+            )
         self._timer.enter("wait")
         self._reported = self._totals()
         self._send(messages.Ready(self._id))
 
-    def _update_weights(self, credited: int, group: EnvGroup) -> Inference:
-        settings = self._spec.settings
-        while (version := credited if settings.deterministic else self._store.newest()) != (
-            self._version
-        ):
-            if (block := self._store.read(version)) is not None:
-                self._weights.unpack(block)
-                self._version = version
-                if self._inference is not None:
-                    self._inference.refresh(group.observations)
-                break
-            if settings.deterministic:
-                raise RunError(f"Weights of version {version} are missing from this host.")
-        if self._inference is None:
-            self._inference = fastest_inference(
-                self._model, settings, group.observations, lambda t: self._send(messages.Notice(t))
-            )
-        return self._inference
+    def _new_networks(self) -> Networks:
+        settings, policies = self._spec.settings, self._spec.spaces.policies
+        models = [Model(settings, spaces).requires_grad_(False) for spaces in policies]
+        return Networks(settings, models, self._tell)
 
-    def _collect(self, collector: Collector, inference: Inference) -> tuple[UnrollData, int]:
+    def _call_envs(self, message: messages.Calls) -> None:
+        self._timer.enter("env")
+        for call in message.calls:
+            if call.serial > self._called:
+                self._called = call.serial
+                for env in [x for each in self._collectors.values() for x in each.group.members]:
+                    call_env(env, call)
+                    self._beat()
+
+    def _update_weights(self, credited: int) -> None:
+        deterministic = self._spec.settings.deterministic
+        while (version := credited if deterministic else self._store.newest()) != self._version:
+            if (block := self._store.read(version)) is not None:
+                self._networks.load(block)
+                self._version = version
+                return
+            if deterministic:
+                raise RunError(f"Weights of version {version} are missing from this host.")
+
+    def _collect(self, collector: Collector | AgentCollector) -> tuple[UnrollData, int]:
         """An unroll and the steps left out. A deterministic batch has no spare rows, so there a
         spoilt unroll is made again."""
-        invalid = 0
+        settings, invalid = self._spec.settings, 0
         while self._spoilt_unrolls < _MOST_SPOILT_UNROLLS:
-            data, envs = collector.unroll(inference, self._timer), collector.group.size
-            self._steps += envs * self._layout.steps
+            data = collector.collect(self._networks, self._timer)
+            envs = collector.rows_made
+            self._steps += envs * settings.unroll_steps
             if not is_sound(data.rows.log_probs):
                 raise RunError("The network's output is not finite. Try a lower learning_rate.")
-            spoilt = len(data) < (envs if self._spec.settings.deterministic else 1)
+            spoilt = len(data) < (envs if settings.deterministic else 1)
             self._spoilt_unrolls = self._spoilt_unrolls + 1 if spoilt else 0
-            invalid += (envs if spoilt else envs - len(data)) * self._layout.steps
+            invalid += (envs if spoilt else envs - len(data)) * settings.unroll_steps
             if not spoilt:
                 return data, invalid
         raise ConfigError(
-            f"{self._spec.settings.env} gave a NaN or infinite reward or observation (or one "
+            f"{settings.env_name} gave a NaN or infinite reward or observation (or one "
             "beyond float32's 3e38) in each of "
             f"{_MOST_SPOILT_UNROLLS} unrolls in a row, so there is nothing to learn from. "
             "Fix the environment; pronk check shows where the numbers appear."
         )
 
     def _deliver(
-        self, credit: messages.Credit, group: EnvGroup, data: UnrollData, invalid: int
+        self,
+        credit: messages.Credit,
+        collector: Collector | AgentCollector,
+        data: UnrollData,
+        invalid: int,
     ) -> None:
-        frames = self._layout.encode(data)
-        means = {key: sum(values) / len(values) for key, values in group.info.items() if values}
-        group.info.clear()
-        for text in set(group.notices.values()) - self._told:
+        frames = self._layouts[data.policy].encode(data)
+        for text in collector.group.notices.values():
+            self._tell(text)
+        header = messages.Unroll(
+            self._id, credit.ticket, self._version, self._store.newest(), *data.counts(), invalid,
+            *collector.group.info.take(), data.policy, list(collector.games),
+        )  # fmt: skip
+        collector.games.clear()
+        self._send(header, *frames)
+
+    def _tell(self, text: str) -> None:
+        if text not in self._told:
             self._told.add(text)
             self._send(messages.Notice(text))
-        header = messages.Unroll(
-            self._id, credit.ticket, self._version, self._store.newest(),
-            *data.counts(), invalid, means,
-        )  # fmt: skip
-        self._send(header, *frames)
 
     def _beat(self) -> None:
         """Report twice a second. This runs in the loop itself, so a stuck actor falls silent."""

@@ -6,9 +6,11 @@ import torch
 from ..policy.distribution import Sampler
 from ..policy.model import Model
 from ..protocol.system.timing import PhaseTimer
+from ..protocol.wire.messages import Game
 from ..protocol.wire.unroll import FILLER, FLOAT32_MAX, RESET, UnrollData, UnrollLayout
 from .envs.group import INVALID, EnvGroup
 from .inference.plain import Inference
+from .networks import Networks
 
 
 class Collector:
@@ -17,12 +19,18 @@ class Collector:
     def __init__(self, group: EnvGroup, model: Model, layout: UnrollLayout, seed: int) -> None:
         self.group, self._model, self._steps = group, model, layout.steps
         self._rows = layout.allocate(group.size).rows
+        self._rows.tasks[:] = group.tasks
+        self.games: list[Game] = []
+        self.rows_made = group.size
         self._sampler = Sampler(model.distribution)
         self._rng = np.random.default_rng([seed, 1])
         self._state = torch.zeros(group.size, model.state_size)
         self._outputs = np.zeros((group.size, self._steps, model.policy_head.out_features), "f4")
         self._rewards = np.zeros((group.size, self._steps))
         self._running = np.zeros((group.size, 2))  # each open episode's return and length
+
+    def collect(self, networks: Networks, timer: PhaseTimer) -> UnrollData:
+        return self.unroll(networks.inference(0, self.group.observations), timer)
 
     def unroll(self, inference: Inference, timer: PhaseTimer) -> UnrollData:
         """The result is valid until the next call. It lacks each row that held a bad number."""
@@ -85,15 +93,16 @@ class Collector:
         return UnrollData(rows, leaves, self._ended_episodes())
 
     def _ended_episodes(self) -> np.ndarray:
-        """The return and length [episodes, 2] of each sound episode that ended, in time order."""
+        """Each sound episode that ended, in time order, as `UnrollData` holds them."""
         flags, episodes = self._rows.flags, []
         rewards = np.where(flags & INVALID, np.nan, self._rewards)
         running = self._running[:, None] + np.stack([rewards, np.ones_like(rewards)], -1).cumsum(1)
         for t, row in np.argwhere(flags.T & RESET).tolist():
             if np.isfinite(running[row, t, 0]) and not flags[row, t] & FILLER:
-                episodes.append(running[row, t].copy())
+                episodes.append([*running[row, t], *self.group.tasks[row]])
             running[row, t + 1 :, 0] = rewards[row, t + 1 :].cumsum()
             running[row, t:, 1] -= running[row, t, 1]
             running[row, t, 0] = 0
         self._running = running[:, -1]
-        return np.array(episodes, np.float64).reshape(-1, 2).clip(-FLOAT32_MAX, FLOAT32_MAX)
+        width = 2 + self.group.tasks.shape[1]
+        return np.array(episodes, np.float64).reshape(-1, width).clip(-FLOAT32_MAX, FLOAT32_MAX)

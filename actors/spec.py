@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ..protocol.config.resolved import Settings
 from ..protocol.spaces.space import Spaces
-from ..protocol.wire.messages import Assignment
+from ..protocol.wire.messages import Assignment, Call
 
 
 @dataclass(frozen=True)
@@ -19,3 +19,4 @@ class ActorSpec:
     log: Path
     yields_cores: bool = False
     """Run at a lower priority, because the learner shares these cores."""
+    calls: tuple[Call, ...] = ()

@@ -10,6 +10,8 @@ from ..protocol.errors import ProtocolError
 from ..protocol.system.files import WriteError
 from ..protocol.wire.messages import Weights
 
+_SNAPSHOT = "snapshot-"
+
 
 class WeightStore:
     """The pool writes each version once; any number of actors map it."""
@@ -20,7 +22,7 @@ class WeightStore:
         self._expected = 0
 
     def add_chunk(self, chunk: Weights, data: bytes, keep: int) -> bool:
-        """True once the version is whole. The `keep` versions below it stay available."""
+        """True once a version to act with is whole. The `keep` below it stay available."""
         draft, link = self.folder / "draft", self.folder / "link"
         if chunk.offset not in (0, self._expected) or chunk.offset + len(data) > chunk.total:
             raise ProtocolError("a chunk of weights is out of order")
@@ -29,6 +31,11 @@ class WeightStore:
             with open(draft, "ab" if chunk.offset else "wb") as file:
                 file.write(data)
             if self._expected < chunk.total:
+                return False
+            if chunk.snapshots:
+                os.replace(draft, self.folder / f"{_SNAPSHOT}{chunk.version}")
+                for version in set(self.snapshots()) - set(chunk.snapshots):
+                    (self.folder / f"{_SNAPSHOT}{version}").unlink()
                 return False
             os.replace(draft, self.folder / str(chunk.version))
             self._kept = sorted({*self._kept, chunk.version})
@@ -49,10 +56,15 @@ class WeightStore:
     def newest(self) -> int:
         return int(os.readlink(self.folder / "newest"))
 
-    def read(self, version: int) -> np.ndarray | None:
+    def snapshots(self) -> list[int]:
+        """The versions that are here as opponents, oldest first."""
+        paths = self.folder.glob(f"{_SNAPSHOT}*")
+        return sorted(int(path.name.removeprefix(_SNAPSHOT)) for path in paths)
+
+    def read(self, version: int, *, snapshot: bool = False) -> np.ndarray | None:
         """The version's bytes, or None if it has just been replaced."""
         try:
-            with open(self.folder / str(version), "rb") as file:
+            with open(self.folder / f"{_SNAPSHOT if snapshot else ''}{version}", "rb") as file:
                 return np.frombuffer(mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ), np.uint8)
         except FileNotFoundError:
             return None

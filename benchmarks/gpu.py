@@ -21,7 +21,7 @@ from pronk.launch.run.run import configure_torch
 from pronk.launch.tuning.measure import measure_learner
 from pronk.learner.algorithms.trainer import Trainer
 from pronk.learner.device.graph import capture_cuda_graph
-from pronk.learner.start import learner_device, starting_model
+from pronk.learner.start import learner_device, starting_models
 from pronk.protocol.config.presets import resolve
 from pronk.protocol.config.settings import Config
 from pronk.protocol.system.machine import usable_cores
@@ -64,7 +64,9 @@ def learner(device):
     torch.set_num_threads(1)
     with learner_device(config, spaces) as choice:
         for label, capture in ("without a graph", None), ("with a graph", graph):
-            trainer = Trainer(config, starting_model(config, spaces, None), choice.device, capture)
+            trainer = Trainer(
+                config, starting_models(config, spaces, None)[0], choice.device, capture
+            )
             rate = 1 / measure_learner(trainer, 4).seconds
             print(f"{label}, in {'bf16' if trainer.bf16 else 'float32'}: {rate:,.0f} steps/s")
     if not (trainer.graph and trainer.graph.in_use):

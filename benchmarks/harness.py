@@ -37,6 +37,12 @@ def train(*words, keep=None, prefix=(), stop_after=None):
         return read_run(Path(run)) | {"output": result.stdout + result.stderr}
 
 
+def evaluate(run, *words):
+    """Run `pronk eval`, and return its result."""
+    command = [*PRONK, "eval", str(run), *map(str, words), "--json"]
+    return json.loads(subprocess.check_output(command, text=True))
+
+
 def read_run(folder):
     return json.loads((folder / "summary.json").read_text()) | {
         "metrics": [json.loads(line) for _, line in metric_lines(folder)]

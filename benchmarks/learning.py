@@ -6,9 +6,10 @@ Further flags go to `pronk train`, for example: learning.py cartpole --seeds 5 -
 import argparse
 import math
 import statistics
+import tempfile
 from pathlib import Path
 
-from harness import machine, train
+from harness import evaluate, machine, train
 
 # Each task is (environment and settings, mark, step budget).
 TASKS = {
@@ -21,6 +22,8 @@ TASKS = {
     "lunar-lander": ("LunarLander-v3", 250, "1M"),
     "hopper": ("Hopper-v5", 2400, "1M"),
     "half-cheetah": ("HalfCheetah-v5", 4000, "1M"),
+    "spread": ("spread:Spread", -18, "1M"),
+    "repeat-previous": ("popgym:popgym-RepeatPreviousEasy-v0 --lstm", 0.9, "1M"),
     "cartpole-memory": ("tasks:cartpole_without_velocities --lstm", 475, "1M"),
     "minigrid-memory": (
         "tasks:minigrid_memory --lstm --entropy-weight 0.05 --optimiser muon",
@@ -52,6 +55,7 @@ def main():
     parser.add_argument("tasks", type=lambda text: text.split(","), help=", ".join(TASKS))
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--to-the-end", action="store_true", help="spend the whole budget")
+    parser.add_argument("--evaluate", type=int, help="score each run on this many episodes")
     parser.add_argument("--keep", type=Path, help="a folder for the runs")
     parser.add_argument("--plot", type=Path, help="a picture of the last task's curves")
     args, more = parser.parse_known_args()
@@ -61,15 +65,17 @@ def main():
         stop = [] if args.to_the_end else ["--stop-at-return", mark]
         runs = []
         for seed in range(args.seeds):
-            keep = args.keep and args.keep / f"{name}-{seed}"
-            runs.append(
-                train(*words.split(), "--steps", budget, "--seed", seed, *stop, *more, keep=keep)
-            )
+            with tempfile.TemporaryDirectory() as folder:
+                keep = (args.keep or Path(folder)) / f"{name}-{seed}"
+                flags = "--steps", budget, "--seed", seed, *stop, *more
+                runs.append(train(*words.split(), *flags, keep=keep))
+                scored = args.evaluate and evaluate(keep, "--episodes", args.evaluate)
             run = runs[-1]
             print(
                 f"  {name} seed {seed}: {run['steps']:,} steps, {run['seconds']:.0f} s, last 20 "
                 f"{run['recent_return']:.4g}, last 100 {run['mean_return']:.4g}, lag "
-                f"{run['lag_mean']:.1f}, dropped {run['dropped_steps']:,}",
+                f"{run['lag_mean']:.1f}, dropped {run['dropped_steps']:,}"
+                + (f", evaluated {scored['mean_return']:.4g}" if scored else ""),
                 flush=True,
             )
         if args.to_the_end:

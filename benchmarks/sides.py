@@ -22,7 +22,7 @@ from pronk.launch.run.run import configure_torch
 from pronk.learner.data.batch import random_unroll
 from pronk.learner.progress import Progress
 from pronk.learner.server.server import Server
-from pronk.learner.start import starting_model
+from pronk.learner.start import starting_models
 from pronk.policy.weights import WeightsLayout
 from pronk.protocol.config.presets import resolve
 from pronk.protocol.config.settings import Config
@@ -43,7 +43,7 @@ class DiscardingLearner:
     def __init__(self, config, weights=None):
         with contextlib.closing(open_group(config.environment, 1, 0)) as group:
             self.settings, self.spaces = config, group.spaces
-        model = starting_model(config, self.spaces, None)
+        model = starting_models(config, self.spaces, None)[0]
         self.weights = weights or WeightsLayout(model, narrow=True).pack().numpy().tobytes()
         self.server, self.version = (
             Server(config, self.spaces, torch.device("cpu"), Progress(), 1.0),
@@ -60,7 +60,7 @@ class DiscardingLearner:
         return steps / (time.monotonic() - start), (time.process_time() - cpu) / steps
 
     def _next(self):
-        batch = self.server.take(120) or sys.exit("No batch came.")
+        (batch,) = self.server.take(120) or sys.exit("No batch came.")
         self.version += 1
         self.server.publish(self.version, lambda: self.weights)
         return batch.steps
@@ -97,7 +97,7 @@ def actors_alone(config):
 
 def actors():
     cores = int(usable_cores())
-    config = resolve(Config(env=PONG, actors=cores, envs=16 * cores), "atari")
+    config = resolve(Config(env=PONG, actors=cores, envs=16 * cores), "atari-large")
     ratios = []
     for _ in range(3):
         bare, rate = emulator_rate_on_all_cores(), actors_alone(config)
@@ -138,14 +138,14 @@ def replayed(config, hosts, actors_each=1, recorded=None, weights=b"none"):
 
 def data_path():
     config = resolve(Config(env=PONG, envs_per_actor=16), "atari-large")
-    rig = Rig(PONG, 16, config.unroll_steps, preset="atari")
+    rig = Rig(PONG, 16, config.unroll_steps, preset="atari-large")
     recorded = [rig.unroll() for _ in range(3)][-1]
     bare = emulator_rate()
     with replayed(config, 32, recorded=recorded) as learner:
         rate = statistics.median(learner.run(SECONDS)[0] for _ in range(3))
     print(f"data path: {rate:,.0f} steps/s on one core, {rate / bare:.0f} times the emulator's")
     config = resolve(Config(env=PONG, envs_per_actor=8), "atari-large")
-    recorded = Rig(PONG, 8, config.unroll_steps, preset="atari").unroll()
+    recorded = Rig(PONG, 8, config.unroll_steps, preset="atari-large").unroll()
     with replayed(config, 64, recorded=recorded, weights=None) as learner:
         own = time.thread_time()
         first, (rate, cpu) = learner.version, learner.run(SECONDS)

@@ -66,12 +66,12 @@ def component_costs(seconds):
     from pronk.actors.envs.choice import open_group
     from pronk.launch.tuning.measure import measure_actor, measure_learner
     from pronk.learner.algorithms.trainer import Trainer
-    from pronk.learner.start import starting_model
+    from pronk.learner.start import starting_models
 
     torch.set_num_threads(1)
     config = resolve(Config(env="PongNoFrameskip-v4"), "reference")
-    model = starting_model(config, open_group(config.environment, 1, 0).spaces, None)
-    actor = measure_actor(config, model, config.envs, seconds)
+    model = starting_models(config, open_group(config.environment, 1, 0).spaces, None)[0]
+    actor = measure_actor(config, [model], config.envs, seconds)
     learner = measure_learner(Trainer(config, model, torch.device("cpu")), seconds)
     return {"emulator": actor.simulator, "inference": actor.inference, "training": learner.cpu}
 

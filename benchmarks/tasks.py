@@ -50,3 +50,10 @@ class Wide(gym.Env):
 
     def step(self, action):
         return self.observation, float(action), self.np_random.random() < 0.01, False, {}
+
+
+def without_speech(env):
+    """In simple_speaker_listener, the speaker always says the same."""
+    step = env.step
+    env.step = lambda actions: step(actions | {"speaker_0": 0})
+    return env

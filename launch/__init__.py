@@ -1,7 +1,16 @@
-"""Training from Python: `train(env, ...)`, with settings as keywords or in a `Config`."""
+"""pronk from Python. Each function does what the command of its name does."""
 
 from ..protocol.config.settings import Config
 from ..protocol.errors import ConfigError, RunError
-from .api import train
+from .api import evaluate, export_onnx, resume, sweep, train
 
-__all__ = ["Config", "ConfigError", "RunError", "train"]
+__all__ = [
+    "Config",
+    "ConfigError",
+    "RunError",
+    "evaluate",
+    "export_onnx",
+    "resume",
+    "sweep",
+    "train",
+]

@@ -1,50 +1,204 @@
-"""The Python entry point."""
+"""The Python entry points. Each imports what it needs, so that help and errors are quick."""
 
 import contextlib
-import signal
-from collections.abc import Callable, Iterable
-from typing import Any
+import logging
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from ..protocol.config.fields import given
+from ..protocol.config.fields import check_name, given, parse_setting
 from ..protocol.config.settings import Config
+from ..protocol.config.values import positive
 from ..protocol.errors import ConfigError
+from ..protocol.system.files import check_output
 from ..protocol.system.imports import named
 from ..protocol.system.machine import require_training_system
+from ..protocol.system.signals import stopped_by
+from ..protocol.system.trust import allowed_modules
+from .display.display import Display
+
+if TYPE_CHECKING:
+    from .run.control import Callback
+    from .run.run import Outcome
+
+Env = str | Callable[..., Any]
+RESUME_SETTINGS = (
+    "steps", "seconds", "stop_at_return", "checkpoint_seconds", "eval_seconds", "actors", "device",
+    "learner_threads", "stall_seconds", "listen", "key_file", "hosts", "cluster",
+)  # fmt: skip
 
 
 def train(
-    env: str | Callable[..., Any] | Config | None = None,
+    env: Env | Sequence[Env] | Config | None = None,
     config: Config | None = None,
     *,
-    callback: Callable[[dict[str, Any]], bool | None] | None = None,
+    callback: "Callback | None" = None,
     allow: Iterable[str] = (),
+    quiet: bool = False,
     **settings: Any,
 ) -> dict[str, Any]:
     """Train a policy, and return the run's summary, whose `run_dir` is what `load_policy` takes.
 
-    `env` is a Gymnasium id, `module:Id`, `module:callable`, or a callable that makes the
-    environment; or pass only a `Config` whose `env` is set. Keywords are fields of `Config`, and
-    override it. `callback` gets each line of metrics, and stops the run by returning True.
+    `env` is an id, `module:Id`, `module:callable`, or a callable that makes the environment. A
+    list of those is several tasks. Or pass only a `Config` whose `env` is set. Keywords are fields
+    of `Config`, and override it. `callback` gets each line of metrics, and stops the run by
+    returning True; one with two parameters also gets a handle that steers the run.
     `allow` lists modules that the run in `init_from` may name for its network.
 
     Raises ConfigError for bad input and RunError if the run fails. After Ctrl-C it saves, then
     raises KeyboardInterrupt.
     """
     require_training_system()
-    from .run.run import start_run
+    with _asked(env, config, settings) as asked:
+        from .run.run import start_run
 
+        return _summary(
+            start_run(asked, callback, shown=_shown(quiet), allow=allowed_modules(allow))
+        )
+
+
+def resume(
+    run: str | Path,
+    *,
+    callback: "Callback | None" = None,
+    allow: Iterable[str] = (),
+    quiet: bool = False,
+    **settings: Any,
+) -> dict[str, Any]:
+    """Continue a run as `train` would, and return its summary. `steps` and `seconds` are totals."""
+    require_training_system()
+    for name in settings:
+        check_name(name)
+        if name not in RESUME_SETTINGS:
+            raise ConfigError(
+                f"resume cannot change {name}. Edit the run's config.toml, or start a new run "
+                "from it with init_from."
+            )
+    overrides = {name: parse_setting(name, value) for name, value in settings.items()}
+    from .run.run import resume_run
+
+    return _summary(
+        resume_run(run, overrides, callback, shown=_shown(quiet), allow=allowed_modules(allow))
+    )
+
+
+def evaluate(
+    run: str | Path,
+    *,
+    episodes: int = 20,
+    max_steps: int = 27_000,
+    greedy: bool = False,
+    best: bool = False,
+    seed: int = 0,
+    env: Env | None = None,
+    env_kwargs: Mapping[str, Any] | str | None = None,
+    log_info: Iterable[str] = (),
+    opponent: str | Path | None = None,
+    video: str | Path | None = None,
+    csv: str | Path | None = None,
+    allow: Iterable[str] = (),
+) -> dict[str, Any]:
+    """Score a run's policy on fresh episodes, and return what `pronk eval --json` prints.
+
+    `env` picks a task or another environment. `env_kwargs` and `log_info` add to the run's own.
+    `opponent` is "random" or another run. `csv` gets a row for each episode.
+    """
+    counts = positive("episodes", int, episodes), positive("max_steps", int, max_steps)
+    seed, allow = parse_setting("seed", seed), allowed_modules(allow)
+    changes = {"env_kwargs": env_kwargs or {}, "log_info": log_info}
+    changes = {name: parse_setting(name, value) for name, value in changes.items()}
+    if table := _path(csv):
+        check_output(table)
+    from ..policy.saved import open_policy
+    from .playing.episodes import Plan
+    from .playing.evaluate import check_opponent, score_policy
+    from .playing.stored import open_to_play
+
+    with Display(), _named(env) as name:
+        policy = open_to_play(run, best=best, allow=allow, env=name, **changes)
+        rival: Any = opponent
+        if opponent not in (None, "random"):
+            rival = open_policy(opponent, best=False, allow=allow)
+            check_opponent(policy, rival, by_name=env is None)
+        plan = Plan(*counts, greedy, seed)
+        return score_policy(policy, plan, opponent=rival, video=_path(video), table=table)
+
+
+def export_onnx(
+    run: str | Path,
+    onnx: str | Path,
+    *,
+    best: bool = False,
+    agent: str | None = None,
+    task: str | None = None,
+    allow: Iterable[str] = (),
+) -> dict[str, Any]:
+    """Write a run's policy to the file `onnx`. Return the model's `inputs` and `outputs`."""
+    from ..policy.saved import open_policy, single_policy
+    from .playing.export import write_onnx
+
+    with Display():
+        checkpoint = single_policy(open_policy(run, best=best, allow=allow), agent, task)
+        return write_onnx(checkpoint, Path(onnx).expanduser())
+
+
+def sweep(
+    env: Env | Sequence[Env] | Config | None = None,
+    config: Config | None = None,
+    *,
+    vary: Mapping[str, Any] | Iterable[str] = (),
+    trials: int | None = None,
+    seeds: int = 1,
+    output: str | Path | None = None,
+    allow: Iterable[str] = (),
+    quiet: bool = False,
+    **settings: Any,
+) -> dict[str, Any]:
+    """Search for good settings, and return what `pronk sweep --json` prints.
+
+    `vary` maps a setting to a list of values, or to a range as "LOW:HIGH" or (low, high). It also
+    takes the texts of `--vary`. `run_dir` is the sweep's folder; name it again to go on.
+    `output` gets the best settings. The rest is as for `train`.
+    """
+    require_training_system()
+    from .sweeping.space import Search
+
+    with _asked(env, config, settings) as asked, Display(_shown(quiet)):
+        search = Search.of(asked, vary, trials, positive("seeds", int, seeds))
+        from .sweeping.sweep import run_sweep
+
+        return run_sweep(search, _path(output), allowed_modules(allow))
+
+
+@contextlib.contextmanager
+def _asked(env: Any, config: Config | None, settings: dict[str, Any]) -> Iterator[Config]:
     if isinstance(env, Config):
         env, config = None, env
+    with contextlib.ExitStack() as names:
+        listed = env if isinstance(env, list | tuple) else [env]
+        tasks = [names.enter_context(_named(task)) for task in listed]
+        chosen: dict[str, Any] = {"env": tasks} if tasks != [None] and tasks != [""] else {}
+        yield Config(**(given(config) if config else {}) | settings | chosen)
+
+
+def _named(env: Any) -> contextlib.AbstractContextManager[Any]:
     if not (env is None or isinstance(env, str) or callable(env)):
         raise ConfigError(
             f"env is {env!r:.60}, but each actor builds environments of its own. "
             "Pass an id, or the class or function that makes one."
         )
-    with named(env) if callable(env) else contextlib.nullcontext(env) as name:
-        settings = (given(config) if config else {}) | settings | ({"env": name} if name else {})
-        outcome = start_run(Config(**settings), callback, allow=allow)
-    if outcome.signal == signal.SIGINT:
-        raise KeyboardInterrupt
+    return named(env) if callable(env) else contextlib.nullcontext(env)
+
+
+def _path(name: str | Path | None) -> Path | None:
+    return None if name is None else Path(name).expanduser()
+
+
+def _shown(quiet: bool) -> int:
+    return logging.WARNING if quiet else logging.INFO
+
+
+def _summary(outcome: "Outcome") -> dict[str, Any]:
     if outcome.signal:
-        raise SystemExit(128 + outcome.signal)
+        raise stopped_by(outcome.signal)
     return outcome.summary

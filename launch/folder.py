@@ -18,7 +18,7 @@ from ..protocol.config.resolved import Settings
 from ..protocol.errors import ConfigError, shell_word
 from ..protocol.system.files import write_atomically
 
-CONFIG, SUMMARY = "config.toml", "summary.json"
+CONFIG, SUMMARY, SWEEP = "config.toml", "summary.json", "sweep.json"
 _END = "\n# The end. Without this line, a file with its last entry removed would look cut short.\n"
 _RUN_FILES = (CONFIG, SUMMARY, "metrics.jsonl", "checkpoints")
 
@@ -30,7 +30,7 @@ def new_folder(settings: Fields) -> Iterator[Path]:
         run = (
             Path(settings.run_dir).expanduser()
             if settings.run_dir
-            else _unused_folder(settings.env)
+            else unused_folder(settings.tasks[0])
         )
         made = not settings.run_dir or not run.exists()
         run.mkdir(parents=True, exist_ok=True)
@@ -38,7 +38,7 @@ def new_folder(settings: Fields) -> Iterator[Path]:
         raise ConfigError(
             f"Cannot create the run folder {error.filename}: {error.strerror}. Set another run_dir."
         ) from None
-    with _locked(run):
+    with locked(run):
         if any((run / name).exists() for name in _RUN_FILES):
             raise ConfigError(
                 f"{run} already holds a run. Continue it with pronk resume {shell_word(run)}, "
@@ -48,15 +48,15 @@ def new_folder(settings: Fields) -> Iterator[Path]:
             yield run
         finally:
             if not (run / CONFIG).exists():
-                for folder in [run / "checkpoints", run / "logs"] + [run] * made:
+                for folder in [run / "checkpoints", run / "logs", run / "snapshots"] + [run] * made:
                     with contextlib.suppress(OSError):
                         folder.rmdir()
 
 
 @contextlib.contextmanager
-def existing_folder(name: str) -> Iterator[Path]:
+def existing_folder(name: str | Path) -> Iterator[Path]:
     run = Path(name).expanduser()
-    with _locked(run if (run / "checkpoints").is_dir() else require_run(name)):
+    with locked(run if (run / "checkpoints").is_dir() else require_run(name)):
         for path in run / "logs", *run.glob("logs/*.log"):
             if path.is_symlink() and not path.is_dir():
                 path.unlink()  # Logs are not to be written through someone else's link.
@@ -72,7 +72,9 @@ def require_run(name: str | Path) -> Path:
 
 def config_text(settings: Fields) -> str:
     """Everything but `run_dir`, so that the file can start another run."""
-    return settings_text({name: x for name, x in given(settings).items() if name != "run_dir"})
+    table = given(settings)
+    del table["run_dir"]
+    return settings_text({k: x for k, x in table.items() if x or k != "eval_env_kwargs"})
 
 
 def write_config(run: Path, settings: Settings) -> None:
@@ -90,9 +92,9 @@ def write_summary(run: Path, summary: Mapping[str, Any]) -> None:
     write_atomically(run / SUMMARY, f"{json.dumps(summary, indent=2)}\n".encode())
 
 
-def _unused_folder(env: str) -> Path:
+def unused_folder(env: str, kind: str = "") -> Path:
     stem = re.sub(r"[^\w.-]+", "-", env.rpartition(":")[2]).strip("-")
-    base = f"runs/{stem}-{time.strftime('%Y%m%d-%H%M%S')}"
+    base = f"runs/{kind}{stem}-{time.strftime('%Y%m%d-%H%M%S')}"
     Path("runs").mkdir(exist_ok=True)
     for name in itertools.chain([base], (f"{base}-{number}" for number in itertools.count(2))):
         with contextlib.suppress(FileExistsError):
@@ -102,7 +104,7 @@ def _unused_folder(env: str) -> Path:
 
 
 @contextlib.contextmanager
-def _locked(run: Path) -> Iterator[None]:
+def locked(run: Path) -> Iterator[None]:
     import fcntl  # Windows has none, and reads run folders all the same.
 
     folder = os.open(run, os.O_RDONLY)

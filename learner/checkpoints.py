@@ -2,11 +2,13 @@
 
 import contextlib
 import dataclasses
+import math
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from torch import Tensor
 
-from ..policy.checkpoint import BEST, Checkpoint, DamagedError, checkpoint_paths
+from ..policy.checkpoint import BEST, Checkpoint, DamagedError, checkpoint_paths, of_all_policies
 from ..protocol.system.files import DRAFT_SUFFIX
 from .algorithms.trainer import Trainer
 from .progress import Progress
@@ -15,9 +17,9 @@ _KEPT = 3
 
 
 class Checkpoints:
-    def __init__(self, run: Path, trainer: Trainer, progress: Progress) -> None:
+    def __init__(self, run: Path, trainers: Sequence[Trainer], progress: Progress) -> None:
         self._run, self._folder = run, run / "checkpoints"
-        self._trainer, self._progress = trainer, progress
+        self._trainers, self._progress = trainers, progress
         self._best: Checkpoint | None = None
         self._folder.mkdir(exist_ok=True)
         for draft in self._folder.glob(f".*{DRAFT_SUFFIX}"):
@@ -30,34 +32,47 @@ class Checkpoints:
             return
         # The stored best may be later, and better, than the checkpoint that a run resumes from.
         with contextlib.suppress(DamagedError):
-            stored = Progress.stored(Checkpoint.load(self._folder / BEST).progress).best_return
-            if stored is not None and (
-                progress.best_return is None or stored > progress.best_return
-            ):
-                progress.best_return = stored
+            stored = Progress.stored(Checkpoint.load(self._folder / BEST).progress)
+            returns = [x for x in (stored.best_return, progress.best_return) if x is not None]
+            progress.best_return = max(returns, default=None)
+            for kind, score in stored.best_scores.items():
+                progress.best_scores[kind] = max(score, progress.best_scores.get(kind, score))
 
     def note_best(self) -> None:
         """Remember the policy if its score is the best so far. It is written with `save`."""
-        score, best = self._progress.proven_return, self._progress.best_return
+        progress = self._progress
+        score, best = progress.proven_return, progress.best_return
         if score is not None and (best is None or score > best):
-            self._progress.best_return = score
-            self._best = self.snapshot()
+            progress.best_return = score
+            if not (progress.rating or self._trainers[0].settings.eval_env_kwargs):
+                self._best = self.snapshot()
+        if progress.rating and progress.rating.proven:
+            self.offer_best("rating", progress.rating.value, self.snapshot)
+
+    def offer_best(self, kind: str, score: float, policy: Callable[[], Checkpoint]) -> None:
+        """The same, for a run in which something other than the training return decides."""
+        scores = self._progress.best_scores
+        if score > scores.get(kind, -math.inf):
+            scores[kind], chosen = score, policy()
+            record = chosen.progress | {"best_scores": dict(scores)}
+            self._best = dataclasses.replace(chosen, progress=record)
 
     def save(self) -> Path:
         if self._best:
             self._best.save(self._folder / BEST)
             self._best = None
-        self._trainer.require_sound()
+        for trainer in self._trainers:
+            trainer.require_sound()
         path = self._folder / f"step-{self._progress.steps}.safetensors"
-        self.snapshot(self._trainer.state).save(path)
+        self.snapshot(of_all_policies(trainer.state for trainer in self._trainers)).save(path)
         for old in checkpoint_paths(self._run)[_KEPT:]:
             old.unlink()
         return path
 
     def snapshot(self, trainer_state: dict[str, Tensor] | None = None) -> Checkpoint:
-        trainer = self._trainer
-        weights = {name: tensor.clone() for name, tensor in trainer.model.state_dict().items()}
-        progress = dataclasses.asdict(self._progress)
+        first = self._trainers[0]
+        weights = of_all_policies(trainer.model.state_dict() for trainer in self._trainers)
         return Checkpoint(
-            trainer.settings, trainer.model.spaces, weights, trainer_state or {}, progress
-        )
+            first.settings, first.model.spaces, {name: x.clone() for name, x in weights.items()},
+            trainer_state or {}, self._progress.record(),
+        )  # fmt: skip

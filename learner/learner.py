@@ -3,11 +3,12 @@
 import math
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from statistics import fmean
 from typing import Protocol
 
-from ..policy.weights import WeightsLayout, tensors_sha256
+from ..policy.checkpoint import of_all_policies
+from ..policy.weights import tensors_sha256, weights_layout
 from ..protocol.errors import RunError
 from ..protocol.system.timing import PhaseTimer
 from .algorithms.trainer import STATISTICS, Trainer
@@ -17,11 +18,13 @@ from .progress import Progress
 
 _WARM_UP_BATCHES = 2
 _MOST_BAD_UPDATES = 20
+_ONLY_SIGNS = ("value_size", "reward_share", "cut_share")
 
 
 class BatchSource(Protocol):
-    def take(self, timeout_seconds: float) -> Batch | None:
-        """The next batch, if it comes in time. It is valid until the next `publish`."""
+    def take(self, timeout_seconds: float) -> Sequence[Batch]:
+        """The next batch by policy, if it comes in time. It is valid until the next `publish`."""
+        ...
 
 
 class WeightSink(Protocol):
@@ -32,17 +35,20 @@ class WeightSink(Protocol):
 class Learner:
     def __init__(
         self,
-        trainer: Trainer,
+        trainers: Sequence[Trainer],
         progress: Progress,
         source: BatchSource,
         sink: WeightSink,
         started: float,
     ) -> None:
-        """`started` is when this process began the run, on the monotonic clock."""
-        self.settings, self.trainer, self.progress = trainer.settings, trainer, progress
+        """Each policy has a trainer. `started` is when this process began the run."""
+        self.trainers, self.trainer, self.progress = trainers, trainers[0], progress
+        self.settings = self.trainer.settings
+        progress.prepare(self.settings, self.trainer.model.spaces)
+        self.override({})
         self._source, self._sink = source, sink
         self.timer = PhaseTimer("wait")
-        self._weights = WeightsLayout(trainer.model, narrow=self.settings.precision == "auto")
+        self.weights = weights_layout(self.settings, [trainer.model for trainer in trainers])
         self._clock_origin = started - progress.seconds
         self._first_version = progress.version
         self._last_update = started
@@ -58,12 +64,16 @@ class Learner:
     def step(self, timeout_seconds: float = 0.1) -> None:
         """Make one update, if a batch comes in time."""
         self.timer.enter("wait")
-        if batch := self._source.take(timeout_seconds):
+        if batches := self._source.take(timeout_seconds):
             self.timer.enter("update")
-            # Reading the statistics waits for a GPU, so its time is charged to this phase.
-            statistics = self.trainer.update(batch, self.progress.version, self.fraction_done())
-            self.trainer.require_sound()
-            self._record(batch, dict(zip(STATISTICS, statistics.tolist(), strict=True)))
+            for batch in batches:
+                trainer = self.trainers[batch.policy]
+                statistics = trainer.update(batch, self.progress.version, self.fraction_done())
+                trainer.require_sound()  # This waits for a GPU, whose time is so charged here.
+                self._record_update(
+                    dict(zip(STATISTICS, statistics.tolist(), strict=True)), batch.policy
+                )
+            self._record_data(batches)
             self.timer.enter("publish")
             self._publish()
         self.timer.enter("report")
@@ -78,28 +88,41 @@ class Learner:
             by_steps, progress.seconds / settings.seconds if settings.seconds and timed else 0.0
         )
 
+    def override(self, values: Mapping[str, float]) -> None:
+        self.progress.overrides.update(values)
+        for trainer in self.trainers:
+            trainer.override(self.progress.overrides)
+
     def take_averages(self) -> dict[str, float]:
         """The update's statistics, the lag and `info/` numbers since the last call."""
         recent, self._recent = self._recent, defaultdict(list)
         return {name: fmean(values) for name, values in recent.items()}
 
     def weights_sha256(self) -> str:
-        return tensors_sha256(self.trainer.model.state_dict())
+        return tensors_sha256(of_all_policies(x.model.state_dict() for x in self.trainers))
 
     def _publish(self) -> None:
-        self._sink.publish(self.progress.version, read_back(self._weights.pack()))
+        self._sink.publish(self.progress.version, read_back(self.weights.pack()))
 
-    def _record(self, batch: Batch, statistics: dict[str, float]) -> None:
+    def _record_data(self, batches: Sequence[Batch]) -> None:
         now = time.monotonic()
         if self.warm:
-            self.progress.timed_steps += batch.steps
+            self.progress.timed_steps += sum(batch.steps for batch in batches)
             self.progress.timed_seconds += now - self._last_update
         self._last_update = now
-        self.progress.add(batch)
-        self.unseen_info.difference_update(*batch.infos)
-        infos = [(f"info/{key}", value) for info in batch.infos for key, value in info.items()]
-        for name, value in [*statistics.items(), ("lag", float(batch.lags.mean())), *infos]:
-            if math.isfinite(value):
+        self.progress.add(batches)
+        for batch in batches:
+            self._recent["lag"].append(float(batch.lags.mean()))
+            for key, value in (item for header in batch.headers for item in header.info.items()):
+                self.unseen_info.discard(key)
+                self._recent[f"info/{key}"].append(value)
+
+    def _record_update(self, statistics: dict[str, float], policy: int) -> None:
+        if not policy:  # Entropies of unlike actions cannot be blended.
+            self.progress.add_signs(statistics)
+        for name, value in statistics.items():
+            unused = name in _ONLY_SIGNS or (name == "extra_loss" and not self.settings.extra_loss)
+            if math.isfinite(value) and not unused:
                 self._recent[name].append(value)
         self._bad_updates = 0 if math.isfinite(statistics["grad_norm"]) else self._bad_updates + 1
         if self._bad_updates >= _MOST_BAD_UPDATES:

@@ -19,6 +19,9 @@ from ..protocol.system.files import WriteError, write_atomically
 
 FORMAT = 1
 METRICS = "metrics.jsonl"
+LOGGED = "logged"
+"""The key under which a line lists the names of a callback's own numbers."""
+EVALUATION = ("eval_return", "eval_at_steps")
 _LONGEST_LINE = 1 << 24
 
 
@@ -49,19 +52,27 @@ class Logs:
     def __init__(self, run: Path, settings: Settings, steps: int) -> None:
         """What was logged after `steps` describes work that a resumed run has lost, and goes."""
         self._run, self._first_steps = run, steps
-        self._wandb = _start_wandb(run, settings) if settings.wandb else None  # It may refuse.
+        self._wandb: Any = _start_wandb(run, settings) if settings.wandb else None  # It may refuse.
         write_atomically(run / METRICS, (line for at, line in metric_lines(run) if at <= steps))
         self._events = run / f"events.out.tfevents.{int(time.time())}.{os.getpid()}"
+        self._evaluated_at: int | None = None
 
     def write(self, metrics: Mapping[str, Any]) -> None:
         line = json.dumps({"format": FORMAT} | json_ready(metrics))
-        numbers = dict(_numbers(metrics))
+        numbers = dict(flat_numbers(metrics))
+        points = [(metrics["steps"], numbers)]
+        # Each line repeats the latest evaluation. A plot gets it once, at the policy's steps.
+        evaluation = {name: numbers.pop(name) for name in EVALUATION if name in numbers}
+        if evaluation and metrics["eval_at_steps"] != self._evaluated_at:
+            self._evaluated_at = metrics["eval_at_steps"]
+            points.insert(0, (metrics["eval_at_steps"], evaluation))
         with _appending(self._run / METRICS) as file:
             file.write(f"{line}\n".encode())
         with _appending(self._events) as file:
-            self._write_events(file, metrics["steps"], numbers)
-        if self._wandb:
-            self._wandb.log(numbers)
+            for steps, table in points:
+                self._write_events(file, steps, table)
+        for steps, table in points if self._wandb else ():
+            self._wandb.log(table | {"steps": steps})
 
     def close(self) -> None:
         if self._wandb:
@@ -94,10 +105,10 @@ def _appending(path: Path) -> Iterator[Any]:
         raise WriteError(path, error) from None
 
 
-def _numbers(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, float]]:
+def flat_numbers(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, float]]:
     for key, value in table.items():
         if isinstance(value, Mapping):
-            yield from _numbers(value, f"{prefix}{key}/")
+            yield from flat_numbers(value, f"{prefix}{key}/")
         elif isinstance(value, int | float) and abs(value) < 1e38:
             yield f"{prefix}{key}", value
 

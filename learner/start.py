@@ -1,6 +1,7 @@
 """What a run starts from: its device and its first weights."""
 
 import contextlib
+import dataclasses
 import functools
 
 import torch
@@ -24,21 +25,37 @@ def learner_device(
 
 
 def _try_update(settings: Settings, spaces: Spaces, device: torch.device) -> None:
-    with torch.random.fork_rng(devices=[]):
-        trainer = Trainer(settings, Model(settings, spaces), device, capture=None)
-    layout, rows = UnrollLayout(settings, spaces), settings.batch_unrolls
-    batch = Stager(layout, rows, device).stage([Delivery(random_unroll(layout, rows), 0)], 0)
-    trainer.update(batch, 0, 0.0).tolist()
+    for policy, own in enumerate(spaces.policies):
+        with torch.random.fork_rng(devices=[]):
+            trainer = Trainer(settings, Model(settings, own), device, capture=None)
+        layout, rows = UnrollLayout(settings, spaces, policy), settings.batch_unrolls
+        batch = Stager(layout, rows, device).stage([Delivery(random_unroll(layout, rows), 0)], 0)
+        trainer.update(batch, 0, 0.0).tolist()
 
 
-def starting_model(settings: Settings, spaces: Spaces, source: Checkpoint | None) -> Model:
+def starting_models(settings: Settings, spaces: Spaces, source: Checkpoint | None) -> list[Model]:
+    """One for each policy."""
+    if source and (difference := source.spaces.difference(spaces)):
+        raise ConfigError(f"{settings.env_name} does not fit the saved policy: {difference}.")
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(settings.seed)
-        model = Model(settings, spaces)
-        if source is None:
-            model.initialise()
-            return model
-    if difference := source.spaces.difference(spaces):
-        raise ConfigError(f"{settings.env} does not fit the saved policy: {difference}.")
-    load_weights(model, source)
-    return model
+        models = [Model(settings, own) for own in spaces.policies]
+        for policy, model in enumerate(models):
+            if source:
+                load_weights(model, _with_values_for(settings.tasks, source.policy(policy)))
+            else:
+                model.initialise(uneven=len(models) > 1 and not settings.self_play)
+    return models
+
+
+def _with_values_for(tasks: tuple[str, ...], source: Checkpoint) -> Checkpoint:
+    """A known task keeps its value output, and a new one starts from the first task's."""
+    known = source.settings.tasks
+    parts = [source.task(known.index(name) if name in known else 0).model for name in tasks]
+    model = dict(parts[0])
+    for name in model if len(tasks) > 1 else ():
+        if name.startswith("value_head."):
+            model[name] = (torch.cat if ".linear." in name else torch.stack)(
+                [x[name] for x in parts]
+            )
+    return dataclasses.replace(source, model=model)

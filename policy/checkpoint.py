@@ -1,8 +1,10 @@
 """The checkpoint file: safetensors, with a JSON record, a format version and a checksum."""
 
+import dataclasses
 import json
 import logging
 import re
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -44,6 +46,21 @@ class Checkpoint:
     trainer: dict[str, Tensor]
     """The optimiser and the learning rate. Empty where only the policy was kept."""
     progress: dict[str, Any]
+
+    def policy(self, index: int) -> "Checkpoint":
+        """One of several policies, as if it were the only one."""
+        spaces = dataclasses.replace(self.spaces.policies[index], agents=(), other_policies=())
+        return Checkpoint(self.settings, spaces, of_policy(self.model, index), {}, self.progress)
+
+    def task(self, index: int) -> "Checkpoint":
+        """The policy with one task's value output, as if that were the only task."""
+        if len(self.settings.tasks) == 1:
+            return self
+        model = dict(self.model)
+        for name in [name for name in model if name.startswith("value_head.")]:
+            model[name] = model[name][index, None] if ".linear." in name else model[name][index]
+        settings = dataclasses.replace(self.settings, env=self.settings.tasks[index])
+        return Checkpoint(settings, self.spaces, model, {}, self.progress)
 
     def save(self, path: Path) -> None:
         tensors = {
@@ -89,10 +106,27 @@ class Checkpoint:
         return Checkpoint(settings, record.spaces, model, trainer, record.progress)
 
 
+def of_all_policies(tables: Iterable[Mapping[str, Tensor]]) -> dict[str, Tensor]:
+    """One table. The first policy's names stay as they are, and the others' get their number."""
+    return {
+        f"{index}/{name}" if index else name: tensor
+        for index, table in enumerate(tables)
+        for name, tensor in table.items()
+    }
+
+
+def of_policy(table: Mapping[str, Tensor], index: int) -> dict[str, Tensor]:
+    """The inverse of `of_all_policies`."""
+    if not index:
+        return {name: x for name, x in table.items() if not name.partition("/")[0].isdigit()}
+    start = f"{index}/"
+    return {name.removeprefix(start): x for name, x in table.items() if name.startswith(start)}
+
+
 def _not_finite(tensors: dict[str, Tensor]) -> str | None:
     """A user's own network may hold infinities on purpose, as in an attention mask."""
     for name, tensor in tensors.items():
-        own = name.startswith("model/encoder.module.")
+        own = re.match(r"model/(\d+/)?encoder\.module\.", name)
         if tensor.isnan().any() if own else not tensor.isfinite().all():
             return name
     return None

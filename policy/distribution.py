@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor, distributions, nn
 
 from ..protocol.spaces.space import Spaces
 
@@ -44,6 +44,19 @@ class Distribution(nn.Module):
         if len(set(self.counts)) == 1:
             return logits.reshape(-1, len(self.counts), self.counts[0])
         return logits[:, self.columns].masked_fill(self.padding, 2 * ILLEGAL)
+
+    def as_torch(self, outputs: Tensor, masks: Tensor) -> list[distributions.Distribution]:
+        """One for the choices and one for the numbers, as far as the action has them."""
+        parts: list[distributions.Distribution] = []
+        if self.counts:
+            logits = self.options(outputs, masks).squeeze(1)
+            choices = distributions.Categorical(logits=logits, validate_args=False)
+            parts.append(distributions.Independent(choices, 1) if logits.ndim == 3 else choices)
+        if self.numbers:
+            means, std = outputs[:, self.logits :], self.log_std.exp()
+            numbers = distributions.Normal(means, std, validate_args=False)
+            parts.append(distributions.Independent(numbers, 1))
+        return parts
 
     def score(
         self, outputs: Tensor, masks: Tensor, discrete: Tensor, continuous: Tensor

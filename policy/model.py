@@ -52,13 +52,17 @@ class Model(nn.Module):
         features += settings.lstm_size * settings.lstm  # The heads also see past the memory.
         self.distribution = Distribution(spaces, settings.initial_std)
         self.policy_head = nn.Linear(features, self.distribution.logits + spaces.continuous_size)
-        self.value_head = ValueHead(features)
+        self.value_head = ValueHead(features, len(settings.tasks))
         if self.convolutional:
             self.encoder.to(memory_format=torch.channels_last)  # pyright: ignore[reportCallIssue]
         self.eval()
 
-    def initialise(self) -> None:
-        """Draw the first weights. This is slow for large layers, so only the learner does it."""
+    def initialise(self, *, uneven: bool = False) -> None:
+        """Draw the first weights. This is slow for large layers, so only the learner does it.
+
+        With `uneven`, an MLP's choices depend on its observation from the start. Partners need
+        that: a signal that means nothing is not heeded, and one that is not heeded is not learned.
+        """
         for encoder in (self.encoder, self.value_encoder) if self.built_in else ():
             for layer in encoder.modules() if encoder is not None else ():
                 if isinstance(layer, nn.Linear | nn.Conv2d):
@@ -66,6 +70,8 @@ class Model(nn.Module):
                     orthogonal(layer).to(memory_format=torch.channels_last)  # pyright: ignore
         orthogonal(self.policy_head, 0.01)
         orthogonal(self.value_head.linear, 0.1)
+        if uneven and self.built_in and not self.convolutional:
+            self.policy_head.weight.data[: self.distribution.logits] *= 200
 
     def arrange(self, raw: Sequence[Tensor]) -> list[Tensor]:
         """Raw leaves [N, *shape] in the layout that the other methods take."""

@@ -83,7 +83,11 @@ class ObservationNormaliser(nn.Module):
 
 
 class ValueHead(nn.Module):
-    """Predicts values in normalised units, and keeps its predictions when those move (PopArt)."""
+    """Predicts values in normalised units, and keeps its predictions when those move (PopArt).
+
+    With several tasks, each has an output and statistics of its own. `tasks` then holds the task
+    of each prediction, in a shape that broadcasts to theirs.
+    """
 
     mean: Tensor
     variance: Tensor
@@ -91,22 +95,37 @@ class ValueHead(nn.Module):
     batches: Tensor
     SLOWEST_RATE = 0.003
 
-    def __init__(self, features: int) -> None:
+    def __init__(self, features: int, tasks: int = 1) -> None:
         super().__init__()
-        self.linear = nn.Linear(features, 1)
+        self.linear = nn.Linear(features, tasks)
         # With a std of 0 every value starts at 0, so the first targets have the rewards' scale.
         for name in "mean", "variance", "std", "batches":
-            self.register_buffer(name, torch.zeros(()))
+            self.register_buffer(name, torch.zeros((tasks,) if tasks > 1 else ()))
 
-    def forward(self, features: Tensor) -> Tensor:
-        return self.linear(features).squeeze(-1)
+    def forward(self, features: Tensor, tasks: Tensor | None = None) -> Tensor:
+        values = self.linear(features)
+        if tasks is not None:
+            values = values.gather(-1, tasks.expand(values.shape[:-1])[..., None])
+        return values.squeeze(-1)
 
-    def in_reward_units(self, features: Tensor) -> Tensor:
-        return self(features) * self.std + self.mean
+    def scale(self, tasks: Tensor | None) -> tuple[Tensor, Tensor]:
+        """The mean and the standard deviation."""
+        return (self.mean, self.std) if tasks is None else (self.mean[tasks], self.std[tasks])
+
+    def in_reward_units(self, features: Tensor, tasks: Tensor | None = None) -> Tensor:
+        mean, std = self.scale(tasks)
+        return self(features, tasks) * std + mean
 
     @torch.no_grad()
-    def update(self, target_mean: Tensor, target_variance: Tensor, mean_error: Tensor) -> None:
-        """Follow the targets' moments, and raise every prediction by `mean_error`.
+    def update(
+        self,
+        target_mean: Tensor,
+        target_variance: Tensor,
+        mean_error: Tensor,
+        seen: Tensor | bool = True,
+    ) -> None:
+        """Follow the targets' moments, and raise every prediction by `mean_error`, in the
+        tasks that were `seen`.
 
         Left to gradient descent, a common drift of the targets would bend the whole network. Where
         rewards are costs, that makes unfamiliar states look bad, and the policy stops exploring.
@@ -120,8 +139,10 @@ class ValueHead(nn.Module):
         self.std.copy_((self.variance + (1e-2 * self.mean).square() + 1e-20).sqrt())
         ratio = torch.where(first, 1.0, old_std / self.std)
         shift = torch.where(first, 0.0, (old_mean + mean_error - self.mean) / self.std)
-        self.linear.weight.mul_(ratio)
+        self.linear.weight.mul_(ratio.reshape(-1, 1))
         self.linear.bias.mul_(ratio).add_(shift)
-        sound = torch.cat([tensor.flatten() for tensor in state]).isfinite().all()
+        sound = torch.cat([tensor.flatten() for tensor in state]).isfinite().all() & seen
         for tensor, old in zip(state, before, strict=True):
-            tensor.copy_(torch.where(sound, tensor, old))
+            tensor.copy_(
+                torch.where(sound.reshape(-1, 1) if tensor.ndim == 2 else sound, tensor, old)
+            )

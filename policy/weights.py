@@ -2,12 +2,13 @@
 
 import hashlib
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from ..protocol.config.resolved import Settings
 from ..protocol.errors import RunError
 from .model import Model
 
@@ -30,25 +31,11 @@ class WeightsLayout:
     actors would make of it. Importance weights correct that rounding, as they do lag.
     """
 
-    def __init__(self, model: Model, *, narrow: bool) -> None:
-        parameters = dict(model.named_parameters())
-        one_image = len(model.leaves) == 1 and model.leaves[0].pixels
+    def __init__(self, *models: Model, narrow: bool) -> None:
         self.size = 0
-        places: list[tuple[Tensor, _Place, _Place | None]] = []
-        for name, tensor in model.state_dict().items():
-            ours = not name.startswith("encoder.")
-            if name.startswith("value_") or (ours and name.endswith((".variance", ".batches"))):
-                continue
-            large = narrow and name in parameters and tensor.numel() >= _NARROW_FROM
-            if large and one_image and name.startswith("encoder.cnns.") and tensor.ndim == 2:
-                whole = self._place(torch.int8, tensor.shape)
-                places.append((tensor, whole, self._place(tensor.dtype, (len(tensor), 1))))
-            elif tensor.numel():
-                dtype = torch.float16 if large else tensor.dtype
-                places.append((tensor, self._place(dtype, tensor.shape), None))
-        self._block = torch.zeros(
-            self.size, dtype=torch.uint8, device=model.policy_head.bias.device
-        )
+        places = [place for model in models for place in self._places(model, narrow)]
+        device = models[0].policy_head.bias.device
+        self._block = torch.zeros(self.size, dtype=torch.uint8, device=device)
         self._entries = [
             (tensor, self._view(place), self._view(scales) if scales else None)
             for tensor, place, scales in places
@@ -78,6 +65,21 @@ class WeightsLayout:
             if scales_view is not None:
                 tensor.mul_(scales_view)
 
+    def _places(self, model: Model, narrow: bool) -> Iterator[tuple[Tensor, _Place, _Place | None]]:
+        parameters = dict(model.named_parameters())
+        one_image = len(model.leaves) == 1 and model.leaves[0].pixels
+        for name, tensor in model.state_dict().items():
+            ours = not name.startswith("encoder.")
+            if name.startswith("value_") or (ours and name.endswith((".variance", ".batches"))):
+                continue
+            large = narrow and name in parameters and tensor.numel() >= _NARROW_FROM
+            if large and one_image and name.startswith("encoder.cnns.") and tensor.ndim == 2:
+                whole = self._place(torch.int8, tensor.shape)
+                yield tensor, whole, self._place(tensor.dtype, (len(tensor), 1))
+            elif tensor.numel():
+                dtype = torch.float16 if large else tensor.dtype
+                yield tensor, self._place(dtype, tensor.shape), None
+
     def _place(self, dtype: torch.dtype, shape: tuple[int, ...]) -> _Place:
         span = slice(self.size, self.size + math.prod(shape) * dtype.itemsize)
         self.size = -(-span.stop // _ALIGNMENT) * _ALIGNMENT
@@ -86,6 +88,10 @@ class WeightsLayout:
     def _view(self, place: _Place) -> Tensor:
         span, dtype, shape = place
         return self._block[span].view(dtype).view(shape)
+
+
+def weights_layout(settings: Settings, models: Sequence[Model]) -> WeightsLayout:
+    return WeightsLayout(*models, narrow=settings.precision == "auto")
 
 
 def tensors_sha256(tensors: Mapping[str, Tensor], preamble: str = "") -> str:

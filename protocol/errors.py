@@ -13,6 +13,14 @@ class ConfigError(ValueError):
     """A setting, name or file is wrong. The command line exits with status 2."""
 
 
+class CallError(ConfigError):
+    """The environments could not follow a callback's `call_envs`."""
+
+    def __init__(self, text: str, method: str = "") -> None:
+        super().__init__(text)
+        self.method = method
+
+
 class ProtocolError(ValueError):
     """A message is malformed. It is dropped and counted."""
 
@@ -25,9 +33,16 @@ class VersionError(ProtocolError):
         self.theirs = f"{theirs!r:.20}"
 
 
-def nearest(word: str, choices: Iterable[str]) -> str:
-    """The choice that looks most like `word`."""
-    return difflib.get_close_matches(word, list(choices), n=1, cutoff=0)[0]
+def nearest(word: str, choices: Iterable[str]) -> str | None:
+    """The choice that looks most like `word`, if any does."""
+    by_lower = {choice.lower(): choice for choice in choices}
+    found = difflib.get_close_matches(word.lower(), by_lower, n=1, cutoff=0.65)
+    found = found or sorted((x for x in by_lower if len(word) > 2 and word.lower() in x), key=len)
+    return by_lower[found[0]] if found else None
+
+
+def did_you_mean(hint: str | None, otherwise: str = "Check the spelling.") -> str:
+    return f"Did you mean {hint!r}?" if hint else otherwise
 
 
 def printable(text: str) -> str:

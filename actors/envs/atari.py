@@ -2,13 +2,14 @@
 
 import inspect
 import math
+from collections.abc import Sequence
 from typing import Any, TypeGuard
 
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from ...protocol.config.resolved import EnvSettings
-from ...protocol.errors import ConfigError, nearest
+from ...protocol.errors import ConfigError, did_you_mean, nearest
 from ...protocol.spaces.space import Spaces
 from ...protocol.wire.unroll import RESET, TERMINATED, TRUNCATED
 from .describe import describe_space
@@ -65,6 +66,7 @@ class AtariGroup(EnvGroup):
         *,
         follow_spec: bool,
         repeatable: bool = True,
+        all_actions: bool = False,
     ) -> None:
         from ale_py import ALEInterface, LoggerMode
         from ale_py.vector_env import AtariVectorEnv
@@ -75,14 +77,16 @@ class AtariGroup(EnvGroup):
         known |= _NEED_AN_ORDINARY_EMULATOR
         if unknown := settings.env_kwargs.keys() - known:
             raise ConfigError(
-                f"env_kwargs cannot set {min(unknown)} for an ALE game. Did you mean "
-                f"{nearest(min(unknown), known)}? The choices are {', '.join(sorted(known))}."
+                f"env_kwargs cannot set {min(unknown)} for an ALE game. "
+                f"{did_you_mean(nearest(min(unknown), known))} "
+                f"The choices are {', '.join(sorted(known))}."
             )
         sticky = spec.kwargs.get("repeat_action_probability", 0.0)
         options: dict[str, Any] = dict(
             num_threads=1, life_loss_info=True, repeat_action_probability=sticky, stack_num=stack
         )
         options |= (_registered_options(spec) if follow_spec else {}) | settings.env_kwargs | _FIXED
+        options |= {"full_action_space": True} if all_actions else {}
         self.env: Any
         if options.keys() & _NEED_AN_ORDINARY_EMULATOR:
             defaults = {name: parameter.default for name, parameter in parameters.items()}
@@ -103,17 +107,25 @@ class AtariGroup(EnvGroup):
         self.observations[0], info = self.env.reset(seed=seeds)
         self._game_starts = _game_starts(info)
 
+    @property
+    def members(self) -> Sequence[Any]:
+        return [self.env]
+
     def step(self, discrete: np.ndarray, continuous: np.ndarray) -> None:
         actions = np.ascontiguousarray(discrete[:, 0], np.int64)
         if actions.min() < 0 or actions.max() >= self.spaces.choice_counts[0]:
             raise ValueError(f"{actions} holds an action that would hang the emulator")
         self.observations[0], self.rewards[:], terminated, truncated, info = self.env.step(actions)
         self._beat()
-        for key in self.log_info:
-            if key in info and np.ndim(info[key]) == 1:
-                self.info[key] += info[key].tolist()
         starts = _game_starts(info)
         reset, self._game_starts = starts != self._game_starts, starts
+        for index in np.flatnonzero(reset).tolist():  # Their info is already of the next game.
+            self.info.end_episode(index)
+        for key in self.info.keys:
+            for index, value in enumerate(
+                info[key].tolist() if np.ndim(info.get(key)) == 1 else ()
+            ):
+                self.info.add(index, key, value)
         cut = truncated & reset & ~terminated
         self.flags[:] = reset * RESET + cut * TRUNCATED + (terminated | reset & ~cut) * TERMINATED
         self.finals = {i: [info["final_obs"][i].copy()] for i in np.flatnonzero(cut).tolist()}

@@ -1,6 +1,10 @@
 """Choosing the kind of group for an environment."""
 
+import contextlib
+import dataclasses
 import functools
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from gymnasium.vector import VectorEnv
 
@@ -8,11 +12,26 @@ from ...protocol.config.resolved import EnvSettings
 from ...protocol.errors import ConfigError
 from ...protocol.spaces.masks import with_observed_mask
 from ...protocol.spaces.space import Spaces
+from ...protocol.wire.messages import Call
 from .atari import AtariGroup, is_ale_game, why_not_preprocessed
-from .group import Beat, EnvGroup
+from .calls import call_env
+from .group import Beat, EnvGroup, env_seeds
 from .gym import GymGroup
-from .make import find_env, make_env
+from .make import find_env, has_agents, make_env
+from .seats import SeatGroup
+from .tasks import TaskGroup
 from .vector import VectorGroup
+
+_ALE_ACTIONS = 18
+
+
+class _Orders(NamedTuple):
+    expected: Spaces | None
+    beat: Beat
+    render: bool
+    repeatable: bool
+    calls: Sequence[Call]
+    one_of_several: bool
 
 
 def open_group(
@@ -24,25 +43,61 @@ def open_group(
     beat: Beat = lambda: None,
     render: bool = False,
     repeatable: bool = True,
-) -> EnvGroup:
+    calls: Sequence[Call] = (),
+) -> EnvGroup | SeatGroup:
     """Build and reset `size` environments; a vector environment may have a size of its own.
 
     `beat` is called whenever one of them shows life. With `expected`, the group keeps to the axes,
     masks and preprocessing recorded there, which may be those of an earlier release.
     Unless they are to be `repeatable`, ALE's emulators keep the random seeds that they start with.
     """
-    source = find_env(settings.env)
+    orders = _Orders(expected, beat, render, repeatable, calls, len(settings.tasks) > 1)
+    if not orders.one_of_several:
+        return _open_task(settings, size, seed, orders)
+    parts, each = [], max(1, size // len(settings.tasks))
+    with contextlib.ExitStack() as undo:
+        for task, own_seed in zip(
+            settings.tasks, env_seeds(seed, len(settings.tasks)).tolist(), strict=True
+        ):
+            part = _open_task(dataclasses.replace(settings, tasks=(task,)), each, own_seed, orders)
+            undo.callback(part.close)
+            if isinstance(part, SeatGroup):
+                raise ConfigError(
+                    f"{task} has several agents, so it cannot be a task. Train it alone."
+                )
+            parts.append(part)
+        group = TaskGroup(settings.tasks, parts)
+        undo.pop_all()
+    return group
+
+
+def _open_task(
+    settings: EnvSettings, size: int, seed: int, orders: _Orders
+) -> EnvGroup | SeatGroup:
+    source, expected, beat = find_env(settings.env), orders.expected, orders.beat
     plain = why_not_preprocessed(settings, source) if is_ale_game(source) else None
+    all_actions = orders.one_of_several or bool(
+        expected and expected.choice_counts == (_ALE_ACTIONS,)
+    )
     if is_ale_game(source) and (expected.stacked_frames if expected else not plain):
-        follow_spec = expected is None or expected.follows_ale_spec
         group = AtariGroup(
-            settings, source, size, seed, beat, follow_spec=follow_spec, repeatable=repeatable
-        )
+            settings, source, size, seed, beat, repeatable=orders.repeatable,
+            follow_spec=expected is None or expected.follows_ale_spec, all_actions=all_actions,
+        )  # fmt: skip
+        for call in orders.calls:
+            call_env(group.env, call)
     else:
-        make = functools.partial(make_env, settings, source, size, render=render)
+        if is_ale_game(source) and all_actions:
+            kwargs = settings.env_kwargs | {"full_action_space": True}
+            settings = dataclasses.replace(settings, env_kwargs=kwargs)
+        make = functools.partial(
+            make_env, settings, source, size, render=orders.render, calls=orders.calls
+        )
         first = make()
         if isinstance(first, VectorEnv):
             group = VectorGroup(first, seed, settings.log_info, beat)
+        elif has_agents(first):
+            group = SeatGroup(first, make, size, seed, settings, beat)
         else:
             group = GymGroup(first, make, size, seed, settings.log_info, beat)
     if expected and (difference := expected.difference(group.spaces)):
@@ -57,9 +112,9 @@ def open_group(
             f"{settings.env} gets none of the usual Atari preprocessing (a frame skip of 4, grey "
             f"84x84 frames, a stack of 4), because {plain}. Add what you need as wrappers."
         )
-    if "action_mask" in group.spaces.observation.keys and not (expected or group.spaces.masked):
+    if "action_mask" in group.spaces.observation.keys and not group.spaces.masked:
         group.notices["mask"] = (
-            "The observation's action_mask is not used as a mask, since it does not have one entry "
-            f"for each of the {sum(group.spaces.choice_counts)} discrete options."
+            "The observation's action_mask is not used as a mask. For that, a new run needs it to "
+            f"have one entry for each of the {sum(group.spaces.choice_counts)} discrete options."
         )
     return group

@@ -1,8 +1,6 @@
 """What the unroll loop needs of a group of environments."""
 
-import math
 from abc import ABC, abstractmethod
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,9 +8,9 @@ import numpy as np
 
 from ...protocol.errors import ConfigError
 from ...protocol.spaces.masks import flat_mask
-from ...protocol.spaces.space import Spaces
-from ...protocol.wire.messages import LARGEST_INFO
+from ...protocol.spaces.space import Space, Spaces
 from ...protocol.wire.unroll import FLOAT32_MAX, RESET, TERMINATED, TRUNCATED, is_sound
+from .info import InfoLog
 from .make import OLD_API
 
 INVALID = 128
@@ -21,27 +19,52 @@ INVALID = 128
 Beat = Callable[[], None]
 
 
-class EnvGroup(ABC):
+class Group(ABC):
+    """What an actor builds for each group of its assignment."""
+
+    def __init__(self, spaces: Spaces, size: int, log_info: Sequence[str]) -> None:
+        self.spaces, self.size = spaces, size
+        self.notices: dict[str, str] = {}
+        """What the user should be told once, by topic."""
+        self.info = InfoLog(log_info, self.notices)
+
+    @property
+    @abstractmethod
+    def members(self) -> Sequence[Any]:
+        """The objects that the user's code made."""
+
+    @abstractmethod
+    def render(self) -> np.ndarray | None:
+        """A picture [height, width, 3] of the first environment."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def _note_late_mask(self) -> None:
+        self.notices["mask"] = (
+            "info holds an action_mask after a step, but held none after reset, so it is ignored. "
+            "Return it from reset too."
+        )
+
+
+class EnvGroup(Group):
     """Environments that step together. One that ends is reset within the same step.
 
     The attributes describe the latest step, and the next step overwrites them.
     """
 
     def __init__(self, spaces: Spaces, size: int, log_info: Sequence[str] = ()) -> None:
-        self.spaces, self.size, self.log_info = spaces, size, log_info
+        super().__init__(spaces, size, log_info)
         self.observations = [
             np.zeros((size, *leaf.shape), leaf.stored_dtype) for leaf in spaces.observation.leaves
         ]
         self._masks = np.ones((size, sum(spaces.choice_counts)), bool) if spaces.masked else None
-        self._paths = spaces.observation.paths("observation")
         self.rewards = np.zeros(size)
         self.flags = np.zeros(size, np.uint8)
         self.finals: dict[int, list[np.ndarray]] = {}
         """The final observation of each environment that a time limit just cut."""
-        self.info: defaultdict[str, list[float]] = defaultdict(list)
-        """Numbers from `info` under the keys in `log_info`. Whoever reads them clears them."""
-        self.notices: dict[str, str] = {}
-        """What the user should be told once, by topic."""
+        self.tasks = np.zeros((size, 0), np.int64)
+        """As in `Rows`."""
 
     @property
     def masks(self) -> np.ndarray | None:
@@ -53,52 +76,9 @@ class EnvGroup(ABC):
     @abstractmethod
     def step(self, discrete: np.ndarray, continuous: np.ndarray) -> None: ...
 
-    @abstractmethod
-    def close(self) -> None: ...
-
-    @abstractmethod
-    def render(self) -> np.ndarray | None:
-        """A picture [height, width, 3] of the first environment."""
-
-    def _copied(self, observation: Any) -> list[np.ndarray]:
-        """A copy of the observation's leaves, safe from an environment that reuses its buffer."""
-        leaves = self.spaces.observation.leaves
-        parts = zip(leaves, self._parts(observation), strict=True)
-        return [np.array(part, leaf.stored_dtype) for leaf, part in parts]
-
-    def _parts(self, observation: Any, *batch: int) -> list[Any]:
-        """The observation's leaves, each of its declared shape."""
-        space = self.spaces.observation
-        try:
-            parts = space.flatten(observation)
-        except (KeyError, IndexError, TypeError):
-            raise ConfigError(
-                f"The environment returned {observation!r:.80}, which is not of the space {space}. "
-                "Make the two agree."
-            ) from None
-        named = zip(self._paths, space.leaves, parts, strict=True)
-        return [shaped(part, (*batch, *leaf.shape), path) for path, leaf, part in named]
-
     def _set_mask(self, index: int, mask: Any) -> None:
         if self._masks is not None:
             self._masks[index] = True if mask is None else flat_mask(mask, self.spaces)
-
-    def _note_late_mask(self) -> None:
-        self.notices["mask"] = (
-            "info holds an action_mask after a step, but held none after reset, so it is ignored. "
-            "Return it from reset too."
-        )
-
-    def _log(self, key: str, value: Any) -> None:
-        """Keep the mean of a number or an array from `info`."""
-        try:
-            number = value if type(value) is float else float(np.mean(value))
-        except (TypeError, ValueError, OverflowError):
-            number = math.nan
-        if math.isfinite(number):
-            self.info[key].append(min(max(number, -LARGEST_INFO / 2), LARGEST_INFO / 2))
-        elif key not in self.notices:
-            self.notices[key] = f"log_info leaves out {key!r} where it is no finite number."
 
     def _flag_invalid(self) -> list[int]:
         """Zero every number that is not finite. Flag the environments it came from; list them."""
@@ -113,6 +93,32 @@ class EnvGroup(ABC):
                 array[wrong] = 0
         self.flags[list(bad)] |= INVALID
         return sorted(bad)
+
+
+def leaves_of(space: Space, observation: Any, *batch: int) -> list[Any]:
+    """The observation's leaves, each of its declared shape."""
+    try:
+        parts = space.flatten(observation)
+    except (KeyError, IndexError, TypeError):
+        raise ConfigError(
+            f"The environment returned {observation!r:.80}, which is not of the space {space}. "
+            "Make the two agree."
+        ) from None
+    named = zip(space.observation_paths, space.leaves, parts, strict=True)
+    return [shaped(part, (*batch, *leaf.shape), path) for path, leaf, part in named]
+
+
+def copied_leaves(space: Space, observation: Any) -> list[np.ndarray]:
+    """The same, safe from an environment that reuses its buffer."""
+    parts = zip(space.leaves, leaves_of(space, observation), strict=True)
+    return [np.array(part, leaf.stored_dtype) for leaf, part in parts]
+
+
+def scalar_reward(reward: Any) -> float:
+    array = np.asarray(reward)
+    if array.size != 1 or array.dtype.kind not in "biuf":
+        raise ConfigError(f"The environment's reward is {reward!r:.60}. Return one number.")
+    return array.item()
 
 
 def shaped(value: Any, shape: tuple[int, ...], what: str) -> Any:

@@ -12,7 +12,18 @@ from ...protocol.spaces.actions import ActionDecoder
 from ...protocol.spaces.space import Spaces
 from ...protocol.wire.unroll import RESET, TERMINATED, TRUNCATED
 from .describe import describe_space
-from .group import INVALID, Beat, EnvGroup, checked_reset, ending_flags, env_seeds, mask_source
+from .group import (
+    INVALID,
+    Beat,
+    EnvGroup,
+    checked_reset,
+    copied_leaves,
+    ending_flags,
+    env_seeds,
+    leaves_of,
+    mask_source,
+    scalar_reward,
+)
 from .make import OLD_API, close_env
 
 
@@ -33,7 +44,7 @@ class GymGroup(EnvGroup):
             self._mask_sources = []
             for index, env_seed in enumerate(env_seeds(seed, size).tolist()):
                 if index:
-                    self.envs.append(_another(make))
+                    self.envs.append(another(make))
                 start, info = checked_reset(self.envs[index].reset(seed=env_seed))
                 self._mask_sources.append(mask_source(self.envs[index]))
                 if not index:
@@ -46,6 +57,10 @@ class GymGroup(EnvGroup):
             raise
         self._decoder = ActionDecoder(action)
         self._flag_invalid()
+
+    @property
+    def members(self) -> Sequence[Any]:
+        return self.envs
 
     def step(self, discrete: np.ndarray, continuous: np.ndarray) -> None:
         self.finals.clear()
@@ -60,16 +75,16 @@ class GymGroup(EnvGroup):
             if len(result) != 5:
                 raise ConfigError(OLD_API.format(f"step returns {len(result)} values"))
             observation, reward, terminated, truncated, info = result
-            rewards[index] = reward if type(reward) is float else _scalar(reward)
-            for key in self.log_info:
-                if info and key in info:
-                    self._log(key, info[key])
+            rewards[index] = reward if type(reward) is float else scalar_reward(reward)
+            if self.info.keys:
+                self.info.add_all(index, info)
             if terminated or truncated:
                 if self._masks is None and isinstance(info, dict) and "action_mask" in info:
                     self._note_late_mask()
                 self.flags[index] = flags = ending_flags(terminated, truncated)
                 if flags & TRUNCATED:
-                    self.finals[index] = self._copied(observation)
+                    self.finals[index] = copied_leaves(self.spaces.observation, observation)
+                self.info.end_episode(index)
                 beat()
                 observation, info = env.reset()
             if plain and getattr(observation, "shape", None) == shape:
@@ -97,21 +112,16 @@ class GymGroup(EnvGroup):
                 stack.callback(close_env, self.envs.pop())
 
     def _store(self, index: int, observation: Any, info: dict[str, Any]) -> None:
-        for array, part in zip(self.observations, self._parts(observation), strict=True):
+        for array, part in zip(
+            self.observations, leaves_of(self.spaces.observation, observation), strict=True
+        ):
             array[index] = part
         if self._masks is not None:
             source = self._mask_sources[index]
             self._set_mask(index, source() if source else info.get("action_mask"))
 
 
-def _scalar(reward: Any) -> float:
-    array = np.asarray(reward)
-    if array.size != 1 or array.dtype.kind not in "biuf":
-        raise ConfigError(f"The environment's reward is {reward!r:.60}. Return one number.")
-    return array.item()
-
-
-def _another(make: Callable[[], Any]) -> Any:
+def another(make: Callable[[], Any]) -> Any:
     try:
         return make()
     except ConfigError:

@@ -1,8 +1,9 @@
 """Building one environment from the settings."""
 
 import contextlib
+import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -10,7 +11,7 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from ...protocol.config.resolved import EnvSettings
 from ...protocol.config.values import keywords
-from ...protocol.errors import ConfigError, nearest
+from ...protocol.errors import ConfigError, did_you_mean, nearest
 from ...protocol.system.imports import (
     PICKLED,
     UNNAMED,
@@ -19,10 +20,13 @@ from ...protocol.system.imports import (
     import_module,
 )
 from ...protocol.system.trust import Trust
+from ...protocol.wire.messages import Call
+from .calls import call_env
 from .index import claim_index
 
 EnvFactory = Callable[..., Any]
 _CLAIMS: dict[int, contextlib.ExitStack] = {}  # each live environment's hold on its `env_index`
+_PETTINGZOO_FAMILIES = ("classic/", "butterfly/", "sisl/", "atari/")
 OLD_API = (
     "The environment follows the old Gym API ({}). Port it to Gymnasium: reset(*, seed=None, "
     "options=None) returns (observation, info), and step returns (observation, reward, "
@@ -31,28 +35,63 @@ OLD_API = (
 
 
 def find_env(name: str) -> EnvSpec | EnvFactory:
-    """Resolve a Gymnasium id, `module:Id` or `module:callable`."""
+    """Resolve a Gymnasium or PettingZoo id, `module:Id` or `module:callable`."""
     if name in PICKLED or name.startswith((UNNAMED, "__main__:")):
         return import_callable(name)
     module, _, rest = name.rpartition(":")
     if module and hasattr(import_module(module), rest.partition(".")[0]):
         return import_callable(name)
-    if rest not in gym.registry and not module:
+    if spec := find_spec(gym.registry, rest):
+        return spec
+    if not module and not rest.startswith(_PETTINGZOO_FAMILIES):
         import ale_py
 
         gym.register_envs(ale_py)
     if spec := find_spec(gym.registry, rest):
         return spec
-    own = [f"{module}:{word}" for word in dir(import_module(module))] if module else []
-    ids = [f"{module}:{known}" if module else known for known in gym.registry]
+    known = [*gym.registry]
+    try:
+        import pettingzoo
+    except ImportError:
+        if rest.startswith(_PETTINGZOO_FAMILIES):
+            raise ConfigError(f"{name} needs PettingZoo. Run: pip install pettingzoo") from None
+    else:
+        for kind in "parallel", "aec":
+            with contextlib.suppress(Exception):  # Its errors have no stable public base.
+                return functools.partial(_make_pettingzoo, kind, pettingzoo.spec(kind, rest))
+        known += getattr(pettingzoo, "aec_registry", ())
+    own = dir(import_module(module)) if module else []
+    hint = (close := nearest(rest, own + known)) and name.removesuffix(rest) + close
     raise ConfigError(
-        f"There is no environment {name!r}. Did you mean {nearest(name, own + ids)!r}? "
+        f"There is no environment {name!r}. {did_you_mean(hint)} "
         "Name your own as module:Id or module:callable."
     )
 
 
+def _make_pettingzoo(kind: Any, spec: Any, /, render_mode: str | None = None, **kwargs: Any) -> Any:
+    import pettingzoo
+
+    if render_mode:
+        kwargs["render_mode"] = render_mode
+    try:
+        return pettingzoo.make(kind, spec, **kwargs)
+    except TypeError as error:
+        if "unexpected keyword argument" not in str(error) or not kwargs:
+            raise
+        raise ConfigError(f"env_kwargs does not fit {spec.id}: {error}") from None
+    except Exception as error:
+        if not isinstance(error.__cause__, ImportError):
+            raise
+        raise ConfigError(f"{spec.id} cannot be built: {error.__cause__}. {error}") from None
+
+
 def make_env(
-    settings: EnvSettings, source: EnvSpec | EnvFactory, num_envs: int = 1, *, render: bool = False
+    settings: EnvSettings,
+    source: EnvSpec | EnvFactory,
+    num_envs: int = 1,
+    *,
+    render: bool = False,
+    calls: Sequence[Call] = (),
 ) -> Any:
     """An environment with its wrappers, or a vector environment if the user's code makes one."""
     with contextlib.ExitStack() as undo:
@@ -63,6 +102,10 @@ def make_env(
         claims = undo.pop_all()
     try:
         env = _wrapped(env, settings)
+        if calls:
+            env.reset()  # A method may count on that. The group's own reset follows the calls.
+        for call in calls:
+            call_env(env, call)
     except BaseException:
         with claims:
             close_env(env)
@@ -97,9 +140,11 @@ def _bare_env(
     else:
         if takes(source, "num_envs"):
             kwargs.setdefault("num_envs", num_envs)
-        if render and takes(source, "render_mode"):
-            kwargs["render_mode"] = "rgb_array"
-        env = _call(source, f"{settings.env} with env_kwargs {settings.env_kwargs}", **kwargs)
+        env, what = None, f"{settings.env} with env_kwargs {settings.env_kwargs}"
+        if render:  # PettingZoo's own callables take it only as one of **kwargs.
+            with contextlib.suppress(TypeError):
+                env = source(**kwargs | {"render_mode": "rgb_array"})
+        env = _call(source, what, **kwargs) if env is None else env
     if not (hasattr(env, "step") and hasattr(env, "reset")):
         raise ConfigError(f"{settings.env} gave {env!r:.60}. It must return an environment.")
     return env
@@ -113,9 +158,15 @@ def close_env(env: Any) -> None:
 
 def check_stored(settings: EnvSettings, trust: Trust) -> None:
     """Refuse an environment or a wrapper that a stored run may not name."""
-    trust.check_environment(settings.env, settings.env_kwargs)
+    for task in settings.tasks:
+        trust.check_environment(task, settings.env_kwargs)
     for name, text in zip(settings.wrapper_names, settings.wrappers, strict=True):
         trust.check_environment(name, _wrapper_arguments(text))
+
+
+def has_agents(env: Any) -> bool:
+    """PettingZoo's spaces are methods. This needs no import of it."""
+    return callable(getattr(env, "observation_space", None))
 
 
 def takes(function: Callable[..., Any], name: str) -> bool:
@@ -133,6 +184,8 @@ def _wrapped(env: Any, settings: EnvSettings) -> Any:
     if settings.frame_stack and settings.frame_stack > 1:
         if isinstance(env, gym.vector.VectorEnv):
             raise ConfigError("frame_stack cannot wrap a vector environment. Stack inside it.")
+        if has_agents(env):
+            raise ConfigError("frame_stack cannot wrap an environment with agents. Use lstm.")
         env = gym.wrappers.FrameStackObservation(env, settings.frame_stack)
     return env
 

@@ -11,7 +11,17 @@ from ...protocol.spaces.actions import ActionDecoder
 from ...protocol.spaces.space import Spaces
 from ...protocol.wire.unroll import FILLER, RESET, TERMINATED, TRUNCATED
 from .describe import describe_space
-from .group import Beat, EnvGroup, checked_reset, ending_flags, env_seeds, mask_source, shaped
+from .group import (
+    Beat,
+    EnvGroup,
+    checked_reset,
+    copied_leaves,
+    ending_flags,
+    env_seeds,
+    leaves_of,
+    mask_source,
+    shaped,
+)
 from .make import close_env
 
 
@@ -42,6 +52,10 @@ class VectorGroup(EnvGroup):
         self._resetting = np.zeros(self.size, bool)
         self._flag_invalid()
 
+    @property
+    def members(self) -> Sequence[Any]:
+        return [self.env]
+
     def step(self, discrete: np.ndarray, continuous: np.ndarray) -> None:
         actions = self.spaces.action.assemble(iter(self._decoder.batched(discrete, continuous)))
         observations, rewards, terminated, truncated, info = self.env.step(actions)
@@ -62,15 +76,19 @@ class VectorGroup(EnvGroup):
         for index in np.flatnonzero(ended).tolist():
             self.flags[index] = flags = ending_flags(terminated[index], truncated[index])
             if flags & TRUNCATED and self._mode == AutoresetMode.SAME_STEP:
-                self.finals[index] = self._copied(info["final_obs"][index])
+                self.finals[index] = copied_leaves(
+                    self.spaces.observation, info["final_obs"][index]
+                )
             elif flags & TRUNCATED:
                 self.finals[index] = [array[index].copy() for array in self.observations]
         if self._mode == AutoresetMode.NEXT_STEP:
             self._resetting = ended
-        for table in (info, info.get("final_info")) if self.log_info else ():
-            for key in self.log_info if isinstance(table, dict) else ():
+        for table in (info, info.get("final_info")) if self.info.keys else ():
+            for key in self.info.keys if isinstance(table, dict) else ():
                 if key in table:
                     self._log_each(key, table[key], table.get(f"_{key}"))
+        for index in np.flatnonzero(ended).tolist() if self.info.keys else ():
+            self.info.end_episode(index)
         self._flag_invalid()
 
     def render(self) -> np.ndarray | None:
@@ -84,7 +102,9 @@ class VectorGroup(EnvGroup):
 
     def _store(self, observations: Any, info: dict[str, Any]) -> None:
         for array, part in zip(
-            self.observations, self._parts(observations, self.size), strict=True
+            self.observations,
+            leaves_of(self.spaces.observation, observations, self.size),
+            strict=True,
         ):
             array[:] = part
         if self._masks is not None:
@@ -106,7 +126,7 @@ class VectorGroup(EnvGroup):
             values = [values] * self.size
         for index, value in enumerate(np.asarray(values).tolist()):
             if present is None or present[index]:
-                self._log(key, value)
+                self.info.add(index, key, value)
 
 
 def _each_mask(env: Any) -> Any:

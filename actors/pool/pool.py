@@ -61,6 +61,7 @@ class Pool:
         self._cleanup.callback(self._connection.close, linger_seconds=0.5)
         self._run: tuple[Settings, messages.Welcome] | None = None
         self._incarnation = ""
+        self._calls = messages.Calls(())
         self._failed: set[int] = set()
         self._amounts: Counter[str] = Counter()
         self._actor_memory = 0
@@ -120,7 +121,7 @@ class Pool:
         self._run, self._incarnation = None, ""
         self._failed.clear()
         host, offer = socket.gethostname(), self._options.actors
-        self._tell(messages.Hello(self._id, host, usable_cores(), offer, free_memory()))
+        self._tell(messages.Hello(self._id, host, usable_cores(), offer, free_memory(), True))
 
     def _from_learner(self, frames: list[bytes]) -> None:
         message, incarnation = messages.decode(frames[0])
@@ -139,6 +140,10 @@ class Pool:
                 pass
             case messages.Roster():
                 self._match_roster(message, *self._run)
+            case messages.Calls():
+                self._calls = message
+                for process in self._supervisor.actors.values():
+                    self._pass_on_calls(process.peer)
             case messages.Weights() if len(frames) == 2:
                 if self._store.add_chunk(message, frames[1], _kept_versions(self._run[0])):
                     self._tell(messages.GotWeights(message.version))
@@ -158,10 +163,14 @@ class Pool:
             )
         self._store.clear()
         self._store = WeightStore(
-            self._room_for((_kept_versions(settings) + 3) * welcome.weights_bytes)
+            self._room_for(
+                (_kept_versions(settings) + 3 + messages.MOST_SNAPSHOTS * settings.self_play)
+                * welcome.weights_bytes
+            )
         )
         self._run, self._incarnation = (settings, welcome), incarnation
-        log.info("Joined the learner at %s for %s.", self._options.target, settings.env)
+        self._calls = messages.Calls(())
+        log.info("Joined the learner at %s for %s.", self._options.target, settings.env_name)
 
     def _room_for(self, size: int) -> Path:
         for folder in self._folder / "weights", self._on_disk:
@@ -188,7 +197,7 @@ class Pool:
                 ActorSpec(
                     wanted[actor], settings, welcome.spaces, self._incarnation,
                     str(self._folder / "actors"), self._store.folder, log_file,
-                    yields_cores=local,
+                    yields_cores=local, calls=self._calls.calls,
                 )
             )  # fmt: skip
         log.info("Actors at work here: %d.", len(wanted))
@@ -211,8 +220,14 @@ class Pool:
                     self._amounts[key] += message.amounts[key]  # pyright: ignore[reportArgumentType]
                 self._actor_memory = message.memory or self._actor_memory
             else:
+                if process.peer is None:
+                    self._pass_on_calls(peer)  # Some may have come while it was being built.
                 process.peer = peer
                 self._forward(frames)
+
+    def _pass_on_calls(self, peer: bytes | None) -> None:
+        if peer and self._calls.calls:
+            self._actors.send(peer, [messages.encode(self._calls, self._incarnation)])
 
     def _fail(self, failure: messages.Failure) -> None:
         """The learner answers with a replacement that has a fresh seed, or with Stop."""

@@ -14,7 +14,7 @@ from ...protocol.errors import RunError
 from ...protocol.system import processes
 from ...protocol.system.child import GRACE_SECONDS, ChildProcess, log_tail, module_command, trim_log
 from ...protocol.wire.messages import Failure
-from ..envs.probe import BUILD_SECONDS
+from ..probing.probe import BUILD_SECONDS
 from ..spec import ActorSpec
 
 _KEPT_LOGS = 100

@@ -1,11 +1,14 @@
 """`pronk check`: try an environment and a network, and explain what turns up."""
 
-from ...actors.envs.probe import Trial
+import dataclasses
+import textwrap
+
+from ...actors.probing.probe import Trial
 from ...protocol.config.resolved import Settings
 from ...protocol.config.settings import Config
 from ...protocol.errors import printable
 from ...protocol.spaces.space import Spaces
-from ..monitoring.display import amount
+from ..display.numbers import amount
 from ..run import prepare
 from ..run.run import configure_torch
 
@@ -17,8 +20,11 @@ def check(asked: Config) -> int:
     with prepare.start_probe(asked, _SECONDS, thorough=True) as probe:
         facts = probe.facts(asked.stall_seconds)
         settings, spaces = prepare.complete(asked, facts), facts.spaces
-        print(f"observation  {spaces.observation}")
-        print(f"action       {spaces.action}{', with a mask' * spaces.masked}")
+        for index, own in enumerate(spaces.policies):
+            if names := [agent.name for agent in spaces.agents if agent.policy == index]:
+                print(printable(f"agents       {textwrap.shorten(', '.join(names), 85)}"))
+            print(f"observation  {own.observation}")
+            print(f"action       {own.action}{', with a mask' * own.masked}")
         print(f"preset       {settings.preset}", flush=True)
         trial = probe.trial(_SECONDS + settings.stall_seconds) or Trial(
             problems=[
@@ -33,8 +39,12 @@ def check(asked: Config) -> int:
             f"({amount(1 / trial.step_seconds)} steps/s in one actor), mostly {kind}"
         )
         print(f"tried        {trial.steps:,} random steps; {trial.episodes:,} episodes ended")
-    problems = trial.problems + _check_network(settings, spaces)
-    for label, findings in ("note", trial.remarks), ("PROBLEM", problems):
+    problems = trial.problems + [
+        x for own in spaces.policies for x in _check_network(settings, own)
+    ]
+    notes = [*prepare.remarks(asked, trial), prepare.adaptation(asked, facts, trial)]
+    notes = [note for note in notes if note and note not in problems]
+    for label, findings in ("note", notes), ("PROBLEM", problems):
         for finding in findings:
             print(f"{label:12} {printable(finding)}")
     print("Fix the problems above before a long run." if problems else "Ready to train.")
@@ -46,13 +56,14 @@ def _check_network(settings: Settings, spaces: Spaces) -> list[str]:
     import torch
 
     from ...learner.algorithms.trainer import Trainer
-    from ...learner.start import starting_model
+    from ...learner.start import starting_models
     from ..run.memory import device_that_fits
     from ..tuning.measure import measure_learner
 
     torch.set_num_threads(1)
+    spaces = dataclasses.replace(spaces, agents=(), other_policies=())
     with device_that_fits(settings, spaces) as choice:
-        model = starting_model(settings, spaces, None)
+        model = starting_models(settings, spaces, None)[0]
         before = [parameter.detach().clone() for parameter in model.encoder.parameters()]
         costs = measure_learner(Trainer(settings, model, choice.device), seconds=0.5)
     print(

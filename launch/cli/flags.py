@@ -8,13 +8,13 @@ from typing import Any, Literal, NoReturn, get_args, get_origin
 
 from ...protocol.config.fields import (
     FROM_PRESET,
+    OTHER_NAMES,
     SETTINGS,
-    likely_setting,
     parse_setting,
     spelled_plainly,
 )
 from ...protocol.config.files import read_settings
-from ...protocol.config.values import coerce, describe
+from ...protocol.config.values import positive
 from ...protocol.errors import ConfigError, nearest
 
 _LISTS = ("wrappers", "log_info", "hosts")
@@ -34,18 +34,16 @@ class Parser(argparse.ArgumentParser):
         for word in words:
             flag = word.partition("=")[0]
             if re.match(r"--?[a-z]", flag) and flag not in known:
-                hint = nearest(flag, known)
-                if "--gamma" in known:
-                    name = flag.lstrip("-").replace("-", "_")
-                    if name not in SETTINGS:
-                        hint = "--" + likely_setting(name).replace("_", "-")
-                self.error(f"There is no flag {flag}. Did you mean {hint}?")
+                name = flag.lstrip("-").replace("-", "_")
+                hint = nearest(name, {x.lstrip("-").replace("-", "_") for x in known})
+                hint = OTHER_NAMES.get(name, hint) if "--gamma" in known else hint
+                advice = f" Did you mean --{hint.replace('_', '-')}?" if hint else ""
+                self.error(f"There is no flag {flag}.{advice}")
         return self.parse_intermixed_args(words)
 
     def error(self, message: str) -> NoReturn:
-        raise ConfigError(
-            f"{message[0].upper()}{message[1:]}{'.' * (message[-1] != '?')} See {self.prog} --help."
-        )
+        end = "" if message.endswith(("?", ".")) else "."
+        raise ConfigError(f"{message[0].upper()}{message[1:]}{end} See {self.prog} --help.")
 
     def number(self, flag: str, kind: type, text: str, default: float | None = None) -> None:
         """A flag that is no setting, and takes a positive number."""
@@ -55,6 +53,12 @@ class Parser(argparse.ArgumentParser):
     def allow(self, whose: str) -> None:
         text = f"a module of which {whose} may run code"
         self.add_argument("--allow", action="append", default=[], metavar="MODULE", help=text)
+
+    def envs(self) -> None:
+        self.add_argument("env", metavar="ENV", nargs="*", help=SETTINGS["env"].metadata["help"])
+
+    def switch(self, flag: str, text: str) -> None:
+        self.add_argument(flag, action="store_true", help=text)
 
     def settings(self, names: Iterable[str], *, config_file: bool = False) -> None:
         groups: dict[str, Any] = {}
@@ -106,11 +110,9 @@ def _plain_flag(word: str) -> str:
 def _positive(kind: type) -> Callable[[str], Any]:
     def parse(text: str) -> Any:
         try:
-            if 0 < (value := coerce(kind, text)) <= 1e15:
-                return value
-        except ValueError:
-            pass
-        raise argparse.ArgumentTypeError(f"{text!r} is not {describe(kind)} above 0 and up to 1e15")
+            return positive("it", kind, text)
+        except ConfigError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
 
     return parse
 

@@ -1,5 +1,6 @@
 """Sampling a run's timers and counters, and turning them into lines of metrics."""
 
+import dataclasses
 import time
 from collections import deque
 from typing import Any
@@ -12,6 +13,8 @@ from ...learner.learner import Learner
 from ...learner.server.server import Server
 from ...protocol.system.machine import cpu_quota, usable_cores, visible_cores
 from .gauges import Gpu, busy_cpu_seconds, machine_has_gpu, own_queued_seconds
+from .learning import judge_learning
+from .steady import SteadyVerdict
 from .verdict import Verdict, judge
 from .window import Machine, Sample, Window
 
@@ -21,8 +24,11 @@ _MOST_SAMPLES = 300
 
 
 class Monitor:
-    def __init__(self, learner: Learner, server: Server, why_no_gpu: str | None) -> None:
-        self._learner, self._server = learner, server
+    def __init__(
+        self, learner: Learner, server: Server, why_no_gpu: str | None, *, zero_sum: bool
+    ) -> None:
+        self._learner, self._server, self._zero_sum = learner, server, zero_sum
+        self._steady = SteadyVerdict()
         device = learner.trainer.device
         on_gpu = device.type == "cuda"
         self._gpu = Gpu(str(torch.cuda.get_device_properties(device).uuid)) if on_gpu else None
@@ -36,6 +42,7 @@ class Monitor:
         )
         self._samples = deque([self._sample()], maxlen=_MOST_SAMPLES)
         self._warm_start: Sample | None = None
+        self._conclusion: dict[str, Any] | None = None
         self._averages: dict[str, float] = {}
 
     def note_warm(self) -> None:
@@ -56,11 +63,15 @@ class Monitor:
                 break
         return Window(first, last)
 
-    def overall_verdict(self) -> Verdict:
-        window = Window(self._warm_start or self._samples[0], self._sample())
-        return judge(window, self._learner.settings, self.machine, self._averages)
+    def conclusion(self) -> dict[str, Any]:
+        """The verdicts on the whole run."""
+        if self._conclusion is None:
+            window = Window(self._warm_start or self._samples[0], self._sample())
+            overall = judge(window, self._learner.settings, self.machine, self._averages)
+            self._conclusion = self._verdicts(self._steady.conclude(overall))
+        return self._conclusion
 
-    def metrics(self) -> dict[str, Any]:
+    def metrics(self, *, last: bool = False) -> dict[str, Any]:
         learner = self._learner
         self._samples.append(self._sample())
         window, fresh = self.recent(), learner.take_averages()
@@ -68,6 +79,8 @@ class Monitor:
             self._samples.popleft()
         self._averages |= fresh
         verdict = judge(window, learner.settings, self.machine, self._averages)
+        verdicts = self.conclusion() if last else self._verdicts(self._steady.follow(verdict))
+        rate = window.rate if learner.progress.timed_steps else learner.progress.steps_per_second
         memory = psutil.Process().memory_info().rss
         if window.local:
             status = window.local.view.status
@@ -86,8 +99,8 @@ class Monitor:
             for host in window.hosts
         }
         gpu = self._gpu.readings() if self._gpu else {}
-        return learner.progress.figures() | fresh | gpu | {
-            "steps_per_second": window.rate,
+        return learner.progress.figures() | fresh | gpu | verdicts | {
+            "steps_per_second": rate,
             "seconds_left": self._seconds_left(window.rate),
             "actors": window.actors,
             "learner_threads": torch.get_num_threads(),
@@ -96,9 +109,18 @@ class Monitor:
             "cpu_use": min(1.0, window.local_cpu / self.machine.cores),
             "memory_bytes": memory,
             "hosts": hosts,
-            "bottleneck": verdict.bottleneck,
-            "verdict": verdict.as_metrics(),
         }  # fmt: skip
+
+    def _verdicts(self, speed: Verdict) -> dict[str, Any]:
+        learner = self._learner
+        spaces = learner.trainer.model.spaces
+        learning = judge_learning(
+            learner.progress, learner.settings, spaces, zero_sum=self._zero_sum
+        )
+        return {
+            "bottleneck": speed.bottleneck,
+            "verdict": speed.as_metrics() | {"learning": dataclasses.asdict(learning)},
+        }
 
     def _seconds_left(self, rate: float) -> float | None:
         settings, progress = self._learner.settings, self._learner.progress

@@ -8,7 +8,7 @@ from typing import Any
 
 from ...learner.server.placement import group_size, useful_actors
 from ...protocol.config.resolved import Settings
-from .display import counted
+from ..display.numbers import counted
 from .pipeline import UNROLL_CPU_SECONDS, Pipeline
 from .warnings import find_warnings
 from .window import SATURATED, Machine, Window
@@ -175,11 +175,12 @@ class _Case:
         advice = Advice("A GPU for the learner would help most")
         if self.machine.on_gpu or not self.machine.threads_help:
             advice = Advice("Larger batches and minibatches would make each step cheaper")
-        if settings.epochs > 1:
+        if settings.epochs > 1 or settings.replay:
             # The pass that computes targets costs about a third of an epoch.
-            epochs = settings.epochs // 2
+            name = "epochs" if settings.epochs > 1 else "replay"
+            fewer, fixed = getattr(settings, name) // 2, 0.4 if name == "epochs" else 1
             update = window.learner["update"] / (window.seconds - window.learner["wait"])
-            factor = 1 - update * (settings.epochs - epochs) / (settings.epochs + 0.4)
+            factor = 1 - update * (1 - (fewer + fixed) / (getattr(settings, name) + fixed))
             cheaper = dataclasses.replace(
                 pipeline,
                 learner_seconds=pipeline.learner_seconds * factor,
@@ -187,8 +188,8 @@ class _Case:
             )
             if (gain := self._rate(cheaper) / self._rate(pipeline)) > _WORTHWHILE:
                 gpu = "Without a GPU, " * (self.machine.threads_help and not self.machine.on_gpu)
-                text = f"{gpu}--epochs {epochs} would be faster, though it learns less per step"
-                advice = Advice(text, gain, {"epochs": epochs})
+                text = f"{gpu}--{name} {fewer} would be faster, though it learns less per step"
+                advice = Advice(text, gain, {name: fewer})
         return Verdict("learner", "learner", evidence, advice)
 
     def _rate(self, pipeline: Pipeline) -> float:

@@ -1,80 +1,96 @@
-"""Playing episodes with a saved policy."""
+"""Scoring a saved policy."""
 
 import contextlib
+import csv
+import dataclasses
+import io
 import math
 import random
+import re
 import statistics
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
 
 from ...actors.actor import seed_global_generators
-from ...actors.envs.choice import open_group
-from ...actors.envs.group import INVALID
-from ...actors.inference.plain import Inference
 from ...policy.checkpoint import Checkpoint
-from ...policy.distribution import Sampler
-from ...policy.saved import restore_model
 from ...protocol.errors import ConfigError
-from ...protocol.wire.unroll import FILLER, RESET
+from ...protocol.system.files import write_atomically
+from .episodes import Plan, Played, means, networks_of, play_alone, play_games
+from .video import recorder
 
-_MOST_ENVS = 10
-_SEED_OFFSET = 1 << 62  # Away from the seeds that training draws.
+_Z = 1.96
+_OUTCOMES = {1: "win", 0: "draw", -1: "loss"}
 
 
 @torch.inference_mode()
-def evaluate(
+def score_policy(
     checkpoint: Checkpoint,
+    plan: Plan,
     *,
-    episodes: int,
-    max_steps: int,
-    greedy: bool = False,
-    seed: int = 0,
+    opponent: Checkpoint | Literal["random"] | None = None,
     video: Path | None = None,
+    table: Path | None = None,
 ) -> dict[str, Any]:
-    """Each environment plays a fixed number of episodes, so short ones are not favoured."""
-    model = restore_model(checkpoint)
-    inference, sampler = Inference(model), Sampler(model.distribution)
-    rng = np.random.default_rng(seed)
-    results: list[tuple[float, int, bool]] = []
-    round_number = 0
-    most_envs = (
-        1 if checkpoint.settings.envs_per_actor == 1 else _MOST_ENVS
-    )  # It may allow no more.
-    with _recorder(video) as record, _global_seed(seed):
-        while len(results) < episodes:  # A capped episode cannot be reset, so it ends its round.
-            size = min(episodes - len(results), most_envs)
-            group = open_group(
-                checkpoint.settings.environment, size, _SEED_OFFSET + 1000 * seed + round_number,
-                expected=checkpoint.spaces, render=video is not None,
-            )  # fmt: skip
-            with contextlib.closing(group):
-                left = episodes - len(results)
-                quota = left // group.size + (np.arange(group.size) < left % group.size)
-                state = torch.zeros(group.size, model.state_size)
-                returns, lengths = np.zeros(group.size), np.zeros(group.size, int)
-                spoilt = 0
-                while quota.any():
-                    if record and not round_number and quota[0]:
-                        record(group.render())
-                    outputs, state = inference(group.observations, state)
-                    noise = 0.0 if greedy else sampler.noise(rng, group.size)
-                    group.step(*sampler.choose(outputs, group.masks, noise))
-                    returns, lengths = returns + group.rewards, lengths + 1
-                    ended = group.flags & RESET > 0
-                    for row in np.flatnonzero((ended | (lengths >= max_steps)) & (quota > 0)):
-                        if not group.flags[row] & (INVALID | FILLER):
-                            results.append((float(returns[row]), int(lengths[row]), not ended[row]))
-                            quota[row] = quota[row] - 1 if ended[row] else 0
-                    spoilt += np.count_nonzero(group.flags & INVALID)
-                    if spoilt > 100 + 10 * episodes:
-                        raise ConfigError("The environment keeps giving NaNs. Try pronk check.")
-                    returns[ended], lengths[ended], state.numpy()[ended] = 0, 0, 0
-            round_number += 1
-    return _summary(results) | {"greedy": greedy, "trained_steps": checkpoint.progress["steps"]}
+    """Each of several tasks gets the plan's episodes. `table` is a CSV file for them."""
+    tasks, played = checkpoint.settings.tasks, {}
+    if opponent and len(checkpoint.spaces.agents) < 2:
+        raise ConfigError(f"{tasks[0]} has a single agent, so it has no opponent. Leave that out.")
+    opponents = [None if opponent == "random" else networks_of(opponent)] if opponent else []
+    with recorder(video) as record, _global_seed(plan.seed):
+        for index, task in enumerate(tasks):
+            if checkpoint.spaces.agents:
+                played[task] = play_games(checkpoint, plan, record, opponents)
+            else:
+                played[task] = play_alone(checkpoint.task(index), plan, None if index else record)
+    if table:
+        write_atomically(table, _csv_text(played).encode())
+    result = _summary([episode for episodes in played.values() for episode in episodes])
+    if len(tasks) > 1:
+        result["tasks"] = {task: _summary(episodes) for task, episodes in played.items()}
+        result["confidence_interval"] = _interval([x["returns"] for x in result["tasks"].values()])
+    return result | {"greedy": plan.greedy, "trained_steps": checkpoint.progress["steps"]}
+
+
+def in_environment(checkpoint: Checkpoint, env: str | None = None, **changes: Any) -> Checkpoint:
+    """The same policy, for one task or another environment, and with other settings for it."""
+    if env is not None:
+        tasks = checkpoint.settings.tasks
+        checkpoint = checkpoint.task(tasks.index(env) if env in tasks else 0)
+        changes["env"] = env
+    settings = dataclasses.replace(checkpoint.settings, **changes)
+    return dataclasses.replace(checkpoint, settings=settings)
+
+
+def check_opponent(ours: Checkpoint, theirs: Checkpoint, *, by_name: bool) -> None:
+    """Its agents may share their policies in another way, but must be the same agents."""
+    spaces, other = ours.spaces, theirs.spaces
+    difference = spaces.difference(other)
+    if [x.name for x in spaces.agents] == [x.name for x in other.agents]:
+        pairs = zip(spaces.agents, other.agents, strict=True)
+        found = (
+            spaces.policies[a.policy].policy_difference(other.policies[b.policy]) for a, b in pairs
+        )
+        difference = next(filter(None, found), None)
+    ours_name, theirs_name = ours.settings.env_name, theirs.settings.env_name
+    problem = f"The opponent was trained on another game, {theirs_name}"
+    if difference:
+        raise ConfigError(f"{problem}: {difference}. Name a run of {ours_name}.")
+    if by_name and _game_name(ours_name) != _game_name(theirs_name):
+        raise ConfigError(f"{problem}. If it is the same game, say which name to use with --env.")
+
+
+def _game_name(env: str) -> str:
+    """One name for PettingZoo's ways to name a game: by its id, or by its module's functions."""
+    module, _, name = env.rpartition(":")
+    if name in ("env", "parallel_env", "raw_env"):
+        name = module.rpartition(".")[2]
+    elif module and name.isidentifier():
+        return env
+    return re.sub(r"[-_]v\d+$", "", name.rpartition("/")[2])
 
 
 @contextlib.contextmanager
@@ -90,22 +106,42 @@ def _global_seed(seed: int) -> Iterator[None]:
             np.random.set_state(states[1])
 
 
-def _summary(results: list[tuple[float, int, bool]]) -> dict[str, Any]:
-    returns, lengths, capped = (list(column) for column in zip(*results, strict=True))
-    mean, count = statistics.fmean(returns), len(returns)
-    spread = statistics.stdev(returns) if count > 1 else None
-    margin = student_t(count - 1) * spread / math.sqrt(count) if spread is not None else None
-    return {
+def _summary(played: list[Played]) -> dict[str, Any]:
+    returns, count = [episode.total for episode in played], len(played)
+    result = {
         "episodes": count,
-        "mean_return": mean,
-        "std_return": spread,
+        "mean_return": statistics.fmean(returns),
+        "std_return": statistics.stdev(returns) if count > 1 else None,
         "min_return": min(returns),
         "max_return": max(returns),
-        "confidence_interval": None if margin is None else [mean - margin, mean + margin],
-        "mean_episode_steps": statistics.fmean(lengths),
-        "capped_episodes": sum(capped),
+        "confidence_interval": _interval([returns]),
+        "mean_episode_steps": statistics.fmean(episode.steps for episode in played),
+        "capped_episodes": sum(episode.capped for episode in played),
         "returns": returns,
+        "info": means(episode.info for episode in played),
     }
+    if roles := means(episode.roles for episode in played):
+        result["agents"] = {role: {"mean_return": mean} for role, mean in roles.items()}
+    for outcome, name in _OUTCOMES.items() if played[0].outcome is not None else ():
+        times = sum(episode.outcome == outcome for episode in played)
+        result |= {f"{name}_rate": times / count, f"{name}_rate_interval": wilson(times, count)}
+    return result
+
+
+def _interval(samples: list[list[float]]) -> list[float] | None:
+    """For the mean of the samples' means, at 95%."""
+    if (fewest := min(map(len, samples))) < 2:
+        return None
+    mean = statistics.fmean(map(statistics.fmean, samples))
+    error = math.sqrt(sum(statistics.variance(x) / len(x) for x in samples)) / len(samples)
+    return [mean - student_t(fewest - 1) * error, mean + student_t(fewest - 1) * error]
+
+
+def wilson(times: int, count: int) -> list[float]:
+    """Wilson's 95% interval for a share, which also holds near 0 and 1."""
+    centre = (times + _Z**2 / 2) / (count + _Z**2)
+    margin = _Z * math.sqrt(times * (count - times) / count + _Z**2 / 4) / (count + _Z**2)
+    return [max(0.0, centre - margin), min(1.0, centre + margin)]
 
 
 def student_t(degrees: int) -> float:
@@ -115,32 +151,23 @@ def student_t(degrees: int) -> float:
     return 1.96 + 2.3723 / degrees + 2.8225 / degrees**2 + 2.5558 / degrees**3
 
 
-@contextlib.contextmanager
-def _recorder(video: Path | None) -> Iterator[Callable[[np.ndarray | None], None] | None]:
-    if video is None:
-        yield None
-        return
-    if video.suffix not in (".mp4", ".gif") or not video.parent.is_dir():
-        raise ConfigError(
-            f"Cannot write the video {video}. Name an .mp4 or .gif in a folder that exists."
-        )
-    try:
-        import imageio.v2 as imageio
+def _csv_text(played: dict[str, list[Played]]) -> str:
+    rows = []
+    for task, episodes in played.items():
+        for number, x in enumerate(episodes):
+            row: dict[str, Any] = {"task": task} if len(played) > 1 else {}
+            row |= {"episode": number, "return": x.total, "steps": x.steps, "capped": int(x.capped)}
+            if x.outcome is not None:
+                row |= {"side": x.side, "outcome": _OUTCOMES[x.outcome]}
+            row |= {f"return/{role}": total for role, total in x.roles.items()}
+            row |= {f"info/{key}" if key in row else key: value for key, value in x.info.items()}
+            rows.append(row)
+    names = list(dict.fromkeys(name for row in rows for name in row))
+    lines = [names, *([row.get(name, "") for name in names] for row in rows)]
+    csv.writer(text := io.StringIO()).writerows(map(_as_text, line) for line in lines)
+    return text.getvalue()
 
-        options: dict[str, Any] = (
-            {"fps": 30, "macro_block_size": 2} if video.suffix == ".mp4" else {}
-        )
-        writer: Any = imageio.get_writer(video, **options)
-    except (ImportError, ValueError):
-        raise ConfigError("Video needs imageio. Run: pip install 'imageio[ffmpeg]'") from None
 
-    def record(frame: np.ndarray | None) -> None:
-        if frame is None:
-            raise ConfigError(
-                "The environment draws nothing. For a video it must take render_mode='rgb_array', "
-                "and its render() must return a picture."
-            )
-        writer.append_data(np.asarray(frame, np.uint8))
-
-    with contextlib.closing(writer):
-        yield record
+def _as_text(cell: Any) -> Any:
+    """Keep a spreadsheet from taking a name for a formula."""
+    return f"'{cell}" if isinstance(cell, str) and re.match(r"[=+@\s-]", cell) else cell

@@ -62,8 +62,8 @@ class _Greedy(nn.Module):
         return (*results, state) if model.memory is not None else results
 
 
-def export_onnx(checkpoint: Checkpoint, path: Path) -> str:
-    """Write the model once ONNX Runtime agrees with the torch policy. Return a description."""
+def write_onnx(checkpoint: Checkpoint, path: Path) -> dict[str, Any]:
+    """Write the model once ONNX Runtime agrees with the torch policy. Return its interface."""
     try:
         import onnxruntime
         import onnxscript  # noqa: F401
@@ -96,10 +96,11 @@ def export_onnx(checkpoint: Checkpoint, path: Path) -> str:
     session = onnxruntime.InferenceSession(data, providers=["CPUExecutionProvider"])
     _verify(session, greedy, samples)
     write_atomically(path, data)
-    lines = [f"Wrote {path}. ONNX Runtime agreed with the policy on {_VERIFIED_STEPS} steps."]
-    for label, values in ("input", session.get_inputs()), ("output", session.get_outputs()):
-        lines += [f"  {label:7}{value.name}: {value.type} {value.shape}" for value in values]
-    return "\n".join(lines)
+    tables = {"inputs": session.get_inputs(), "outputs": session.get_outputs()}
+    return {"onnx": str(path), "verified_steps": _VERIFIED_STEPS} | {
+        label: {value.name: {"type": value.type, "shape": value.shape} for value in values}
+        for label, values in tables.items()
+    }
 
 
 def _sample_inputs(model: Model, count: int) -> list[np.ndarray]:

@@ -7,14 +7,15 @@ from dataclasses import dataclass
 
 import torch
 
-from ...actors.envs.probe import EnvFacts
+from ...actors.probing.probe import EnvFacts
 from ...learner.algorithms.trainer import Trainer
+from ...learner.device.graph import capture_cuda_graph
 from ...learner.learner import Learner
 from ...learner.progress import Progress
 from ...learner.server.server import Server
-from ...learner.start import starting_model
-from ...policy.checkpoint import Checkpoint
-from ...policy.weights import WeightsLayout
+from ...learner.start import starting_models
+from ...policy.checkpoint import Checkpoint, of_policy
+from ...policy.weights import weights_layout
 from ...protocol.config.resolved import Settings
 from ..monitoring.balancer import first_threads
 from .memory import device_that_fits
@@ -43,21 +44,19 @@ def assemble(
     with device_that_fits(settings, spaces) as choice, contextlib.ExitStack() as undo:
         undo.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(1)  # The first weights must not depend on the machine's cores.
-        model = starting_model(settings, spaces, source)
-        torch.set_num_threads(first_threads(settings, model, choice.device))
-        trainer, progress = Trainer(settings, model, choice.device), Progress()
+        models = starting_models(settings, spaces, source)
+        torch.set_num_threads(first_threads(settings, models[0], choice.device))
+        capture = None if spaces.other_policies else capture_cuda_graph
+        trainers = [Trainer(settings, model, choice.device, capture) for model in models]
+        progress = Progress()
         if source and resumed:
-            trainer.load(source.trainer)
+            for policy, trainer in enumerate(trainers):
+                trainer.load(of_policy(source.trainer, policy))
             progress = Progress.stored(source.progress)
             progress.resumes += 1
-        weights = WeightsLayout(model, narrow=settings.precision == "auto")
         server = Server(
-            settings,
-            spaces,
-            choice.device,
-            progress,
-            cpu_share,
-            weights.size,
-            divisible=not facts.fixed_size,
-        )
-        yield Parts(Learner(trainer, progress, server, server, started), server, choice.why_no_gpu)
+            settings, spaces, choice.device, progress, cpu_share,
+            weights_layout(settings, models).size,
+            divisible=not facts.fixed_size and len(settings.tasks) == 1,
+        )  # fmt: skip
+        yield Parts(Learner(trainers, progress, server, server, started), server, choice.why_no_gpu)

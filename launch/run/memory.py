@@ -16,7 +16,7 @@ from ...protocol.errors import ConfigError
 from ...protocol.spaces.space import Spaces
 from ...protocol.system.machine import free_memory
 from ...protocol.wire.unroll import UnrollLayout
-from ..monitoring.display import size
+from ..display.numbers import size
 
 _MOST_OF_FREE = 0.8  # The rest is for torch itself and the simulators.
 
@@ -79,7 +79,7 @@ def check_memory(needs: list[Need]) -> None:
 @contextlib.contextmanager
 def device_that_fits(settings: Settings, spaces: Spaces) -> Iterator[DeviceChoice]:
     """A GPU's own memory is judged by its trial update."""
-    needs = memory_needs(settings, spaces)
+    needs = [need for policy in spaces.policies for need in memory_needs(settings, policy)]
     if torch.cuda.is_available() and settings.device != "cpu":
         check_memory([need for need in needs if not need.on_device])
     with learner_device(settings, spaces) as choice:

@@ -1,16 +1,20 @@
 """From what a user asked for to complete settings, by way of a look at the environment."""
 
+import contextlib
 import dataclasses
 import math
 from typing import Any
 
-from ...actors.envs.probe import EnvFacts, Probe, ProbeOrders, Trial
+from ...actors.probing.probe import EnvFacts, Probe, ProbeOrders, Trial
 from ...protocol.config.fields import given
 from ...protocol.config.presets import PRESETS, resolve, suitable_preset
 from ...protocol.config.resolved import EnvSettings, Settings
 from ...protocol.config.settings import Config
-from ...protocol.errors import ConfigError
+from ...protocol.errors import ConfigError, RunError
+from ...protocol.system.trust import Trust
+from . import defaults
 
+_EVAL_SECONDS = 10.0
 _INFERENCE_SECONDS = 50e-6  # roughly, for one step of a small network
 
 
@@ -33,18 +37,78 @@ def start_probe(config: Config, seconds: float, **orders: Any) -> Probe:
     return Probe(ProbeOrders(EnvSettings.of(config, stack), config.seed, seconds, **orders))
 
 
-def complete(config: Config, facts: EnvFacts) -> Settings:
+def check_evaluation(config: Config, facts: EnvFacts, trust: Trust | None) -> None:
+    """Refuse `eval_env_kwargs` now, and not when the first evaluation fails."""
+    if config.eval_env_kwargs:
+        other = dataclasses.replace(config, env_kwargs=config.env_kwargs | config.eval_env_kwargs)
+        with start_probe(other, 0, expected=facts.spaces, trust=trust) as probe:
+            try:
+                probe.facts(config.stall_seconds)
+            except (ConfigError, RunError) as error:
+                raise ConfigError(f"With eval_env_kwargs: {error}") from None
+
+
+def remarks(config: Config, trial: Trial | None) -> list[str]:
+    """What the user should hear before training."""
+    if trial is None:
+        return []
+    said = [*trial.problems, *trial.remarks]
+    if trial.game == "zero-sum" and not config.self_play and not config.deterministic:
+        said.append(
+            "This looks like a zero-sum game, whose mean return stays 0 however well it is played. "
+            "Add --self-play to meet earlier versions and to see the strength grow."
+        )
+    if trial.game == "cooperative" and config.self_play:
+        said.append(
+            "These agents seem to share one return, so none can win. Leave out --self-play."
+        )
+    return said
+
+
+def adaptation(config: Config, facts: EnvFacts, trial: Trial | None) -> str | None:
+    """Say which defaults follow the episodes' length, if any do."""
+    if not trial or not (
+        changes := defaults.for_episodes(config, facts, trial, _preset(config, facts))
+    ):
+        return None
+    listed = " and ".join(f"{name} is {value:g}" for name, value in changes.items())
+    kind = ", with frequent rewards" if trial.short_episodes and trial.short_episodes.dense else ""
+    return f"Random episodes last {trial.episode_steps:.0f} steps{kind}, so {listed}."
+
+
+def _preset(config: Config, facts: EnvFacts) -> str:
+    suitable = suitable_preset(facts.spaces, atari=facts.atari, mujoco=facts.mujoco)
+    return suitable if config.preset == "auto" else config.preset
+
+
+def complete(config: Config, facts: EnvFacts, trial: Trial | None = None) -> Settings:
+    if config.self_play and len(facts.spaces.agents) < 2:
+        raise ConfigError(
+            f"self_play is set, but {config.env_name} has a single agent. "
+            "Leave it out, or name a PettingZoo environment."
+        )
+    if config.eval_env_kwargs and not config.eval_seconds:
+        config = dataclasses.replace(config, eval_seconds=_EVAL_SECONDS)
     if facts.fixed_size:
         if config.envs_per_actor not in (None, facts.fixed_size):
             raise ConfigError(
-                f"envs_per_actor is {config.envs_per_actor}, but {config.env} always holds "
+                f"envs_per_actor is {config.envs_per_actor}, but {config.env_name} always holds "
                 f"{facts.fixed_size} environments. "
                 "Leave it out, or have the callable take num_envs."
             )
         config = dataclasses.replace(config, envs_per_actor=facts.fixed_size)
     if "frame_stack" not in given(config) and config.preset == "auto":
         config = dataclasses.replace(config, frame_stack=facts.spaces.stacked_frames or 1)
-    return resolve(config, suitable_preset(facts.spaces, atari=facts.atari, mujoco=facts.mujoco))
+    preset = _preset(config, facts)
+    adapted = defaults.for_layout(config, facts, preset) | defaults.for_episodes(
+        config, facts, trial, preset
+    )
+    envs = int((PRESETS[preset] | adapted | given(config))["envs"])
+    *preferred, last = defaults.group_sizes(config, facts, envs)
+    for size in preferred:
+        with contextlib.suppress(ConfigError):  # It may not fit the sizes that the user set.
+            return resolve(dataclasses.replace(config, envs_per_actor=size), preset, adapted)
+    return resolve(dataclasses.replace(config, envs_per_actor=last), preset, adapted)
 
 
 def cpu_share(trial: Trial | None) -> float:

@@ -13,22 +13,22 @@ from typing import TYPE_CHECKING, Any
 from ...protocol.config.fields import given
 from ...protocol.config.presets import resolve
 from ...protocol.config.settings import Config
-from ...protocol.system.imports import require_importable, shared
+from ...protocol.system.imports import require_findable, shared
 from ...protocol.system.machine import keep_freed_memory, private_folder
 from ...protocol.system.signals import Interrupted, StopSignals
 from ...protocol.system.trust import Trust
 from .. import folder
 from ..cluster.pools import LocalPool
 from ..cluster.remote import check_remote, open_to_pools
-from ..monitoring.display import Display
+from ..display.display import Display
 from . import prepare
 from .stored import check_reach, stored_config
 
 if TYPE_CHECKING:
     from ...policy.checkpoint import Checkpoint
-    from .session import Callback
+    from .control import Callback
 
-_TRIAL_SECONDS = 0.25
+_TRIAL_SECONDS, _DETERMINISTIC_TRIAL_SECONDS = 1.5, 20.0
 _NETWORK_SETTINGS = (
     "network", "hidden", "lstm", "lstm_size", "normalise_observations", "frame_stack",
 )  # fmt: skip
@@ -56,26 +56,35 @@ def start_run(
     config: Config,
     callback: "Callback | None" = None,
     *,
-    quiet: bool = False,
+    shown: int = logging.INFO,
     allow: Iterable[str] = (),
 ) -> Outcome:
+    """`shown` is the lowest level of the messages that are printed."""
     started = time.monotonic()
     prepare.require_env(config)
-    with Display(quiet=quiet) as display:
+    with Display(shown) as display:
         source = _load(config.init_from) if config.init_from else None
         if source and config.init_from:
             if "network" not in given(config):
                 Trust.of(config.init_from, allow).check_network(source.settings.network)
             inherited = {name: getattr(source.settings, name) for name in _NETWORK_SETTINGS}
-            lstm: dict[str, Any] = {"lstm": config.lstm or source.settings.lstm}
-            config = Config(**inherited | given(config) | lstm)
+            kept: dict[str, Any] = {"lstm": config.lstm or source.settings.lstm}
+            kept |= {"policies": source.settings.policies} if config.policies == "auto" else {}
+            config = Config(**inherited | given(config) | kept)
         with shared(config.code_names), folder.new_folder(config) as run:
             return _run(config, run, display, started, Origin(source), callback)
 
 
-def resume_run(name: str, overrides: dict[str, Any], allow: Iterable[str] = ()) -> Outcome:
+def resume_run(
+    name: str | Path,
+    overrides: dict[str, Any],
+    callback: "Callback | None" = None,
+    *,
+    shown: int = logging.INFO,
+    allow: Iterable[str] = (),
+) -> Outcome:
     started = time.monotonic()
-    with Display() as display, folder.existing_folder(name) as run:
+    with Display(shown) as display, folder.existing_folder(name) as run:
         source = _load(run) if any(run.glob("checkpoints/*.safetensors")) else None
         stored, trust = (
             stored_config(run, source.settings if source else None),
@@ -88,15 +97,17 @@ def resume_run(name: str, overrides: dict[str, Any], allow: Iterable[str] = ()) 
                 f"--{summary['stopped_by'].replace('_', '-')}",
             )  # fmt: skip
             return Outcome(summary)
-        require_importable(config.code_names, "pronk resume")
+        require_findable(config.code_names, "pronk resume")
         check_reach(stored, overrides, trust)
         configure_torch()
         trust.check_network(config.network)
+        trust.check_network(config.extra_loss or "")
         origin = Origin(source, resumed=True, trust=trust)
         if source is None:
             log.info("%s stopped before its first checkpoint, so it starts again.", run)
             origin = Origin(_load(config.init_from) if config.init_from else None, trust=trust)
-        return _run(config, run, display, started, origin)
+        with shared(config.code_names):
+            return _run(config, run, display, started, origin, callback)
 
 
 def _summary_if_finished(run: Path, config: Config, source: "Checkpoint") -> dict[str, Any] | None:
@@ -138,31 +149,38 @@ def _run(
     expected = source.spaces if source and resumed else None
     check_remote(config)
     prepare.require_fixed_length(config)
+    # What the trial sees can change the defaults, so it must not depend on the machine's speed.
+    seconds = _DETERMINISTIC_TRIAL_SECONDS if config.deterministic else _TRIAL_SECONDS
     try:
         with StopSignals() as signals, contextlib.ExitStack() as cleanup:
             socket, local = private_folder() / "learner", None
             cleanup.callback(shutil.rmtree, socket.parent, ignore_errors=True)
             # The probe, the pool's import of torch and this process's own all run side by side.
             with prepare.start_probe(
-                config, _TRIAL_SECONDS, expected=expected, trust=origin.trust
+                config, seconds, expected=expected, trust=origin.trust
             ) as probe:
                 if config.actors != 0:
                     local = LocalPool(config, socket, run / "logs")
                     cleanup.callback(local.close)
                 facts = probe.facts(config.stall_seconds)
-                settings = prepare.complete(config, facts)
+                prepare.complete(config, facts)  # to refuse bad settings before torch is imported
+                prepare.check_evaluation(config, facts, origin.trust)
                 configure_torch()
                 from .assembly import assemble
                 from .session import Session
 
-                trial = probe.trial(patience_seconds=0.5)
-            for remark in (*trial.problems, *trial.remarks) if trial else ():
+                trial = probe.trial(patience_seconds=2 * seconds)
+            settings = prepare.complete(config, facts, trial)
+            for remark in prepare.remarks(config, trial):
                 log.warning("%s", remark)
+            if adaptation := prepare.adaptation(config, facts, trial):
+                log.info("%s", adaptation)
             share = prepare.cpu_share(trial)
             parts = cleanup.enter_context(
                 assemble(settings, facts, source, resumed, share, started)
             )
-            session = Session(parts, run, display, signals, callback, local)
+            zero_sum = bool(trial and trial.game == "zero-sum")
+            session = Session(parts, run, display, signals, callback, local, zero_sum=zero_sum)
             cleanup.callback(session.close)
             if local:
                 parts.server.bind_private(str(socket))

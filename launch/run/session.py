@@ -8,26 +8,26 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
-import numpy as np
-
 from ...learner.algorithms.trainer import why_no_graph
 from ...learner.checkpoints import Checkpoints
+from ...learner.league import League
 from ...learner.logs import Logs, json_ready
 from ...learner.outliers import OutlierWarnings
 from ...protocol.config.resolved import Settings
-from ...protocol.errors import RunError
+from ...protocol.errors import CallError, RunError
 from ...protocol.system.files import WriteError
 from ...protocol.system.signals import Interrupted, StopSignals
 from ...protocol.wire.messages import SILENCE_SECONDS
 from .. import folder
 from ..cluster.pools import Launcher, LocalPool
+from ..display.display import Display
+from ..display.numbers import amount
 from ..monitoring.balancer import Balancer
-from ..monitoring.display import Display, amount
 from ..monitoring.monitor import Monitor
 from ..playing.evaluator import Evaluator
 from .assembly import Parts
+from .control import Callback, Steering
 
-Callback = Callable[[dict[str, Any]], bool | None]
 Result = TypeVar("Result")
 SUMMARY_FORMAT = 1
 _REPORT_SECONDS = 2.0
@@ -44,18 +44,24 @@ class Session:
         signals: StopSignals,
         callback: Callback | None,
         local: LocalPool | None,
+        *,
+        zero_sum: bool = False,
     ) -> None:
         learner, self._server = parts.learner, parts.server
         self._learner, self._run, self._display = learner, run, display
-        self._signals, self._callback, self._local = signals, callback, local
+        self._signals, self._local = signals, local
+        self._steering = Steering(callback, learner, parts.server, self._save)
         self.launchers: list[Launcher] = []
-        self._checkpoints = Checkpoints(run, learner.trainer, learner.progress)
-        self._monitor = Monitor(learner, parts.server, parts.why_no_gpu)
+        self._checkpoints = Checkpoints(run, learner.trainers, learner.progress)
+        self._monitor = Monitor(learner, parts.server, parts.why_no_gpu, zero_sum=zero_sum)
         self._balancer = Balancer(learner.trainer, parts.server.want_actors)
-        self._evaluator = Evaluator(learner.settings, run, self._checkpoints.snapshot)
-        self._outliers = OutlierWarnings(learner.trainer)
+        self._evaluator = Evaluator(learner.settings, run, self._checkpoints)
+        self._outliers = [OutlierWarnings(trainer) for trainer in learner.trainers]
+        self._league = None
+        if learner.settings.self_play:
+            snapshot, share = self._checkpoints.snapshot, parts.server.share_snapshots
+            self._league = League(run, learner.progress, snapshot, share)
         self._logs: Logs | None = None
-        self._ending: str | None = None
         self._finished = False
         now = time.monotonic()
         self._next_report = now + _REPORT_SECONDS
@@ -75,7 +81,13 @@ class Session:
             while not (ending := self._reason_to_end()):
                 learner.step()
                 _despite_a_lack_of_files(self._between_updates)
+            if ending != "signal" and settings.eval_env_kwargs:
+                self._save()
+                self._evaluator.finish(lambda: self._signals.received is not None)
+                ending = "signal" if self._signals.received else ending  # `resume` evaluates.
         except BaseException as error:
+            if isinstance(error, CallError):
+                self._steering.withdraw(error.method)
             if not isinstance(error, Interrupted):  # A second Ctrl-C does not wait for a save.
                 with contextlib.suppress(Exception):  # The first error says the most.
                     _despite_a_lack_of_files(lambda: self._finish("error", report=False))
@@ -92,7 +104,9 @@ class Session:
             self._server.close(finished=self._finished)
 
     def _reason_to_end(self) -> str | None:
-        goal = self._ending or self._learner.progress.goal_reached(self._learner.settings)
+        if self._steering.stopped:
+            return "callback"
+        goal = self._learner.progress.goal_reached(self._learner.settings)
         return goal or ("signal" if self._signals.received else None)
 
     def _between_updates(self) -> None:
@@ -100,24 +114,24 @@ class Session:
         self._monitor.note_warm()
         if self._signals.received:
             return  # A scheduler signals the pools too, and they are not to be started again.
-        for launcher in [*self.launchers, self._evaluator, *([self._local] if self._local else [])]:
-            launcher.poll()
+        for part in *self.launchers, self._evaluator, self._local, self._league:
+            if part:
+                part.poll()
         now = time.monotonic()
         if now >= self._next_report:
             self._next_report = now + _REPORT_SECONDS
-            metrics = self._report()
+            metrics = self._metrics()
             self._balancer.adjust(self._monitor)
             self._watch_local_pool(now, metrics["hosts"].get("local"))
-            if self._callback and _says_stop(self._callback(metrics)):
-                self._ending = "callback"
+            self._steering.report(metrics, self._write)
         if now >= self._next_save:
             self._learner.timer.enter("save")
             self._save()
             self._next_save = time.monotonic() + self._learner.settings.checkpoint_seconds
 
-    def _save(self) -> None:
+    def _save(self) -> Path:
         self._learner.progress.counts = self._server.snapshot().counts
-        self._checkpoints.save()
+        return self._checkpoints.save()
 
     def _watch_local_pool(self, now: float, figures: dict[str, Any] | None) -> None:
         if self._local and figures:
@@ -133,16 +147,18 @@ class Session:
             key = self._learner.unseen_info.pop()
             log.warning("log_info asks for %r, but info has held no number under that key.", key)
 
-    def _report(self) -> dict[str, Any]:
-        self._outliers.warn()
+    def _metrics(self, *, last: bool = False) -> dict[str, Any]:
+        for outliers in self._outliers:
+            outliers.warn()
         progress = self._learner.progress
         if self._learner.warm and (progress.episodes >= 100 or progress.steps >= 100_000):
             self._warn_of_unseen_info()
-        metrics = json_ready(self._monitor.metrics() | self._evaluator.metrics)
+        return json_ready(self._monitor.metrics(last=last) | self._evaluator.metrics)
+
+    def _write(self, metrics: dict[str, Any]) -> None:
         assert self._logs
         self._logs.write(metrics)
         self._display.show(metrics, self._learner.settings)
-        return metrics
 
     def _finish(self, ending: str, *, report: bool) -> dict[str, Any]:
         learner, progress = self._learner, self._learner.progress
@@ -151,22 +167,28 @@ class Session:
                 self._save()
         if report:
             self._save()
-            self._report()
+            self._write(self._metrics(last=True))
             if progress.steps:
                 self._warn_of_unseen_info()
-        verdict = self._monitor.overall_verdict()
-        summary = {"format": SUMMARY_FORMAT, "env": learner.settings.env, "run_dir": str(self._run)}
-        summary |= progress.figures() | {
-            "steps_per_second": progress.timed_steps / (progress.timed_seconds or float("inf")),
-            "best_return": progress.best_return,
-            "lag_mean": progress.lag_sum / max(1, progress.version),
-            "bottleneck": verdict.bottleneck,
-            "verdict": verdict.as_metrics(),
-            "stopped_by": ending,
-            "device": learner.trainer.device.type,
-            "reproducible": self._server.snapshot().reproducible and not progress.resumes,
-            "weights_sha256": learner.weights_sha256(),
+        summary = {
+            "format": SUMMARY_FORMAT,
+            "env": learner.settings.env_name,
+            "run_dir": str(self._run),
         }
+        summary |= (
+            progress.figures()
+            | self._monitor.conclusion()
+            | {
+                "steps_per_second": progress.steps_per_second,
+                "best_return": progress.best_return,
+                **{f"best_{kind}": score for kind, score in progress.best_scores.items()},
+                "lag_mean": progress.lag_sum / max(1, progress.version),
+                "stopped_by": ending,
+                "device": learner.trainer.device.type,
+                "reproducible": self._server.snapshot().reproducible and not progress.resumes,
+                "weights_sha256": learner.weights_sha256(),
+            }
+        )
         folder.write_summary(self._run, summary := json_ready(summary))
         return summary
 
@@ -177,7 +199,7 @@ class Session:
         log.info(
             "%s %s with %s (preset %s), learner on %s in %s. Run folder: %s",
             f"Resuming at {amount(progress.steps)} steps:" if progress.resumes else "Training",
-            settings.env, settings.algo.upper(), settings.preset, trainer.device, precision,
+            settings.env_name, settings.algo.upper(), settings.preset, trainer.device, precision,
             self._run,
         )  # fmt: skip
         if settings.deterministic and progress.resumes:
@@ -186,11 +208,6 @@ class Session:
             )
         if trainer.device.type == "cuda" and (why := why_no_graph(settings, trainer.model)):
             log.info("The update runs without a CUDA graph, since %s.", why)
-
-
-def _says_stop(answer: object) -> bool:
-    """Only a real True does, since a callback may return anything by accident."""
-    return isinstance(answer, bool | np.bool_) and bool(answer)
 
 
 def _despite_a_lack_of_files(action: Callable[[], Result]) -> Result:

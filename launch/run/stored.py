@@ -5,7 +5,7 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from ...protocol.config.fields import SETTINGS, given
+from ...protocol.config.fields import LATER_SETTINGS, SETTINGS, given
 from ...protocol.config.files import parse_settings, read_settings
 from ...protocol.config.resolved import Settings
 from ...protocol.errors import ConfigError
@@ -14,7 +14,7 @@ from ...protocol.system.trust import Trust
 from .. import folder
 from ..cluster.ssh import check_ssh, is_known_host
 
-_OPTIONAL = ("run_dir", "lag_penalty")  # The first release's files have neither.
+_OPTIONAL = ("run_dir", *LATER_SETTINGS)
 log = logging.getLogger("pronk")
 
 

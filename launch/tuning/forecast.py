@@ -42,6 +42,7 @@ class Forecaster:
     base_memory: int = 0
     actor_memory: int = 0
     """Without its environments."""
+    on_gpu: bool = False
 
     def pipeline(self, envs: int) -> Pipeline:
         small, large, settings = self.small, self.large, self.settings

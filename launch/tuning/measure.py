@@ -3,22 +3,24 @@
 import contextlib
 import dataclasses
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import psutil
 import torch
 
-from ...actors.collector import Collector
+from ...actors.actor import collector_for
 from ...actors.envs.choice import open_group
-from ...actors.inference.choice import fastest_inference
+from ...actors.envs.group import EnvGroup
+from ...actors.networks import Networks
 from ...learner.algorithms.trainer import Trainer
 from ...learner.data.batch import Delivery, Stager, random_unroll
 from ...learner.device.graph import WARM_UP_UPDATES
 from ...policy.model import Model
-from ...policy.weights import WeightsLayout
+from ...policy.weights import weights_layout
 from ...protocol.config.resolved import Settings
 from ...protocol.system.timing import PhaseTimer, since
-from ...protocol.wire.unroll import UnrollLayout
+from ...protocol.wire.unroll import UnrollLayout, unroll_layouts
 from ..run.memory import memory_needs
 
 
@@ -54,7 +56,11 @@ class LearnerCosts:
 
 @torch.inference_mode()
 def measure_actor(
-    settings: Settings, model: Model, envs: int, seconds: float, step_seconds: float = 0.0
+    settings: Settings,
+    models: Sequence[Model],
+    envs: int,
+    seconds: float,
+    step_seconds: float = 0.0,
 ) -> ActorCosts:
     """Run an actor's own loop. For a slow simulator, unrolls are shortened to fit the time."""
     steps = settings.unroll_steps
@@ -62,24 +68,24 @@ def measure_actor(
     short = dataclasses.replace(
         settings, unroll_steps=steps, batch_steps=steps * settings.batch_unrolls, minibatch_steps=1
     )
-    layout = UnrollLayout(short, model.spaces)
-    weights = WeightsLayout(model, narrow=settings.precision == "auto")
-    block = weights.pack().numpy().copy()
+    spaces, networks = models[0].spaces, Networks(settings, models, lambda _: None)
+    layouts, block = unroll_layouts(short, spaces), weights_layout(settings, models).pack().numpy()
     memory = psutil.Process().memory_info().rss
     with contextlib.closing(
-        open_group(settings.environment, envs, settings.seed, expected=model.spaces)
+        open_group(settings.environment, envs, settings.seed, expected=spaces)
     ) as group:
         memory = psutil.Process().memory_info().rss - memory
-        collector = Collector(group, model, layout, settings.seed)
-        inference = fastest_inference(model, settings, group.observations, lambda _: None)
+        collector = collector_for(group, networks, layouts, settings.seed)
+        if isinstance(group, EnvGroup):
+            networks.inference(0, group.observations)  # Choosing it is no part of a step's cost.
         timer, unrolls, size = PhaseTimer("weights"), 0, 0
         before, cpu, deadline = timer.totals(), time.process_time(), time.monotonic() + seconds
         while not unrolls or time.monotonic() < deadline:
             timer.enter("weights")
-            weights.unpack(block)
-            inference.refresh(group.observations)
-            size += sum(map(len, layout.encode(collector.unroll(inference, timer))))
-            unrolls += 1
+            networks.load(block)
+            data = collector.collect(networks, timer)
+            size += sum(map(len, layouts[data.policy].encode(data)))
+            unrolls += collector.rows_made / group.size
         total = unrolls * steps * group.size
         spent = {name: value / total for name, value in since(timer.totals(), before).items()}
         cpu = (time.process_time() - cpu) / total

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import logging
 import sys
 import tempfile
 from pathlib import Path
@@ -11,21 +12,23 @@ import torch
 
 from ...learner.algorithms.trainer import Trainer
 from ...learner.device.choice import threads_help
-from ...learner.start import starting_model
-from ...policy.weights import WeightsLayout
+from ...learner.start import starting_models
+from ...policy.weights import weights_layout
 from ...protocol.config.fields import given
 from ...protocol.config.files import settings_text
-from ...protocol.config.settings import Config
+from ...protocol.config.settings import Config, chosen_by_user
 from ...protocol.errors import ConfigError, shell_word
 from ...protocol.system.files import check_output, write_atomically
 from ...protocol.system.machine import usable_cores
+from ..display.display import output_discarded
+from ..display.numbers import amount, counted, size
 from ..monitoring.balancer import first_threads
-from ..monitoring.display import amount, counted, output_discarded, size
 from ..run import prepare
 from ..run.memory import device_that_fits
 from ..run.run import start_run
 from .forecast import Forecaster, Hardware
 from .measure import measure_actor, measure_learner
+from .scaling import scaling, scaling_lines
 
 _PART_SECONDS = 2.5
 _CONFIRM_SECONDS = 8.0
@@ -33,7 +36,7 @@ _MOST_RUNS = 4
 _LONGEST_CONFIRM_SECONDS = 40.0
 _NOT_FOR_TRIALS = dict(
     steps=10**15, seconds=None, stop_at_return=None, listen=None, hosts=(), cluster=None,
-    wandb=None, eval_seconds=None, init_from=None,
+    wandb=None, eval_seconds=None, eval_env_kwargs={}, init_from=None,
 )  # fmt: skip
 
 
@@ -44,8 +47,7 @@ def tune_command(config: Config, hardware: Hardware, output: Path | None, *, as_
     with output_discarded():
         result = tune(config, hardware)
     if output:
-        defaults = given(Config())
-        settings = {k: v for k, v in given(config).items() if k not in defaults or v != defaults[k]}
+        settings = chosen_by_user(config)
         chosen = result["forecast"] or result
         settings |= {name: chosen[name] for name in ("actors", "envs_per_actor")}
         write_atomically(output, settings_text(settings).encode())
@@ -57,20 +59,24 @@ def tune(asked: Config, hardware: Hardware) -> dict[str, Any]:
     forecaster = _measure(asked)
     runs = _climb(forecaster)
     forecaster = _refit(forecaster, runs)
+    if (refitted := forecaster.best()["actors"]) not in [run["actors"] for run in runs]:
+        runs.append(_confirm(forecaster, refitted))
     fastest = max(run["steps_per_second"] for run in runs)
     best = forecaster.best()
     if fastest:
         good = [run for run in runs if run["steps_per_second"] >= 0.97 * fastest]
         best = forecaster.point(good[0]["actors"], good[0]["envs_per_actor"])
+        best["steps_per_second"] = good[0]["steps_per_second"]
     curve = forecaster.curve()
     full = [p["actors"] for p in curve if p["limited_by"] == "learner"]
     forecast = None
     if hardware != Hardware():
         other, assumptions = forecaster.on(hardware)
         forecast = other.sizing() | {"assumptions": assumptions}
+        forecast |= scaling(forecaster, hardware) if hardware.cores else {}
     parts = forecaster.large
     return best | {
-        "env": asked.env,
+        "env": asked.env_name,
         "cores": forecaster.cores,
         "seconds_per_step": {
             "simulator": parts.simulator,
@@ -95,23 +101,23 @@ def _measure(asked: Config) -> Forecaster:
         settings = prepare.complete(asked, facts)
         trial = probe.trial(settings.stall_seconds)
     if trial is None or not trial.steps:
-        raise ConfigError(f"{settings.env} did not finish a step. pronk check says more.")
+        raise ConfigError(f"{settings.env_name} did not finish a step. pronk check says more.")
     torch.set_num_threads(1)
     sizes = (
         [settings.envs_per_actor] * 2 if settings.envs_per_actor else [1, min(settings.envs, 16)]
     )
     with device_that_fits(settings, facts.spaces) as choice:
-        model = starting_model(settings, facts.spaces, None)
+        model, *_ = models = starting_models(settings, facts.spaces, None)
         small, large = (
-            measure_actor(settings, model, n, _PART_SECONDS, trial.step_seconds) for n in sizes
+            measure_actor(settings, models, n, _PART_SECONDS, trial.step_seconds) for n in sizes
         )
-        weights = WeightsLayout(model, narrow=settings.precision == "auto").size
+        weights = weights_layout(settings, models).size
         torch.set_num_threads(first_threads(settings, model, choice.device))
         learner = measure_learner(Trainer(settings, model, choice.device), _PART_SECONDS)
     return Forecaster(
         settings, small, large, learner.seconds, learner.cpu,
         threads_help(model) and choice.device.type == "cpu", weights, learner.device_memory,
-        usable_cores(),
+        usable_cores(), on_gpu=choice.device.type == "cuda",
     )  # fmt: skip
 
 
@@ -146,7 +152,7 @@ def _confirm(forecaster: Forecaster, actors: int) -> dict[str, Any]:
         settings: dict[str, Any] = _NOT_FOR_TRIALS | dict(
             actors=actors, envs_per_actor=envs, run_dir=folder
         )
-        outcome = start_run(Config(**given(config) | settings), enough, quiet=True)
+        outcome = start_run(Config(**given(config) | settings), enough, shown=logging.ERROR)
     if outcome.signal:
         raise KeyboardInterrupt
     rate = outcome.summary["steps_per_second"]
@@ -193,7 +199,8 @@ def _text(result: dict[str, Any], output: Path | None) -> str:
     where = f"saturates at {counted(full, 'actor')}" if full else "is never saturated here"
     lines += ["", f"The learner can train {speed} steps/s, and {where}."]
     lines.append(
-        f"Best here: --actors {result['actors']} --envs-per-actor {result['envs_per_actor']}"
+        f"Best here: --actors {result['actors']} --envs-per-actor {result['envs_per_actor']}, "
+        f"which ran at {amount(result.get('steps_per_second'))} steps/s"
     )
     if f := result["forecast"]:
         hours = f", {f['hours']:.2g} hours for the step budget" if f["hours"] else ""
@@ -208,6 +215,7 @@ def _text(result: dict[str, Any], output: Path | None) -> str:
             f"  remote actors would send {f['upstream_mbps']:.2g} Mbit/s in all, and each host "
             f"receive {f['downstream_mbps_per_host']:.2g} Mbit/s",
             *(f"  assumes that {assumption}" for assumption in f["assumptions"]),
+            *(scaling_lines(f) if "scaling" in f else ()),
         ]
     return "\n".join(
         lines

@@ -7,14 +7,22 @@ from torch import Tensor
 
 from ...policy.model import Model
 from ...protocol.config.resolved import Settings
-from ...protocol.wire.unroll import RESET, Rows
-from ..data.batch import Batch
+from ...protocol.wire.unroll import RESET, TRUNCATED, Rows
+from ..data.batch import Batch, task_members
 from ..data.frames import stack_frames
 from ..data.replay import Replay
 from ..data.rewards import RewardLimit
 from ..device.encoding import Encoding
 from .losses import Outputs
-from .targets import Targets, divergences, estimate_returns, moments, scale_targets
+from .targets import (
+    Returns,
+    Targets,
+    common_error,
+    divergences,
+    estimate_returns,
+    moments,
+    scale_targets,
+)
 
 
 class Inputs(NamedTuple):
@@ -47,14 +55,17 @@ class Assessment(NamedTuple):
     """Both [B, T + 1, F]."""
     lag_kl: Tensor
     explained_variance: Tensor
+    signs: list[Tensor]
+    """For the learning verdict: the largest value in units of the largest reward, and the shares
+    of steps that have a reward and that a time limit cuts."""
 
 
 class Passes:
     def __init__(self, settings: Settings, model: Model, *, bf16: bool) -> None:
         self._settings, self._model, self._length = settings, model, settings.unroll_steps
         self.encoding = Encoding(model, bf16=bf16, chunk_steps=settings.minibatch_steps)
-        self._replay = Replay(settings.replay)
-        self.reward_limit = RewardLimit(model.policy_head.bias.device)
+        self._replay = Replay(settings.replay, settings.batch_unrolls)
+        self.reward_limit = RewardLimit(model.policy_head.bias.device, len(settings.tasks))
 
     @torch.no_grad()
     def prepare(self, batch: Batch, generator: torch.Generator) -> Inputs:
@@ -63,7 +74,7 @@ class Passes:
         self._replay.draw(fresh, generator, batch.final_steps.device)
         rows = batch.rows
         if not self._settings.clip_rewards:
-            rows = rows._replace(rewards=self.reward_limit(rows.rewards))
+            rows = rows._replace(rewards=self.reward_limit(rows.rewards, row_tasks(rows)))
         rows, observations = Rows.of(self._replay.extend("rows", rows.arrays())), []
         for leaf, raw in zip(model.leaves, rows.observations, strict=True):
             if model.spaces.stacked_frames:
@@ -76,14 +87,14 @@ class Passes:
         )
         values = torch.zeros_like(batch.rows.rewards)
         if model.memory is None:
-            values.view(-1).index_copy_(0, steps, model.value_head.in_reward_units(features))
+            values = self._final_values(values, rows, steps, features)
             steps, features = steps[:0], features[:0]
         units = len(rows.flags) if model.memory else rows.flags.numel()
         orders = [torch.randperm(units, generator=generator) for _ in range(self._settings.epochs)]
         return Inputs(
             rows._replace(observations=observations),
             torch.stack(orders).to(steps.device, non_blocking=True),
-            self._replay.extend("final values", [values])[0], steps, features,
+            values, steps, features,
         )  # fmt: skip
 
     def assess(self, inputs: Inputs) -> Assessment:
@@ -92,29 +103,37 @@ class Passes:
         policy, value, final_values = self._whole_batch(inputs)
         with torch.no_grad():
             outputs = self._model.policy_head(policy)[:, :-1].flatten(0, 1)
-            log_p = self._model.distribution.score(outputs, *_actions(rows))[0].view_as(rows.flags)
-            values = head.in_reward_units(value)
+            log_p = self._model.distribution.score(outputs, *flat_actions(rows))[0].view_as(
+                rows.flags
+            )
+            values = head.in_reward_units(value, tasks := row_tasks(rows))
             returns = estimate_returns(rows, log_p, values, final_values, settings)
-            mean, variance = moments(returns.values, returns.live)
-            mean_error, error_variance = moments(returns.errors, returns.live)
-            head.update(mean, variance, mean_error)
-            lag_kl = divergences(returns.lag_log_ratios[: settings.batch_unrolls]).mean()
-            targets = scale_targets(returns, head.mean, head.std, lag_kl, settings.algo)
-            explained = (1 - error_variance / (variance + 1e-30)).clamp(min=-1)
-        return Assessment(targets, policy, value, lag_kl, explained)
+            explained = self._follow(returns, rows)
+            fresh = len(rows.flags) // (1 + settings.replay)
+            lag_kl = divergences(returns.lag_log_ratios[:fresh]).mean()
+            targets = scale_targets(returns, *head.scale(tasks), lag_kl, settings.algo)
+            rewards = rows.rewards.abs()
+            signs = [
+                (values.abs().max() / rewards.max()).nan_to_num(0, 0),
+                (rewards > 0).float().mean(),
+                (rows.flags & TRUNCATED > 0).float().mean(),
+            ]  # fmt: skip
+        return Assessment(targets, policy, value, lag_kl, explained, signs)
 
     def outputs_from(self, inputs: Inputs, assessment: Assessment) -> Outputs:
         """pi's outputs for every step, from the features of a pass that kept its gradients."""
         features = assessment.policy_features, assessment.value_features
         policy, value = (x[:, :-1].flatten(0, 1) for x in features)
-        return self._heads(policy, value, _actions(inputs.rows))
+        tasks = row_tasks(inputs.rows)
+        tasks = None if tasks is None else tasks.expand(-1, self._length).flatten()
+        return self._heads(policy, value, flat_actions(inputs.rows), tasks)
 
     def minibatch(self, inputs: Inputs, chosen: Tensor) -> tuple[Tensor, Outputs]:
         """The flat indices of the chosen steps or rows, and pi's outputs for them."""
         memory, length, rows, steps = self._model.memory, self._length, inputs.rows, chosen
         if memory is not None:
             steps = (chosen[:, None] * length + torch.arange(length, device=steps.device)).flatten()
-        places = steps + steps // length
+        places = steps + (step_rows := steps // length)
         policy, value = self.encoding.at_once(
             [x.index_select(0, places) for x in rows.observations]
         )
@@ -124,12 +143,37 @@ class Passes:
                 rows.flags[chosen] & RESET > 0, policy[:0], chosen[:0],
             )  # fmt: skip
             policy = value = torch.cat([policy, hidden.flatten(0, 1)], -1)
-        return steps, self._heads(policy, value, [x.index_select(0, steps) for x in _actions(rows)])
+        actions = [x.index_select(0, steps) for x in flat_actions(rows)]
+        return steps, self._heads(policy, value, actions, row_tasks(rows, step_rows))
 
-    def _heads(self, policy: Tensor, value: Tensor, actions: list[Tensor]) -> Outputs:
+    def _heads(
+        self, policy: Tensor, value: Tensor, actions: list[Tensor], tasks: Tensor | None
+    ) -> Outputs:
         model = self._model
-        scores = model.distribution.score(model.policy_head(policy), *actions)
-        return Outputs(*scores, model.value_head(value))
+        scores = model.distribution.score(outputs := model.policy_head(policy), *actions)
+        return Outputs(*scores, model.value_head(value, tasks), policy, outputs)
+
+    def _follow(self, returns: Returns, rows: Rows[Tensor]) -> Tensor:
+        """Move each task's value statistics. Return the variance that the values explained."""
+        live = returns.live
+        if (tasks := row_tasks(rows)) is not None:
+            live = live * task_members(tasks, len(self._settings.tasks))
+        seen = live.sum((-2, -1)) > 0
+        mean, variance = moments(returns.values, live)
+        mean_error, error_variance = moments(returns.errors, live)
+        shift = common_error(mean_error, rows.flags, self._settings.gamma)
+        self._model.value_head.update(mean, variance, shift, seen)
+        explained = (1 - error_variance / (variance + 1e-30)).clamp(min=-1)
+        return (explained * seen).sum() / seen.sum()
+
+    def _final_values(
+        self, values: Tensor, rows: Rows[Tensor], steps: Tensor, features: Tensor
+    ) -> Tensor:
+        """Fill in the fresh rows' values, and add those that replayed rows had when fresh."""
+        tasks = row_tasks(rows, steps // self._length)
+        found = self._model.value_head.in_reward_units(features, tasks)
+        values.view(-1).index_copy_(0, steps, found.detach())
+        return self._replay.extend("final values", [values])[0]
 
     def _whole_batch(self, inputs: Inputs) -> tuple[Tensor, Tensor, Tensor]:
         """Policy and value features [B, T + 1, F], and the final observations' values [B, T]."""
@@ -143,12 +187,19 @@ class Passes:
         hidden, final_hidden = model.memory.unroll(
             policy, inputs.rows.state, resets, finals, steps + steps // self._length
         )
-        values = model.value_head.in_reward_units(torch.cat([finals, final_hidden], -1))
-        final_values.view(-1).index_copy_(0, steps, values.detach())
+        finals = torch.cat([finals, final_hidden], -1)
+        final_values = self._final_values(final_values, inputs.rows, steps, finals)
         features = torch.cat([policy, hidden], -1)
         return features, features, final_values
 
 
-def _actions(rows: Rows[Tensor]) -> list[Tensor]:
+def flat_actions(rows: Rows[Tensor]) -> list[Tensor]:
     """What `Distribution.score` takes, with a row for each step."""
     return [x.flatten(0, 1) for x in (rows.masks, rows.discrete, rows.continuous)]
+
+
+def row_tasks(rows: Rows[Tensor], chosen: Tensor | None = None) -> Tensor | None:
+    """The tasks [B, 1] of all rows, or [N] of the chosen ones. None if there is only one."""
+    if not rows.tasks.shape[1]:
+        return None
+    return rows.tasks if chosen is None else rows.tasks[chosen, 0]

@@ -12,6 +12,7 @@ from .vtrace import vtrace
 
 PPO_WEIGHT_CAP = 4.0
 A2C_WEIGHT_CAP = 1.0
+_LONG_HORIZON, _MOST_CUTS_PER_HORIZON = 60, 4
 _HARMLESS_LAG_KL, _MOST_LAG_PENALTY = 0.03, 2.0
 
 
@@ -62,11 +63,17 @@ def estimate_returns(
 def scale_targets(
     returns: Returns, value_mean: Tensor, value_std: Tensor, lag_kl: Tensor, algo: str
 ) -> Targets:
-    """Bring the estimates to the scale of the losses, and weigh them by p / mu."""
+    """Bring the estimates to the scale of the losses, and weigh them by p / mu.
+
+    The values' mean and standard deviation are scalars, or with several tasks each row's [B, 1].
+    """
     advantages, live = returns.advantages, returns.live
     if algo == "ppo":
+        least = 1e-6 * value_std
+        if value_std.ndim:  # Or one task's large rewards would drown another's small ones.
+            advantages, least = advantages / value_std, 1e-6
         mean, variance = moments(advantages, live)
-        advantages, cap = (advantages - mean) / (variance.sqrt() + 1e-6 * value_std), PPO_WEIGHT_CAP
+        advantages, cap = (advantages - mean) / (variance.sqrt() + least), PPO_WEIGHT_CAP
     else:
         advantages, cap = advantages / value_std, A2C_WEIGHT_CAP
     weighted = advantages * importance_weights(returns.lag_log_ratios, cap) * live
@@ -87,7 +94,19 @@ def divergences(log_ratios: Tensor) -> Tensor:
 
 
 def moments(x: Tensor, live: Tensor) -> tuple[Tensor, Tensor]:
-    """The mean and variance of x where `live` is 1 and not 0."""
-    count = live.sum().clamp(min=1)
-    mean = (x * live).sum() / count
-    return mean, ((x - mean).square() * live).sum() / count
+    """The mean and variance of x [B, T] where `live` [..., B, T] is 1 and not 0."""
+    count = live.sum((-2, -1)).clamp(min=1)
+    mean = (x * live).sum((-2, -1)) / count
+    return mean, ((x - mean[..., None, None]).square() * live).sum((-2, -1)) / count
+
+
+def common_error(mean_error: Tensor, flags: Tensor, gamma: float) -> Tensor:
+    """What may go straight into the values' bias: nothing, if time limits dominate a long horizon.
+
+    Most of a value then rests on final observations, which no target ever checks. Rushed to such
+    a size, the values' errors dwarf the rewards, and the policy follows the errors.
+    """
+    if 1 - gamma >= 1 / _LONG_HORIZON:
+        return mean_error
+    cuts_per_step = (flags & TRUNCATED > 0).float().mean()
+    return mean_error * (cuts_per_step <= _MOST_CUTS_PER_HORIZON * (1 - gamma))

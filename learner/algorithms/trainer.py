@@ -12,16 +12,22 @@ from ..data.batch import Batch
 from ..device.graph import Capture, GraphedUpdate, capture_cuda_graph
 from ..device.precision import use_bf16
 from ..optim.optimiser import Optimiser
-from ..optim.schedule import follow_budget, follow_kl
+from ..optim.schedule import entropy_weight, follow_budget, follow_kl
+from .objective import Objective
 from .passes import Inputs, Passes
 from .updates import UPDATES, Statistics
 
 STATISTICS = (*Statistics._fields, "learning_rate")
+OVERRIDABLE = ("learning_rate", "entropy_weight")
 
 
 def why_no_graph(settings: Settings, model: Model) -> str | None:
     if not model.built_in:
         return "a graph would freeze whatever your network keeps in Python"
+    if settings.extra_loss:
+        return "a graph would freeze whatever your extra_loss keeps in Python"
+    if model.spaces.other_policies:
+        return "the policies' shares of a batch vary"
     if settings.lstm:
         return "an LSTM's shapes vary"
     return "deterministic is set" if settings.deterministic else None
@@ -46,12 +52,15 @@ class Trainer:
                 module.train().dropout = 0.0
         self.bf16 = use_bf16(settings, model, device)
         self.passes = Passes(settings, model, bf16=self.bf16)
+        self.objective = Objective(settings, model)
+        self._overrides: Mapping[str, float] = {}
         self._generator = torch.Generator()  # On the CPU, so that every device draws alike.
         self.graph = None
         possible = device.type == "cuda" or capture is not capture_cuda_graph
         if capture and possible and not why_no_graph(settings, model):
             state = [*model.state_dict().values(), *self.optimiser.state.values()]
             self.graph = GraphedUpdate(self._optimise, state, capture)
+            self.objective.entropy_weight = torch.tensor(settings.entropy_weight, device=device)
 
     @property
     def state(self) -> dict[str, Tensor]:
@@ -63,6 +72,10 @@ class Trainer:
         for name, tensor in self.state.items():
             if name in state and state[name].shape == tensor.shape:
                 tensor.copy_(state[name])
+
+    def override(self, values: Mapping[str, float]) -> None:
+        """From now on, these of the OVERRIDABLE settings hold, whatever the schedule says."""
+        self._overrides = values
 
     def require_sound(self) -> None:
         """The weights and their norm must be finite. The statistics guard themselves."""
@@ -76,15 +89,26 @@ class Trainer:
         """Train on the batch, and return the STATISTICS."""
         if batch.arrived is not None:
             batch.arrived.wait()
-        follow_budget(self.optimiser.learning_rate, self.settings, fraction_done)
+        self._schedule(fraction_done)
         self._generator.manual_seed((self.settings.seed * 1_000_003 + version) % 2**63)
         inputs = self.passes.prepare(batch, self._generator)
         return (self.graph or self._optimise)(inputs.flat())
 
+    def _schedule(self, fraction_done: float) -> None:
+        follow_budget(self.optimiser.learning_rate, self.settings, fraction_done)
+        if "learning_rate" in self._overrides:
+            self.optimiser.learning_rate.fill_(self._overrides["learning_rate"])
+        weight = self._overrides.get("entropy_weight", entropy_weight(self.settings, fraction_done))
+        if isinstance(self.objective.entropy_weight, Tensor):
+            self.objective.entropy_weight.fill_(weight)
+        else:
+            self.objective.entropy_weight = weight
+
     def _optimise(self, inputs: list[Tensor]) -> Tensor:
         settings, rate = self.settings, self.optimiser.learning_rate
         statistics = UPDATES[settings.algo](
-            Inputs.of(inputs), self.passes, self.optimiser, settings
+            Inputs.of(inputs), self.passes, self.objective, self.optimiser, settings
         )
+        result = torch.stack([*statistics, rate])
         follow_kl(rate, settings, statistics.kl)
-        return torch.stack([*statistics, rate])
+        return result

@@ -3,13 +3,14 @@
 import contextlib
 import dataclasses
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from ...protocol.wire.messages import Unroll
 from ...protocol.wire.unroll import FILLER, TRUNCATED, Rows, UnrollData, UnrollLayout
 
 
@@ -20,35 +21,47 @@ class Delivery:
     data: UnrollData
     version: int
     host: str = ""
-    info: dict[str, float] = field(default_factory=dict)
+    header: Unroll | None = None
+    """With what the environments reported."""
 
     def __len__(self) -> int:
         return len(self.data)
 
     def split(self, count: int) -> tuple["Delivery", "Delivery"]:
-        """The first `count` rows, which take the episodes and info with them, and the rest."""
+        """The first `count` rows, which take the episodes and the header along, and the rest."""
         rows, finals, episodes = self.data.rows, self.data.finals, self.data.episodes
-        cut = np.count_nonzero(rows.flags[:count] & TRUNCATED)
-        head = UnrollData(rows.map(lambda x: x[:count]), [x[:cut] for x in finals], episodes)
-        tail = UnrollData(rows.map(lambda x: x[count:]), [x[cut:] for x in finals], episodes[:0])
+        cut, policy = np.count_nonzero(rows.flags[:count] & TRUNCATED), self.data.policy
+        head = UnrollData(
+            rows.map(lambda x: x[:count]), [x[:cut] for x in finals], episodes, policy
+        )
+        tail = UnrollData(
+            rows.map(lambda x: x[count:]), [x[cut:] for x in finals], episodes[:0], policy
+        )
         return dataclasses.replace(self, data=head), Delivery(tail, self.version, self.host)
 
 
 @dataclass(frozen=True)
 class Batch:
+    """One policy's rows for one update. Several policies share the rows of `batch_steps`."""
+
     rows: Rows[Tensor]
     finals: list[Tensor]
     """For each leaf [M, *shape]: the final observations."""
     final_steps: Tensor
     """[M]: the flat index of each one's step."""
-    steps: int
-    """How many are trained on, which filler is not."""
+    task_steps: list[int]
+    """How many of each task's steps are trained on, which filler is not."""
     lags: np.ndarray
     """[B]"""
     episodes: np.ndarray
-    infos: list[dict[str, float]]
+    headers: list[Unroll]
+    policy: int
     arrived: torch.cuda.Event | None = None
     """On a GPU, the tensors may be read only after this event."""
+
+    @property
+    def steps(self) -> int:
+        return sum(self.task_steps)
 
 
 class Stager:
@@ -58,7 +71,7 @@ class Stager:
     """
 
     def __init__(self, layout: UnrollLayout, rows: int, device: torch.device) -> None:
-        self._device = device
+        self._device, self._layout = device, layout
         self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None
         self._host = [layout.allocate(rows).rows.map(self._pinned) for _ in range(2)]
         self._on_device = [slot.map(lambda x: x.to(device)) for slot in self._host]
@@ -66,6 +79,8 @@ class Stager:
     def stage(self, parts: Sequence[Delivery], index: int) -> Batch:
         """Make batch number `index`, which is trained on at that version."""
         host, rows = self._host[index % 2], self._on_device[index % 2]
+        if (count := sum(map(len, parts))) < len(host.flags):
+            host, rows = (slot.map(lambda x: x[:count]) for slot in (host, rows))
         for buffer, *pieces in zip(
             host.arrays(), *(x.data.rows.arrays() for x in parts), strict=True
         ):
@@ -83,12 +98,14 @@ class Stager:
                 for array in (np.flatnonzero(flags & TRUNCATED), *finals)
             )
             arrived: Any = torch.cuda.current_stream().record_event() if on_gpu else None
+        tasks, live = host.tasks.numpy().sum(1), np.count_nonzero(flags & FILLER == 0, 1)
         return Batch(
             rows, final_leaves, final_steps,
-            steps=flags.size - int(np.count_nonzero(flags & FILLER)),
+            task_steps=np.bincount(tasks, live, self._layout.tasks).astype(int).tolist(),
             lags=np.repeat([index - part.version for part in parts], [len(part) for part in parts]),
             episodes=np.concatenate([part.data.episodes for part in parts]),
-            infos=[part.info for part in parts if part.info],
+            headers=[part.header for part in parts if part.header],
+            policy=self._layout.policy,
             arrived=arrived,
         )  # fmt: skip
 
@@ -97,11 +114,17 @@ class Stager:
         return tensor if self._stream is None else tensor.pin_memory()
 
 
+def task_members(tasks: Tensor, count: int) -> Tensor:
+    """[count, B, 1], true where a row is of that task, from the rows' tasks [B, 1]."""
+    return tasks == torch.arange(count, device=tasks.device)[:, None, None]
+
+
 def random_unroll(layout: UnrollLayout, rows: int) -> UnrollData:
     """Noise. An update costs the same whatever the numbers are."""
     rng, data = np.random.default_rng(0), layout.allocate(rows)
     for array in data.rows.rewards, *data.rows.observations:
         if array.dtype.kind != "i":
             array[:] = rng.integers(0, 256, array.shape, np.uint8)
+    data.rows.tasks[:] = np.arange(rows)[:, None] % layout.tasks
     data.rows.masks[:], data.rows.log_probs[:] = 1, -1.0
     return data

@@ -9,15 +9,16 @@ KEPT_BATCHES = 16
 class Replay:
     """A ring of the last batches, the newest included. A resumed run fills it anew."""
 
-    def __init__(self, ratio: int) -> None:
-        self._ratio, self._batches = ratio, 0
+    def __init__(self, ratio: int, batch_rows: int) -> None:
+        self._ratio, self._capacity, self._rows_seen = ratio, KEPT_BATCHES * batch_rows, 0
         self._rings: dict[str, list[Tensor]] = {}
 
     def draw(self, rows: int, generator: torch.Generator, device: torch.device) -> None:
         """Begin a batch, and choose `ratio` kept rows for each of its own."""
         if self._ratio:
-            self._start, self._batches = self._batches % KEPT_BATCHES * rows, self._batches + 1
-            order = torch.randperm(min(self._batches, KEPT_BATCHES) * rows, generator=generator)
+            start, self._rows_seen = self._rows_seen, self._rows_seen + rows
+            self._places = torch.arange(start, self._rows_seen, device=device) % self._capacity
+            order = torch.randperm(min(self._rows_seen, self._capacity), generator=generator)
             drawn = order.repeat(self._ratio)[: self._ratio * rows]
             self._drawn = drawn.to(device, non_blocking=True)
 
@@ -26,9 +27,9 @@ class Replay:
         if not self._ratio:
             return fresh
         if name not in self._rings:
-            self._rings[name] = [x.new_zeros(KEPT_BATCHES * len(x), *x.shape[1:]) for x in fresh]
+            self._rings[name] = [x.new_zeros(self._capacity, *x.shape[1:]) for x in fresh]
         extended = []
         for ring, new in zip(self._rings[name], fresh, strict=True):
-            ring.narrow(0, self._start, len(new)).copy_(new)
+            ring.index_copy_(0, self._places, new)
             extended.append(torch.cat([new, ring.index_select(0, self._drawn)]))
         return extended

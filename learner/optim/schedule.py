@@ -11,8 +11,13 @@ _KL_LOW, _KL_HIGH, _RATE_STEP, _RATE_RANGE = 0.0075, 0.03, 1.5, (1 / 50, 6.0)
 def follow_budget(rate: Tensor, settings: Settings, fraction_done: float) -> None:
     """Call before each update."""
     if settings.schedule != "kl":
-        left = max(0.0, 1 - fraction_done) if settings.schedule == "linear" else 1.0
-        rate.fill_(settings.learning_rate * left)
+        rate.fill_(settings.learning_rate * _share_left(settings, fraction_done))
+
+
+def entropy_weight(settings: Settings, fraction_done: float) -> float:
+    """In self-play it falls with the rate: early games must vary, and late ones be sharp."""
+    share = _share_left(settings, fraction_done) if settings.self_play else 1.0
+    return settings.entropy_weight * share
 
 
 def follow_kl(rate: Tensor, settings: Settings, kl: Tensor) -> None:
@@ -23,3 +28,7 @@ def follow_kl(rate: Tensor, settings: Settings, kl: Tensor) -> None:
         )
         low, high = (bound * settings.learning_rate for bound in _RATE_RANGE)
         rate.mul_(factor).clamp_(low, high)
+
+
+def _share_left(settings: Settings, fraction_done: float) -> float:
+    return max(0.0, 1 - fraction_done) if settings.schedule == "linear" else 1.0

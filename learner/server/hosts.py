@@ -22,6 +22,7 @@ class Host:
     """The newest version sent to it. Anything sent later arrives after that version."""
     unconfirmed: dict[int, float] = field(default_factory=dict)
     """When each version that is still on its way was sent."""
+    snapshots: set[int] = field(default_factory=set)
     failures_in_a_row: int = 0
     totals: defaultdict[str, float] = field(default_factory=lambda: defaultdict(int))
     status: Status = field(default_factory=Status)

@@ -7,13 +7,19 @@ import time
 from collections import Counter
 from collections.abc import Mapping
 
-from ...protocol.config.fields import given, storable
 from ...protocol.config.resolved import Settings
-from ...protocol.errors import ConfigError, ProtocolError, RunError, VersionError, printable
+from ...protocol.errors import (
+    CallError,
+    ConfigError,
+    ProtocolError,
+    RunError,
+    VersionError,
+    printable,
+)
 from ...protocol.spaces.space import Spaces
 from ...protocol.wire import messages
 from ...protocol.wire.sockets import Frame, Listener
-from ...protocol.wire.unroll import UnrollLayout
+from ...protocol.wire.unroll import unroll_layouts
 from ..data.batch import Delivery
 from .credits import Credits
 from .hosts import ActorState, Host
@@ -21,11 +27,10 @@ from .notices import Notices
 from .ordered_credits import OrderedCredits
 from .placement import Placement
 from .publisher import Publisher
+from .welcome import welcome
 
 _GATHER_SECONDS = 3.0  # A deterministic run waits this long for more pools before placing groups.
 _MOST_ACTORS = 4096
-# Private, or unknown to a pool of an earlier release. Actors need none of them.
-_NOT_FOR_POOLS = ("run_dir", "init_from", "key_file", "wandb", "device", "lag_penalty")
 log = logging.getLogger("pronk")
 
 
@@ -39,22 +44,15 @@ class Intake:
         weights_bytes: int,
     ) -> None:
         self._settings, self.placement = settings, placement
-        self.layout = UnrollLayout(settings, spaces)
+        self.layouts = unroll_layouts(settings, spaces)
         self.credits = (OrderedCredits if settings.deterministic else Credits)(settings, version)
         self.publisher = Publisher(settings, self.send)
         self.hosts: dict[tuple[Listener, bytes], Host] = {}
         self.totals = Counter[str]()
         self.reproducible = settings.deterministic
         self._incarnation = secrets.token_hex(8)
-        shared = {name: x for name, x in given(settings).items() if name not in _NOT_FOR_POOLS}
-        self._welcome = messages.Welcome(storable(shared), spaces, weights_bytes)
-        size = len(messages.encode(self._welcome, self._incarnation))
-        if size > messages.MAX_HEADER_BYTES:
-            raise ConfigError(
-                f"The settings and spaces take {size:,} bytes, but actors accept "
-                f"{messages.MAX_HEADER_BYTES:,}. "
-                "Put a file's name in env_kwargs instead of its data."
-            )
+        self._welcome = welcome(settings, spaces, weights_bytes)
+        self.calls = messages.Calls(())
         self._notices = Notices()
         self._plan_at: float | None = None
         self._next_beat = 0.0
@@ -104,7 +102,7 @@ class Intake:
                 if actors.keys() != host.actors.keys():
                     self._set_actors(host, actors)
         for rows in self.credits.take_stale():
-            steps = len(rows) * self.layout.steps
+            steps = len(rows) * self._settings.unroll_steps
             self.totals["dropped_steps"] += steps
             for host in self.hosts.values():
                 host.totals["dropped_steps"] += steps * (host.name == rows.host)
@@ -122,6 +120,11 @@ class Intake:
         for host in self.hosts.values():
             host.wanted = wanted.get(host.name, host.wanted)
         self.replan()
+
+    def call_envs(self, calls: messages.Calls) -> None:
+        self.calls = calls
+        for host in list(self.hosts.values()):
+            self._pass_on_calls(host)
 
     def replan(self, delay_seconds: float = 0.0) -> None:
         self._plan_at = time.monotonic() + delay_seconds
@@ -182,12 +185,20 @@ class Intake:
             log.info("Host %s joined with %g cores.", name, hello.cores)
         gather = self._settings.deterministic and self._settings.has_remote_pools
         self.replan(_GATHER_SECONDS if gather else 0.0)
+        self._pass_on_calls(host)
+
+    def _pass_on_calls(self, host: Host) -> None:
+        if self.calls.calls and host.hello.takes_calls:
+            self.send(host, self.calls)
+        elif self.calls.calls:
+            why = "Its pronk is too old for call_envs. Install the same pronk on both hosts."
+            self._give_up(host, ConfigError(why))
 
     def _accept(self, actor: ActorState, unroll: messages.Unroll, frames: list[bytes]) -> None:
         host = actor.host
         if not actor.credits or actor.credits[0].ticket != unroll.ticket:
             if unroll.ticket in actor.voided:
-                self.totals["dropped_steps"] += actor.envs * self.layout.steps
+                self.totals["dropped_steps"] += actor.envs * self._settings.unroll_steps
                 return
             raise ProtocolError("an unroll answers no open credit")
         host.totals["answers"] += 1
@@ -195,13 +206,16 @@ class Intake:
         try:
             if not actor.credits[0].version <= unroll.version <= host.sent:
                 raise ProtocolError("an unroll names a version that its credit does not allow")
-            data = self.layout.decode(unroll, frames, actor.envs)
-            info = {key: unroll.info[key] for key in self._settings.log_info if key in unroll.info}
-            rows = Delivery(data, unroll.version, host.name, info)
+            if not 0 <= unroll.policy < len(self.layouts):
+                raise ProtocolError("an unroll names a policy that the run does not have")
+            if not {*unroll.info, *unroll.episode_info} <= set(self._settings.log_info):
+                raise ProtocolError("an unroll reports info that was not asked for")
+            data = self.layouts[unroll.policy].decode(unroll, frames, actor.envs)
+            rows = Delivery(data, unroll.version, host.name, unroll)
         finally:
             self.credits.settle(actor, rows, min(unroll.newest, host.sent), time.monotonic())
         host.failures_in_a_row = 0
-        host.totals["delivered_steps"] += unroll.envs * self.layout.steps
+        host.totals["delivered_steps"] += unroll.envs * self._settings.unroll_steps
         if unroll.invalid_steps:
             self.totals["invalid_steps"] += unroll.invalid_steps
             self._notices.now_and_then(
@@ -228,7 +242,9 @@ class Intake:
         what = printable(failure.what.rstrip("."))
         detail = f"{printable(failure.detail.rstrip())}\n" if failure.detail else ""
         limit = 2 * len(host.actors) + (8 if host.totals["delivered_steps"] else 1)
-        if failure.bad_input:
+        if failure.method:
+            self._give_up(host, CallError(f"{what}.", failure.method))
+        elif failure.bad_input:
             self._give_up(host, ConfigError(f"{what}."))
         elif host.failures_in_a_row >= limit:
             self._give_up(host, RunError(
@@ -249,9 +265,9 @@ class Intake:
         """Send a host away. If nobody else works, and it is not just set up wrongly, fail too."""
         bad_input = isinstance(error, ConfigError)
         others = any(other.wanted for other in self.hosts.values() if other is not host)
-        if not host.local:
+        if not host.local and not isinstance(error, CallError):
             self.send(host, messages.Stop(2 if bad_input else 1, str(error)))
-        if host.local or not (others or bad_input):
+        if host.local or isinstance(error, CallError) or not (others or bad_input):
             raise error
         self._drop(host, f"was sent away: {str(error).rstrip('.')}")
 

@@ -14,6 +14,8 @@ class Publisher:
         self._kept = settings.max_lag + 1 if settings.deterministic else 1
         self._blocks: dict[int, bytes] = {}
         self.version = -1
+        self.snapshots: dict[int, bytes] = {}
+        """Opponents for self-play. A host gets at most one that it lacks with each version."""
 
     def publish(self, version: int, block: bytes) -> None:
         self._blocks[version], self.version = block, version
@@ -41,8 +43,16 @@ class Publisher:
             self.top_up(host)
 
     def _transmit(self, host: Host, version: int) -> None:
-        block = memoryview(self._blocks[version])
-        for offset in range(0, len(block), WEIGHTS_CHUNK_BYTES):
-            chunk = block[offset : offset + WEIGHTS_CHUNK_BYTES]
-            self._send(host, Weights(version, offset, len(block)), chunk)
+        self._send_chunks(host, version, self._blocks[version])
         host.sent, host.unconfirmed[version] = version, time.monotonic()
+        if lacking := self.snapshots.keys() - host.snapshots:
+            newest = max(lacking)
+            self._send_chunks(host, newest, self.snapshots[newest], tuple(self.snapshots))
+            host.snapshots = (host.snapshots & self.snapshots.keys()) | {newest}
+
+    def _send_chunks(
+        self, host: Host, version: int, block: bytes, snapshots: tuple[int, ...] = ()
+    ) -> None:
+        for offset in range(0, len(block), WEIGHTS_CHUNK_BYTES):
+            chunk = memoryview(block)[offset : offset + WEIGHTS_CHUNK_BYTES]
+            self._send(host, Weights(version, offset, len(block), snapshots), chunk)

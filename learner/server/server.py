@@ -8,7 +8,7 @@ import queue
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 
@@ -70,13 +70,13 @@ class Server:
         placement = Placement(settings, cpu_share, progress.resumes, divisible=divisible)
         self._intake = intake = Intake(settings, spaces, placement, progress.version, weights_bytes)
         intake.totals.update(progress.counts)
-        self._stager = Stager(intake.layout, settings.batch_unrolls, device)
-        self._largest_frame = intake.layout.largest_frame(
-            settings.envs_per_actor or min(settings.env_capacity, max(settings.envs, 4))
-        )
+        intake.calls = messages.Calls(tuple(progress.calls))
+        self._stagers = [Stager(x, settings.batch_unrolls, device) for x in intake.layouts]
+        rows = settings.envs_per_actor or min(settings.env_capacity, max(settings.envs, 4))
+        self._largest_frame = max(layout.largest_frame(rows) for layout in intake.layouts)
         self._listeners: dict[Listener, bool] = {}  # to whether it is the local one
         # `step` stages no batch beyond the next, so this holds two at most.
-        self._ready: queue.SimpleQueue[Batch | BaseException] = queue.SimpleQueue()
+        self._ready: queue.SimpleQueue[list[Batch] | BaseException] = queue.SimpleQueue()
         # Likewise it holds two versions at most, and a request that its sender waits for.
         self._requests: deque[Callable[[], None]] = deque()
         self._waker = Waker()
@@ -96,12 +96,12 @@ class Server:
     def publish(self, version: int, block: Callable[[], bytes]) -> None:
         self._request(lambda: self._intake.publish(version, block()))
 
-    def take(self, timeout_seconds: float) -> Batch | None:
+    def take(self, timeout_seconds: float) -> list[Batch]:
         """The next batch. Raises whatever ended the server's thread."""
         try:
             item = self._ready.get(timeout=timeout_seconds)
         except queue.Empty:
-            return None
+            return []
         if isinstance(item, BaseException):
             raise item
         return item
@@ -117,6 +117,14 @@ class Server:
     def want_actors(self, wanted: Mapping[str, int], cpu_share: float) -> None:
         """Change the number of actors on the hosts named."""
         self._request(lambda: self._intake.want_actors(wanted, cpu_share))
+
+    def call_envs(self, calls: Sequence[messages.Call]) -> None:
+        """These are the last calls of each method so far."""
+        message = messages.Calls(tuple(calls))
+        self._request(lambda: self._intake.call_envs(message))
+
+    def share_snapshots(self, blocks: dict[int, bytes]) -> None:
+        self._request(lambda: setattr(self._intake.publisher, "snapshots", blocks))
 
     def close(self, *, finished: bool) -> None:
         """Tell pools to exit if the run is finished. Otherwise they wait for it to be resumed."""
@@ -153,7 +161,11 @@ class Server:
         while (index := credits.next_batch) <= intake.publisher.version + 1 and (
             parts := credits.take()
         ):
-            self._ready.put(self._stager.stage(parts, index))
+            self._ready.put([
+                stager.stage(own, index)
+                for policy, stager in enumerate(self._stagers)
+                if (own := [part for part in parts if part.data.policy == policy])
+            ])  # fmt: skip
         intake.hand_out_work(now)
 
     def _request(self, action: Callable[[], None]) -> None:

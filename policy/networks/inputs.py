@@ -45,6 +45,14 @@ class LeafInput(nn.Module):
             raw = raw.movedim([axis + 1 for axis in self.axes], [1, 2])
         return raw.reshape(raw.shape[0], *self.shape).contiguous()
 
+    def raw(self, arranged: Tensor) -> Tensor:
+        """The inverse of `arrange`."""
+        if not self.axes:
+            return arranged.reshape(-1, *self.leaf.shape)
+        channels = [side for axis, side in enumerate(self.leaf.shape) if axis not in self.axes]
+        unflattened = arranged.reshape(-1, *self.shape[:2], *channels)
+        return unflattened.movedim([1, 2], [axis + 1 for axis in self.axes])
+
     def observe(self, arranged: Tensor) -> None:
         if self.normaliser is not None:
             self.normaliser.update(arranged[:: _PIXEL_STATISTICS_STRIDE if self.pixels else 1])

@@ -1,16 +1,18 @@
 """Every setting with its type, bounds and help. Flags, files and Python all go through these."""
 
 import re
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
-from ..errors import ConfigError, nearest
+from ..errors import ConfigError, did_you_mean, nearest
 from ..system.imports import name_for_good
 from .values import coerce, describe, storable_table
 
 BUILT_IN_NETWORKS = ("auto", "mlp", "small-cnn", "nature-cnn", "impala-resnet")
 _MOST_ENVS, _MOST_STEPS, _WIDEST, _FLOAT32 = 10**6, 10**8, 10**5, 1e30
+_MOST_TASKS = 256
 _DEVICE = r"auto|cpu|cuda(:(0|[1-9][0-9]?))?"
 
 
@@ -37,7 +39,9 @@ def _setting(section: str, text: str, default: Any = FROM_PRESET, **bounds: floa
 class Fields:
     """What the asked-for `Config` and the resolved `Settings` have in common."""
 
-    env: str = _setting("run", "a Gymnasium id, module:Id or module:callable", "")
+    env: str | tuple[str, ...] = _setting(
+        "run", "a Gymnasium or PettingZoo id, module:Id or module:callable; several are tasks", ""
+    )
     preset: Literal[
         "auto", "discrete", "continuous", "image", "mujoco", "atari", "atari-fast", "atari-large",
         "reference",
@@ -77,9 +81,17 @@ class Fields:
     cluster: Literal["ray", "slurm"] | None = _setting("machines", "a pool on each node", None)
 
     env_kwargs: dict[str, Any] = _setting("environment", "arguments for the environment", {})
+    eval_env_kwargs: dict[str, Any] = _setting(
+        "environment", "changes to those for evaluation, whose score then chooses best", {}
+    )
     wrappers: tuple[str, ...] = _setting("environment", "module:Class(NAME=VALUE), inner first", ())
     frame_stack: int = _setting("environment", "observations to stack", least=1, most=10_000)
     log_info: tuple[str, ...] = _setting("environment", "keys of info to average and log", ())
+
+    policies: Literal["auto", "shared", "by-role"] = _setting(
+        "agents", "which agents share a policy", "auto"
+    )
+    self_play: bool = _setting("agents", "also play against earlier versions, and rate them", False)
 
     network: str = _setting("network", f"{', '.join(BUILT_IN_NETWORKS)} or module:callable")
     hidden: tuple[int, ...] = _setting(
@@ -109,15 +121,24 @@ class Fields:
     replay: int = _setting("learning", "recent steps reused for each new one", least=0, most=15)
     clip: float = _setting("learning", "PPO's ratio clip", above=0, most=_FLOAT32)
     lag_penalty: bool = _setting("learning", "pull PPO towards the policy that made stale data")
+    extra_loss: str | None = _setting("learning", "module:callable that adds a term", None)
     entropy_weight: float = _setting("learning", "of the entropy bonus", least=0, most=_FLOAT32)
     value_weight: float = _setting("learning", "of the value loss", least=0, most=_FLOAT32)
     max_grad_norm: float = _setting("learning", "gradient clip", above=0)
     clip_rewards: bool = _setting("learning", "learn from rewards cut to -1..1")
 
     @property
+    def tasks(self) -> tuple[str, ...]:
+        return (self.env,) if isinstance(self.env, str) else self.env
+
+    @property
+    def env_name(self) -> str:
+        return ", ".join(self.tasks)
+
+    @property
     def code_names(self) -> list[str]:
         """The settings that may name code."""
-        names = self.env, self.network, *self.wrappers
+        names = *self.tasks, self.network, *self.wrappers, self.extra_loss
         return [name.partition("(")[0].strip() for name in names if isinstance(name, str)]
 
     @property
@@ -126,9 +147,11 @@ class Fields:
 
 
 SETTINGS = {setting.name: setting for setting in fields(Fields)}
+LATER_SETTINGS = ("eval_env_kwargs", "policies", "self_play", "lag_penalty", "extra_loss")
+"""Unknown to the first release: its files lack them, and its pools would refuse them."""
 
 # What other trainers call the same thing, for the hint in an error.
-_OTHER_NAMES = {
+OTHER_NAMES = {
     "lr": "learning_rate", "total_timesteps": "steps", "n_steps": "unroll_steps",
     "batch_size": "minibatch_steps", "n_epochs": "epochs", "ent_coef": "entropy_weight",
     "vf_coef": "value_weight", "clip_range": "clip", "n_envs": "envs", "workers": "actors",
@@ -136,20 +159,22 @@ _OTHER_NAMES = {
 }  # fmt: skip
 
 
-def likely_setting(name: str) -> str:
-    return _OTHER_NAMES.get(name) or nearest(name, SETTINGS)
-
-
 def check_name(name: str) -> None:
     if name not in SETTINGS:
-        raise ConfigError(f"There is no setting {name!r}. Did you mean {likely_setting(name)!r}?")
+        hint, otherwise = (
+            OTHER_NAMES.get(name) or nearest(name, SETTINGS),
+            "pronk train --help lists them.",
+        )
+        raise ConfigError(f"There is no setting {name!r}. {did_you_mean(hint, otherwise)}")
 
 
 def parse_setting(name: str, value: Any) -> Any:
     """Return the value in the setting's type, within its bounds."""
     check_name(name)
     kind, rules = SETTINGS[name].type, SETTINGS[name].metadata
-    if name == "network" and callable(value):
+    if name == "env":
+        return _parse_env(value)
+    if name in ("network", "extra_loss") and callable(value):
         value = name_for_good(value)
     if name == "wrappers" and (callable(value) or isinstance(value, list | tuple)):
         listed = value if isinstance(value, list | tuple) else [value]
@@ -172,6 +197,18 @@ def parse_setting(name: str, value: Any) -> Any:
         if "most" in rules and number > rules["most"]:
             raise ConfigError(f"{name} is {number}; set it to {rules['most']:,} or less.")
     return parsed
+
+
+def _parse_env(value: Any) -> str | tuple[str, ...]:
+    listed = value if isinstance(value, list | tuple) else [value]
+    if not listed or not all(isinstance(name, str) for name in listed):
+        raise ConfigError(f"env is {value!r:.200}; it must be text, or a list of texts.")
+    names = tuple(name.strip() for name in listed)
+    if twice := [name for name, count in Counter(names).items() if count > 1]:
+        raise ConfigError(f"The task {twice[0]} is named twice. Name each task once.")
+    if len(names) > _MOST_TASKS:
+        raise ConfigError(f"{len(names):,} tasks are named. Name {_MOST_TASKS} or fewer.")
+    return names[0] if len(names) == 1 else names
 
 
 def given(config: Fields) -> dict[str, Any]:

@@ -11,12 +11,17 @@ from .fields import SETTINGS, Fields, given
 class EnvSettings:
     """The part that builds an environment. The probe needs it before the rest can be resolved."""
 
-    env: str
+    tasks: tuple[str, ...]
     env_kwargs: dict[str, Any]
     wrappers: tuple[str, ...]
     log_info: tuple[str, ...]
     frame_stack: int | None
     """None is what suits the environment: 4 for an ALE game, and else 1."""
+    policies: str = "auto"
+
+    @property
+    def env(self) -> str:
+        return ", ".join(self.tasks)
 
     @property
     def wrapper_names(self) -> list[str]:
@@ -27,7 +32,12 @@ class EnvSettings:
     @staticmethod
     def of(source: Fields, frame_stack: int | None) -> "EnvSettings":
         return EnvSettings(
-            source.env, source.env_kwargs, source.wrappers, source.log_info, frame_stack
+            source.tasks,
+            source.env_kwargs,
+            source.wrappers,
+            source.log_info,
+            frame_stack,
+            source.policies,
         )
 
 
@@ -79,6 +89,11 @@ def _check_sizes(settings: Settings) -> None:
                 f"{name} is {count}, but only {settings.env_capacity} environments can be at work: "
                 "(max_lag + 1) x batch_steps / unroll_steps. Lower it, or raise batch_steps."
             )
+    if group and group % len(settings.tasks):
+        raise ConfigError(
+            f"envs_per_actor is {group}, but each actor runs all {len(settings.tasks)} tasks "
+            f"equally. Set it to a multiple of {len(settings.tasks)}."
+        )
     if group and width % group and (settings.deterministic or settings.max_lag == 0):
         raise ConfigError(
             f"envs_per_actor ({group}) must divide the {width} unrolls of a batch when "

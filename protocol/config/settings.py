@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from ..errors import ConfigError, nearest
+from ..errors import ConfigError, did_you_mean, nearest
 from .fields import BUILT_IN_NETWORKS, Fields, check_name, given, parse_setting
 
 
@@ -27,8 +27,9 @@ def _check_combination(config: Config) -> None:
     network = values.get("network", "auto")
     if network not in BUILT_IN_NETWORKS and ":" not in network:
         raise ConfigError(
-            f"There is no network {network!r}. Did you mean "
-            f"{nearest(network, BUILT_IN_NETWORKS)!r}? Name your own as module:callable."
+            f"There is no network {network!r}. "
+            f"{did_you_mean(nearest(network, BUILT_IN_NETWORKS), '--help lists them.')} "
+            "Name your own as module:callable."
         )
     if values.get("hidden") == ():
         raise ConfigError("hidden is empty; give at least one width, such as 64,64.")
@@ -46,12 +47,24 @@ def _check_combination(config: Config) -> None:
             f"epochs is {config.epochs}, but A2C makes one step per batch. "
             "Leave epochs out, or use algo ppo."
         )
-    if config.lstm and values.get("replay"):
+    if config.extra_loss and ":" not in config.extra_loss:
+        raise ConfigError(f"extra_loss is {config.extra_loss!r}. Name it as module:callable.")
+    if config.self_play and config.deterministic:
         raise ConfigError(
-            f"replay is {config.replay}, but an LSTM's stored states go stale. "
-            "Leave replay out, or do without lstm."
+            "self_play and deterministic are both set, but snapshots reach the actors at no fixed "
+            "step. Set only one."
+        )
+    if config.self_play and config.eval_env_kwargs:
+        raise ConfigError(
+            "self_play and eval_env_kwargs would both choose the best policy. Set only one."
         )
     if config.algo == "a2c" and values.get("schedule") == "kl":
         raise ConfigError("schedule is kl, but A2C has no KL to follow. Use constant or linear.")
     if config.algo == "a2c" and values.get("lag_penalty"):
         raise ConfigError("lag_penalty is part of PPO's loss. Leave it out, or use algo ppo.")
+
+
+def chosen_by_user(config: Config) -> dict[str, Any]:
+    """The settings that a file needs in order to give this `Config` again."""
+    defaults = given(Config())
+    return {k: x for k, x in given(config).items() if k not in defaults or x != defaults[k]}

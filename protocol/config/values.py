@@ -13,6 +13,8 @@ from typing import Any, Literal, Union, get_args, get_origin
 
 import msgspec
 
+from ..errors import ConfigError
+
 _NUMBER = re.compile(r"([+-]?(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d{1,3})?)\s*([kmb]?)", re.ASCII)
 _NAN = "\0"  # It has no literal, so a table that holds one keeps only the types of JSON.
 _MULTIPLES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9}
@@ -27,12 +29,26 @@ def coerce(kind: Any, value: Any) -> Any:
     if get_origin(kind) is dict:
         return _table(value)
     if get_origin(kind) is tuple and isinstance(value, str | list | tuple):
-        items = filter(None, _split(value.strip().strip("[]"))) if isinstance(value, str) else value
+        items = (
+            filter(None, split_at_commas(value.strip().strip("[]")))
+            if isinstance(value, str)
+            else value
+        )
         return tuple(coerce(get_args(kind)[0], item) for item in items)
     for reading in _readings(value):
         with contextlib.suppress(msgspec.ValidationError):
             return msgspec.convert(reading, kind)
     raise ValueError(f"{value!r} is not {describe(kind)}")
+
+
+def positive(name: str, kind: type, value: Any) -> Any:
+    """A number that is no setting."""
+    with contextlib.suppress(ValueError):
+        if 0 < (number := coerce(kind, value)) <= 1e15:
+            return number
+    raise ConfigError(
+        f"{name} is {value!r:.60}; it must be {describe(kind)} above 0 and up to 1e15."
+    )
 
 
 def _readings(value: Any) -> Iterator[Any]:
@@ -72,7 +88,7 @@ def describe(kind: Any) -> str:
 def keywords(text: str) -> dict[str, Any]:
     """Read `a=1,b=fast,c=[1,2]`. A value that is no Python literal is text."""
     table = {}
-    for part in filter(None, _split(text)):
+    for part in filter(None, split_at_commas(text)):
         name, equals, value = (piece.strip() for piece in part.partition("="))
         if not equals or not name.isidentifier():
             raise ValueError(f"{part!r} is not NAME=VALUE")
@@ -97,6 +113,13 @@ def _table(value: Any) -> dict[str, Any]:
         return json.loads(json.dumps(dict(table))) if _NAN in text else ast.literal_eval(text)
     except (TypeError, SyntaxError, RecursionError, MemoryError) as error:
         raise ValueError(str(error)) from None
+
+
+def plain_text(value: Any) -> str:
+    """Text that `ast.literal_eval` turns back into the value. Raises TypeError if there is none."""
+    if _NAN in (text := _literal(value)):
+        raise TypeError("nan is not a plain value")
+    return text
 
 
 def storable_table(table: dict[str, Any]) -> dict[str, Any] | str:
@@ -137,7 +160,7 @@ def _literal(value: Any) -> str:
     raise TypeError(f"{value!r} is not a plain value")
 
 
-def _split(text: str) -> list[str]:
+def split_at_commas(text: str) -> list[str]:
     """Split at the commas that stand outside brackets and quotes."""
     parts, depth, quote = [""], 0, ""
     for char in text:

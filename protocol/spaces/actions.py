@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .space import Space
+from .space import Space, Spaces
 
 _UNBOUNDED = 1e6  # A range wider than this only stands in for infinity, so it sets no scale.
 
@@ -65,3 +65,14 @@ class ActionDecoder:
         if not self.space.children:
             return columns[0]
         return [self.space.assemble(iter(row)) for row in zip(*columns, strict=True)]
+
+
+def random_actions(
+    spaces: Spaces, count: int, masks: np.ndarray | None, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Flat actions, drawn evenly from the legal ones."""
+    counts = spaces.choice_counts
+    scores = rng.random((count, sum(counts))) + (0 if masks is None else masks)
+    choices = [part.argmax(1) for part in np.split(scores, np.cumsum(counts, dtype=int), 1)[:-1]]
+    discrete = np.array(choices, np.int64).reshape(len(counts), count).T
+    return discrete, rng.uniform(-1, 1, (count, spaces.continuous_size))

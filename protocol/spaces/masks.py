@@ -1,5 +1,6 @@
 """Action masks as one flat array over every option of every discrete choice."""
 
+import contextlib
 import dataclasses
 from collections.abc import Mapping
 from typing import Any
@@ -19,6 +20,21 @@ def flat_mask(mask: Any, spaces: Spaces) -> np.ndarray:
             f"{sum(spaces.choice_counts)} discrete options. Give one entry for each option."
         )
     return flat
+
+
+def flat_masks(masks: Any, spaces: Spaces, count: int) -> np.ndarray:
+    """[count, options], from one mask for each row."""
+    if isinstance(masks, Mapping):
+        masks = [dict(zip(masks, row, strict=True)) for row in zip(*masks.values(), strict=True)]
+    if len(masks) != count:
+        raise ConfigError(
+            f"The action mask has {len(masks)} rows, but there are {count} observations. "
+            "Give one row for each."
+        )
+    with contextlib.suppress(ValueError, TypeError):
+        if (array := np.asarray(masks, float)).shape == (count, sum(spaces.choice_counts)):
+            return array != 0
+    return np.stack([flat_mask(mask, spaces) for mask in masks])
 
 
 def _pieces(mask: Any, space: Space) -> list[np.ndarray]:

@@ -5,6 +5,7 @@ the index of every discrete choice, and every continuous number, in units where 
 bounds.
 """
 
+import itertools
 import math
 import re
 from collections.abc import Iterator, Sequence
@@ -91,6 +92,10 @@ class Space:
         names = zip(self.keys or range(len(self.children)), self.children, strict=True)
         return [path for name, child in names for path in child.paths(f"{root}.{name}")]
 
+    @cached_property
+    def observation_paths(self) -> list[str]:
+        return self.paths("observation")
+
     def flatten(self, value: Any) -> list[Any]:
         """The parts of a value of this space, one for each leaf."""
         if self.kind not in ("dict", "tuple"):
@@ -128,6 +133,14 @@ def _brief(values: Sequence[float | None]) -> str:
 
 
 @dataclass(frozen=True)
+class Agent:
+    name: str
+    role: str
+    policy: int
+    """Its place in `Spaces.policies`."""
+
+
+@dataclass(frozen=True)
 class Spaces:
     """All that the learner knows of an environment."""
 
@@ -141,6 +154,9 @@ class Spaces:
     """The leaves of the observation that make up the mask, if that is where it comes from."""
     follows_ale_spec: bool = False
     """Whether an ALE id's registration counts in full. Runs of the first release ignored most."""
+    agents: tuple[Agent, ...] = ()
+    """Those of a PettingZoo environment. The fields above then describe its first policy."""
+    other_policies: tuple["Spaces", ...] = ()
 
     def __post_init__(self) -> None:
         leaves = self.observation.leaves
@@ -149,6 +165,26 @@ class Spaces:
             or self.stacked_frames < 0
         ):
             raise ValueError("the mask or the stack does not fit the observation")
+        if self.agents and {x.policy for x in self.agents} != set(range(len(self.policies))):
+            raise ValueError("the agents do not fit the policies")
+
+    @property
+    def policies(self) -> tuple["Spaces", ...]:
+        return self, *self.other_policies
+
+    @cached_property
+    def roles(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(agent.role for agent in self.agents))
+
+    @cached_property
+    def sides(self) -> list[frozenset[int]]:
+        """Who plays against whom, as places in `agents`: the roles, or one role's agents."""
+        if len(self.roles) == 1:
+            return [frozenset([index]) for index in range(len(self.agents))]
+        return [
+            frozenset(index for index, agent in enumerate(self.agents) if agent.role == role)
+            for role in self.roles
+        ]
 
     @property
     def mask_apart(self) -> bool:
@@ -174,6 +210,16 @@ class Spaces:
 
     def difference(self, other: "Spaces") -> str | None:
         """Say how `other` differs from these spaces."""
+        if self.agents != other.agents:
+            ours, theirs = ([agent.name for agent in x.agents] for x in (self, other))
+            if ours == theirs:
+                return "its agents share their policies in another way"
+            return f"its agents are {_listed(theirs)}, not {_listed(ours)}"
+        pairs = zip(self.policies, other.policies, strict=True)
+        return next(filter(None, itertools.starmap(Spaces.policy_difference, pairs)), None)
+
+    def policy_difference(self, other: "Spaces") -> str | None:
+        """The same, for the first policy alone."""
         for name in "observation", "action":
             if getattr(self, name) != getattr(other, name):
                 return f"its {name} space is {getattr(other, name)}, not {getattr(self, name)}"
@@ -181,3 +227,7 @@ class Spaces:
             return f"it has {'an' if other.mask_apart else 'no'} action mask"
         same = self.stacked_frames == other.stacked_frames
         return None if same else "its frames are stacked in another way"
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(names[:6]) + " and more" * (len(names) > 6) if names else "a single one"

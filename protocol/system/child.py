@@ -38,14 +38,22 @@ def module_command(module: str) -> list[str]:
 class ChildProcess:
     """Starts at once. Whoever owns it calls `poll` now and then, and `close` in the end."""
 
-    def __init__(self, command: Sequence[str], orders: object, log: Path | None = None) -> None:
+    def __init__(
+        self,
+        command: Sequence[str],
+        orders: object,
+        log: Path | None = None,
+        *,
+        learner: bool = False,
+    ) -> None:
+        """Only a `learner` may have threads and see the GPUs."""
         self.started = time.monotonic()
         self.channel, theirs = Pipe()
         self._log = open(log, "a+b") if log else tempfile.TemporaryFile()  # noqa: SIM115
         with theirs:
             self._process = subprocess.Popen(
                 command, stdin=theirs.fileno(), stdout=self._log, stderr=self._log,
-                env=os.environ | _ONE_THREAD_NO_GPU,
+                env=os.environ | ({} if learner else _ONE_THREAD_NO_GPU),
                 process_group=0,  # Ctrl-C is for the learner, which saves and then ends the rest.
             )  # fmt: skip
         self.pid = self._process.pid
@@ -153,12 +161,12 @@ def end_with_parent(channel: Connection, grace_seconds: float = GRACE_SECONDS) -
 
 
 @contextlib.contextmanager
-def as_child(name: str) -> Iterator[tuple[Connection, Any]]:
+def as_child(name: str, grace_seconds: float = GRACE_SECONDS) -> Iterator[tuple[Connection, Any]]:
     """The whole life of a child that does one job. SIGTERM unwinds it, so that it cleans up."""
     channel, orders = receive_orders(name)
     processes.unwind_on_sigterm()
     with contextlib.suppress(processes.Terminated, BrokenPipeError):
-        end_with_parent(channel)
+        end_with_parent(channel, grace_seconds)
         yield channel, orders
     sys.stdout.flush()
     processes.kill_group(os.getpid())  # It has sent its answer, and leaves nothing behind.

@@ -12,7 +12,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from ..errors import ConfigError, nearest
+from ..errors import ConfigError, did_you_mean, nearest
 
 UNNAMED = "<unnamed>:"
 """Starts the name of a callable that cannot be imported."""
@@ -119,17 +119,23 @@ def import_callable(name: str) -> Any:
     if name in PICKLED:
         return pickle.loads(PICKLED[name])
     module, _, path = name.partition(":")
-    if module != "__main__" or not hasattr(sys.modules[module], path.partition(".")[0]):
-        require_importable([name], "this command")
+    require_findable([name], "this command")
     found: Any = import_module(module)
     for attribute in path.split("."):
         if not hasattr(found, attribute):
             hint = nearest(attribute, dir(found))
-            raise ConfigError(f"{module} has no {attribute!r}. Did you mean {hint!r}?")
+            raise ConfigError(f"{module} has no {attribute!r}. {did_you_mean(hint)}")
         found = getattr(found, attribute)
     if not callable(found):
         raise ConfigError(f"{name} is a {type(found).__name__}. Name a class or a function.")
     return found
+
+
+def require_findable(names: Iterable[str], purpose: str) -> None:
+    """Refuse a callable that only another program knew."""
+    main = vars(sys.modules["__main__"])
+    here = {*PICKLED, *(f"__main__:{name}" for name in main)}
+    require_importable([x for x in names if here.isdisjoint([x, x.partition(".")[0]])], purpose)
 
 
 def require_importable(names: Iterable[str], purpose: str) -> None:

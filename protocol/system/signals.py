@@ -17,6 +17,19 @@ class Interrupted(BaseException):
         self.number = number
 
 
+class Stopped(SystemExit):
+    """A signal other than Ctrl-C ended the run, which has been saved."""
+
+    def __init__(self, number: int) -> None:
+        self.status = 128 + number
+        super().__init__(self.status)
+
+
+def stopped_by(number: int) -> BaseException:
+    """What a caller in Python gets once the work is saved."""
+    return KeyboardInterrupt() if number == signal.SIGINT else Stopped(number)
+
+
 class StopSignals:
     """A context that raises Interrupted on a signal or, after `defer`, only notes it."""
 

@@ -35,7 +35,7 @@ class Trust:
         """`run` is a run folder or a checkpoint. `allow` holds modules, perhaps with commas."""
         path = Path(os.path.abspath(Path(run).expanduser()))
         if path.is_file():
-            if path.parent.name == "checkpoints":
+            if path.parent.name in ("checkpoints", "snapshots"):
                 path = path.parent.parent
             else:  # A lone file may lie among the user's own code, where they work.
                 path = None if Path.cwd().is_relative_to(path.parent) else path.parent

@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 
@@ -13,9 +13,18 @@ PROTOCOL_VERSION = 1
 MAX_HEADER_BYTES = 1 << 18
 WEIGHTS_CHUNK_BYTES = 1 << 18
 LARGEST_INFO = 1e300  # Sums of such numbers are still finite.
+MOST_EPISODE_INFOS = 100
+MOST_SNAPSHOTS = 12
+RANDOM_PLAYER = -1
+"""As an opponent in self-play. A snapshot goes by its version."""
 BEAT_SECONDS = 0.5
 SILENCE_SECONDS = 10.0
 """A link on which nothing has arrived for this long is taken for dead."""
+
+
+InfoNumber = Annotated[float, msgspec.Meta(ge=-LARGEST_INFO, le=LARGEST_INFO)]
+Game = tuple[int, Literal[-1, 0, 1]]
+"""The opponent, and whether the policy lost, drew or won."""
 
 
 class Message(msgspec.Struct, tag=True):
@@ -30,6 +39,8 @@ class Hello(Message):
     actors: int | None
     """How many it offers; None leaves that to the learner."""
     free_memory: int = 0
+    takes_calls: bool = False
+    """A pool of the first release would ignore `Calls`."""
 
 
 class Welcome(Message):
@@ -65,6 +76,21 @@ class Weights(Message):
     version: int
     offset: int
     total: int
+    snapshots: tuple[int, ...] = ()
+    """If set, this version is an opponent for self-play, and these are all that are to be kept."""
+
+
+class Call(msgspec.Struct, frozen=True):
+    serial: int
+    method: str
+    arguments: str
+    """A tuple of plain values, as a Python literal."""
+
+
+class Calls(Message):
+    """The last call of each method that every environment is to get, oldest first."""
+
+    calls: tuple[Call, ...]
 
 
 class GotWeights(Message):
@@ -93,7 +119,11 @@ class Unroll(Message):
     episodes: int
     invalid_steps: int = 0
     """Steps left out because the environment gave a NaN or an infinity."""
-    info: dict[str, Annotated[float, msgspec.Meta(ge=-LARGEST_INFO, le=LARGEST_INFO)]] = {}
+    info: dict[str, InfoNumber] = {}
+    episode_info: dict[str, list[InfoNumber]] = {}
+    """The last numbers of the latest episodes that ended."""
+    policy: int = 0
+    games: list[Game] = []
 
 
 WORK_KEYS = ("steps", "env", "inference", "encode", "weights", "wait", "cpu", "queued")
@@ -127,6 +157,8 @@ class Failure(Message):
     detail: str = ""
     bad_input: bool = False
     """A replacement would fail in the same way."""
+    method: str = ""
+    """Set if a `Call` of this method was the cause."""
 
 
 class Leave(Message):

@@ -47,6 +47,8 @@ class Rows(NamedTuple, Generic[Array]):
     """[B, T, options]"""
     state: Array
     """[B, 2 * lstm_size], before the first step"""
+    tasks: Array
+    """[B, 1] with several tasks, and else [B, 0]"""
     observations: Sequence[Array]
     """For each leaf [B, T + 1, *shape], or for a stack of k frames [B, T + k, height, width]"""
 
@@ -69,7 +71,9 @@ class UnrollData:
     finals: Sequence[np.ndarray]
     """For each leaf [M, *shape]: the last observation of each TRUNCATED step, row by row."""
     episodes: np.ndarray
-    """[E, 2]: the return and length of each episode that ended."""
+    """[E, 2]: the return and length of each episode that ended. With several tasks or agents, a
+    third column holds the number of its task or role."""
+    policy: int = 0
 
     def __len__(self) -> int:
         return len(self.rows.flags)
@@ -84,11 +88,11 @@ class UnrollData:
         return [*self.rows[:-1], self.episodes, *itertools.chain(*leaves)]
 
     @staticmethod
-    def of(arrays: Sequence[np.ndarray]) -> "UnrollData":
+    def of(arrays: Sequence[np.ndarray], policy: int = 0) -> "UnrollData":
         """The inverse of `arrays`."""
         plain = len(Rows._fields) - 1
         episodes, *leaves = arrays[plain:]
-        return UnrollData(Rows.of([*arrays[:plain], *leaves[::2]]), leaves[1::2], episodes)
+        return UnrollData(Rows.of([*arrays[:plain], *leaves[::2]]), leaves[1::2], episodes, policy)
 
 
 def is_sound(array: np.ndarray) -> bool:
@@ -104,13 +108,17 @@ class Field:
     counted_by: str = "envs"
     """The field of the header that gives the number of rows."""
     compressed: bool = False
+    sent: bool = True
 
 
 class UnrollLayout:
     """Which arrays an unroll has. Both sides derive it from the handshake."""
 
-    def __init__(self, settings: Settings, spaces: Spaces) -> None:
-        self.spaces, self.steps = spaces, settings.unroll_steps
+    def __init__(self, settings: Settings, spaces: Spaces, policy: int = 0) -> None:
+        self.tasks, self.policy = len(settings.tasks), policy
+        self._labels = len(spaces.roles) or self.tasks * (self.tasks > 1)
+        self.spaces = spaces = spaces.policies[policy]
+        self.steps = settings.unroll_steps
         steps, f32 = self.steps, np.dtype(np.float32)
         self.fields = [
             Field("flags", (steps,), np.dtype(np.uint8)),
@@ -120,7 +128,8 @@ class UnrollLayout:
             Field("continuous", (steps, spaces.continuous_size), f32),
             Field("masks", (steps, sum(spaces.choice_counts) * spaces.masked), np.dtype(np.uint8)),
             Field("state", (2 * settings.lstm_size * settings.lstm,), f32),
-            Field("episodes", (2,), np.dtype(np.float64), "episodes"),
+            Field("tasks", (int(self.tasks > 1),), np.dtype(np.int64), sent=self.tasks > 1),
+            Field("episodes", (3 if self._labels else 2,), np.dtype(np.float64), "episodes"),
         ]
         for leaf, path in zip(
             spaces.observation.leaves, spaces.observation.paths("observation"), strict=True
@@ -139,7 +148,8 @@ class UnrollLayout:
     def allocate(self, envs: int) -> UnrollData:
         """Zeroed rows, with no final observation and no episode."""
         shapes = ((envs * (field.counted_by == "envs"), *field.row) for field in self.fields)
-        return UnrollData.of(list(map(np.zeros, shapes, (field.dtype for field in self.fields))))
+        arrays = map(np.zeros, shapes, (field.dtype for field in self.fields))
+        return UnrollData.of(list(arrays), self.policy)
 
     def largest_frame(self, envs: int) -> int:
         """An upper bound on the bytes in any frame of an unroll of this many environments."""
@@ -153,6 +163,8 @@ class UnrollLayout:
         """Frames that share no memory with the arrays, which may then be reused."""
         frames = []
         for field, array in zip(self.fields, data.arrays(), strict=True):
+            if not field.sent:
+                continue
             array = np.ascontiguousarray(array, field.dtype)
             packed = field.compressed and array.size
             frames.append(self._compressor.compress(array.data) if packed else array.tobytes())
@@ -160,8 +172,8 @@ class UnrollLayout:
 
     def decode(self, header: Unroll, frames: Sequence[bytes | memoryview], envs: int) -> UnrollData:
         """Check an unroll of at most `envs` environments, and return its arrays."""
-        if len(frames) != len(self.fields):
-            raise ProtocolError(f"an unroll has {len(frames)} arrays, not {len(self.fields)}")
+        if len(frames) != (expected := sum(field.sent for field in self.fields)):
+            raise ProtocolError(f"an unroll has {len(frames)} arrays, not {expected}")
         if not (
             0 <= header.envs <= envs
             and 0 <= header.finals <= header.envs * self.steps
@@ -169,10 +181,12 @@ class UnrollLayout:
             and header.invalid_steps >= 0
         ):
             raise ProtocolError("an unroll is larger than its credit")
+        unread = iter(frames)
+        frames = [next(unread) if field.sent else b"" for field in self.fields]
         data = UnrollData.of([
             self._read(field, getattr(header, field.counted_by), frame)
             for field, frame in zip(self.fields, frames, strict=True)
-        ])  # fmt: skip
+        ], self.policy)  # fmt: skip
         flags = data.rows.flags
         if np.count_nonzero(flags & TRUNCATED) != header.finals:
             raise ProtocolError("an unroll's final observations do not match its flags")
@@ -180,6 +194,9 @@ class UnrollLayout:
             raise ProtocolError("an unroll has a truncated step that is not a reset")
         if (data.rows.discrete.astype(np.uint32) >= self._choices).any():
             raise ProtocolError("an unroll holds an action outside the action space")
+        for labels in (data.rows.tasks, data.episodes[:, 2:]) if self._labels else ():
+            if not np.isin(labels, range(self._labels)).all():
+                raise ProtocolError("an unroll names a task or a role that the run does not have")
         return data
 
     def _read(self, field: Field, rows: int, frame: bytes | memoryview) -> np.ndarray:
@@ -199,3 +216,8 @@ class UnrollLayout:
         if not is_sound(array):
             raise ProtocolError(f"{field.name} holds a number that is not finite")
         return array
+
+
+def unroll_layouts(settings: Settings, spaces: Spaces) -> list[UnrollLayout]:
+    """One for each policy."""
+    return [UnrollLayout(settings, spaces, policy) for policy in range(len(spaces.policies))]

@@ -141,7 +141,7 @@ def test_a_fast_path_that_disagrees_falls_back_and_says_so(monkeypatch):
 def test_numbers_from_the_emulators_info_are_logged():
     rig = Rig("BreakoutNoFrameskip-v4", 2, 4, preset="atari-fast", log_info=["lives"])
     rig.unroll()
-    assert rig.group.info == {"lives": [5] * 8}
+    assert rig.group.info.take()[0] == {"lives": 5}
 
 
 def registered(**kwargs):

@@ -13,7 +13,8 @@ from gymnasium.vector import SyncVectorEnv
 from parts import Rig, filled_spaces_env
 from pronk.actors.envs.choice import open_group
 from pronk.actors.envs.describe import describe_space
-from pronk.launch.playing.evaluate import evaluate
+from pronk.launch.playing.episodes import Plan
+from pronk.launch.playing.evaluate import score_policy
 from pronk.policy.saved import Policy
 from pronk.protocol.errors import ConfigError, RunError
 from pronk.protocol.spaces.space import Spaces
@@ -100,7 +101,7 @@ def test_a_mask_in_the_observation_is_obeyed_in_training_evaluation_and_use():
     """The environment raises on an illegal move."""
     rig = Rig("user_envs:MaskInObservation").with_opinions()
     assert (rig.unroll().rows.masks.sum(-1) == 3).all()
-    assert evaluate(rig.checkpoint(), episodes=3, max_steps=20)["episodes"] == 3
+    assert score_policy(rig.checkpoint(), Plan(episodes=3, max_steps=20))["episodes"] == 3
     observation, _ = rig.group.envs[0].reset()
     with warnings.catch_warnings(action="error"):
         assert all(observation["action_mask"][Policy(rig.model).act(observation)] for _ in range(9))
@@ -132,20 +133,22 @@ def test_a_simulator_that_loads_once_in_a_process_names_the_remedy():
         Rig("user_envs:OnePerProcess")
     rig = Rig("user_envs:OnePerProcess", rows=1, envs_per_actor=1)
     rig.group.close()
-    assert evaluate(rig.checkpoint(), episodes=3, max_steps=20)["episodes"] == 3
+    assert score_policy(rig.checkpoint(), Plan(episodes=3, max_steps=20))["episodes"] == 3
 
 
 def test_an_evaluation_repeats_with_global_generators_and_leaves_them_alone():
     checkpoint, state = Rig("user_envs:GlobalRandom").checkpoint(), random.getstate()
-    one, two, other = (evaluate(checkpoint, episodes=9, max_steps=20, seed=s) for s in (1, 1, 2))
+    one, two, other = (
+        score_policy(checkpoint, Plan(episodes=9, max_steps=20, seed=s)) for s in (1, 1, 2)
+    )
     assert one == two != other and random.getstate() == state
 
 
 def test_large_finite_numbers_cross_the_wire():
     rig = Rig("user_envs:Timestamp", log_info=["best_cost"])
     assert len(rig.unroll()) == 4 and rig.trainer().update(rig.batch(), 0, 0.0).isfinite().all()
-    header = messages.Unroll(0, 0, 0, 0, 0, 0, 0, info={"cost": rig.group.info["best_cost"][0]})
-    assert messages.decode(messages.encode(header))[0].info == {"cost": 1e200}
+    header = messages.Unroll(0, 0, 0, 0, 0, 0, 0, info=rig.group.info.take()[0])
+    assert messages.decode(messages.encode(header))[0].info == {"best_cost": pytest.approx(1e200)}
 
 
 @pytest.mark.parametrize("vector", [False, True])
@@ -157,6 +160,5 @@ def test_info_that_is_no_number_is_left_out_with_a_notice(vector):
     make = (lambda: SyncVectorEnv([Wordy] * 4)) if vector else Wordy
     rig = Rig(make, log_info="mood,nested,gap,pair")
     rig.unroll()
-    assert rig.group.notices.keys() == {"mood", "nested", "gap"} and set(
-        rig.group.info["pair"]
-    ) == {2}
+    assert rig.group.notices.keys() == {"mood", "nested", "gap"}
+    assert rig.group.info.take() == ({"pair": 2}, {"pair": [2] * 4})

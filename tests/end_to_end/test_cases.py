@@ -7,8 +7,10 @@ from pathlib import Path
 import awkward_envs
 import numpy as np
 import pytest
+from parts import in_one_process, saved
 from pronk.launch import ConfigError, RunError, train
-from pronk.launch.playing.evaluate import evaluate
+from pronk.launch.playing.episodes import Plan
+from pronk.launch.playing.evaluate import score_policy
 from pronk.policy import load_policy
 from pronk.policy.checkpoint import load_checkpoint
 from running import Command, latest, marked_processes, pronk, read_metrics, summary
@@ -22,14 +24,18 @@ def case(name, random=3.3, best=10.0, marks=(), **settings):
 
 def learn(name, random=3.3, best=10.0, **settings):
     """Train, and check that a fresh evaluation covers two thirds of the way from random to best."""
-    aim = random + 0.9 * (best - random)
+    aim, least_steps = random + 0.9 * (best - random), settings.pop("least_steps", 0)
+
+    def learned(metrics):
+        return metrics["steps"] > least_steps and (metrics["mean_return"] or random) >= aim
+
     result = train(
-        f"awkward_envs:{name}", **dict(steps="100k", stop_at_return=aim, run_dir="run") | settings
+        f"awkward_envs:{name}", steps="500k", callback=learned, run_dir="run", **settings
     )
     checkpoint = load_checkpoint("run")
     assert all(x.isfinite().all() for x in (checkpoint.model | checkpoint.trainer).values())
     if "env_kwargs" not in settings:
-        scored = evaluate(checkpoint, episodes=40, max_steps=1000, greedy=True)
+        scored = score_policy(checkpoint, Plan(episodes=40, max_steps=1000, greedy=True))
         assert scored["mean_return"] >= random + 2 / 3 * (best - random)
     else:
         assert result["mean_return"] >= random + 2 / 3 * (best - random)
@@ -40,9 +46,9 @@ def learn(name, random=3.3, best=10.0, **settings):
     ("name", "random", "best", "settings"),
     [
         case("Plain", algo="a2c"),
-        case("ImageAndVector"),
-        case("HybridAction", 3.6),
-        case("MaskedMemory", 0.33, 1, lstm=True, stop_at_return=None, steps="20k"),
+        case("ImageAndVector", marks=slow),
+        case("HybridAction", 3.6, marks=slow),
+        case("MaskedMemory", 0.33, 1, lstm=True),
         *(
             case(name, marks=slow)
             for name in (
@@ -54,7 +60,7 @@ def learn(name, random=3.3, best=10.0, **settings):
         case("MatrixAction", 3.8, marks=slow),
         case("UnboundedAction", 4.8, marks=slow),
         case("MultiDiscreteAction", 3.6, marks=slow),
-        case("CueThenDelay", 0.33, 1, marks=slow, lstm=True, stop_at_return=None, steps="30k"),
+        case("CueThenDelay", 0.33, 1, marks=slow, lstm=True),
         case("TinyRewardTrading", 0, 0.05, marks=slow, lstm=True),
         case("HugeRewardTrading", 0, 5e6, marks=slow, lstm=True),
     ],
@@ -73,15 +79,16 @@ def test_memory_is_needed_for_the_cue():
     [("CutByTimeLimit", [10]), ("EndsForGood", [1]), ("ThreeRooms", [0, 10, 20])],
 )
 def test_true_values_are_learned(name, values):
-    train(f"awkward_envs:{name}", gamma=0.9, steps="50k", actors=2, run_dir="run")
-    policy = load_policy("run")
+    policy = load_policy(
+        saved(in_one_process(f"awkward_envs:{name}", gamma=0.9, steps="50k", epochs=2))
+    )
     learned = [policy.value(room) for room in np.eye(3)[: len(values)]]
     assert learned == pytest.approx(values, abs=0.03 * max(values))
 
 
 @pytest.mark.parametrize("name", ["NanReward", pytest.param("NanObservation", marks=slow)])
 def test_nans_are_dropped_counted_and_named(name, capsys):
-    result = learn(name, env_kwargs={"rate": 1 / 1000}, steps="30k", stop_at_return=None)
+    result = learn(name, env_kwargs={"rate": 1 / 1000}, least_steps=20_000)
     assert result["invalid_steps"] > 0 and "NaN" in capsys.readouterr().err
 
 
@@ -89,14 +96,14 @@ def test_nans_are_dropped_counted_and_named(name, capsys):
     ("name", "said", "settings"),
     [
         ("RaisesSometimes", "in _fault\n", {}),
-        ("ExitsSometimes", "exited with code 139", {}),
-        ("HangsSometimes", "no progress for 3 s", dict(stall_seconds=3, actors=4)),
+        pytest.param("ExitsSometimes", "exited with code 139", {}, marks=slow),
+        pytest.param(
+            "HangsSometimes", "no progress for 3 s", dict(stall_seconds=3, actors=4), marks=slow
+        ),
     ],
 )
 def test_a_failing_actor_is_named_and_replaced(name, said, settings, capsys):
-    result = learn(
-        name, env_kwargs={"rate": 1 / 4000}, steps="40k", stop_at_return=None, **settings
-    )
+    result = learn(name, env_kwargs={"rate": 1 / 2000}, least_steps=30_000, **settings)
     assert result["actor_restarts"] > 0 and said in capsys.readouterr().err
 
 
@@ -115,6 +122,7 @@ def test_an_environment_that_always_fails_stops_the_run(name, error, said):
         train(f"awkward_envs:{name}", env_kwargs={"rate": 1}, stall_seconds=2, run_dir="run")
 
 
+@pytest.mark.slow
 def test_a_slow_simulator_is_not_taken_for_dead():
     run = Command(
         "train awkward_envs:SlowButAlive --env-kwargs step_seconds=1 --stall-seconds 5 "
@@ -149,6 +157,7 @@ def test_every_environment_is_closed_and_no_child_is_left():
     assert not list(Path().glob("open-*")) and not marked_processes()
 
 
+@pytest.mark.slow
 def test_an_environment_that_prints_disturbs_nothing():
     said = pronk("train awkward_envs:PrintsEveryStep --stop-at-return 9.5 --run-dir run")
     assert "tick=" not in said and "tick=" in Path("run/logs/actor-0.log").read_text()

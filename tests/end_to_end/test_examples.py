@@ -1,8 +1,18 @@
+import glob
+import json
+import re
+import shlex
+import shutil
+import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from running import Command, pronk
+from parts import in_one_process, saved
+from pronk.launch import evaluate
+from pronk.launch.cli.main import run
+from pronk.policy.checkpoint import load_checkpoint
+from running import Command, pronk, summary
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -12,8 +22,53 @@ def last_number(script):
     return float(said.split()[-1])
 
 
+def test_a_short_version_of_the_experiment_in_the_docs(capfd):
+    shutil.copy(EXAMPLES / "own_environment.py", ".")
+    Path("market.toml").write_text((EXAMPLES / "market.toml").read_text().replace("30k", "2048"))
+    page = (EXAMPLES.parent / "docs" / "experiments.md").read_text()
+    script = "".join(re.findall(r"(?s)```sh\n(.*?)```", page))
+    script = re.sub(r"--trials \d+", "--trials 2", script)
+    script = re.sub(r"for seed in .*; do (.*); done", lambda x: x[1].replace("$seed", "1"), script)
+    for line in script.splitlines():
+        program, *words = (x for word in shlex.split(line) for x in glob.glob(word) or [word])
+        assert (run(words) if program == "pronk" else subprocess.call([program, *words])) == 0, line
+    said, result = capfd.readouterr().out, summary("runs/seed-1")
+    assert (
+        "Best: --learning-rate" in said and "Training" not in said and "on average: profit" in said
+    )
+    assert result["steps_per_second"] > 0 and "episode/profit" in result
+    trials = json.loads(Path("runs/sweep/sweep.json").read_text())["trials"]
+    assert [x["score"] for x in trials] == [
+        summary(x["runs"][0])["best_eval_return"] for x in trials
+    ]
+    best = load_checkpoint("runs/seed-1", best=True)
+    assert best.settings.gamma == trials[0]["settings"]["gamma"]
+    again = evaluate(
+        "runs/seed-1", best=True, greedy=True, episodes=10, env_kwargs="split=validation"
+    )
+    assert again["mean_return"] == result["best_eval_return"]
+    assert "Evaluation against steps" in Path("runs/sweep/report.html").read_text()
+    assert (
+        Path("runs/policy.onnx").exists() and len(Path("runs/test.csv").read_text().split()) == 201
+    )
+
+
+def test_a_person_can_play_connect_four():
+    folder = saved(in_one_process("classic/connect_four-v3", steps=1, batch_steps=64))
+    typed = "9\nleft\n" + "".join(f"{column}\n" * 6 for column in range(1, 8))
+    command = [sys.executable, EXAMPLES / "play_connect_four.py", folder]
+    said = subprocess.check_output(command, input=typed, text=True)
+    assert "Type one of 1, 2" in said and said.endswith(("win.\n", "wins.\n", "draw.\n"))
+
+
+@pytest.mark.slow
 def test_own_environment_with_memory():
     assert last_number("own_environment.py") > 15
+
+
+@pytest.mark.slow
+def test_own_loss_keeps_the_policy_near_the_saved_one():
+    assert last_number("own_loss.py") > 60
 
 
 @pytest.mark.slow

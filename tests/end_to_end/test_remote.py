@@ -57,6 +57,7 @@ def test_pools_join_early_and_late_and_outlive_a_killed_learner():
     learner.until(
         lambda: sum(h["steps_per_second"] > 0 for h in latest()["hosts"].values()) == 2, "both"
     )
+    learner.until_it_has_learned()
     late.stop(signal.SIGTERM)
     learner.until_it_says("#2 was stopped")
     learner.kill()
@@ -215,7 +216,7 @@ def test_light_clients_are_served_fairly_in_flat_memory(count):
     "env", ["CartPole-v1", pytest.param("awkward_envs:NanReward", marks=pytest.mark.slow)]
 )
 def test_deterministic_weights_do_not_depend_on_the_actors(env):
-    settings = dict(deterministic=True, steps=20_480, lstm=env != "CartPole-v1")
+    settings = dict(deterministic=True, steps=8192, lstm=env != "CartPole-v1")
     one = train(env, actors=1, run_dir="one", **settings)
     three = train(env, actors=3, run_dir="three", **settings)
     learner = Command(

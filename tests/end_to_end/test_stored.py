@@ -88,6 +88,6 @@ def test_a_report_overlays_runs_in_progress_and_keeps_text_as_text():
     config.write_text(config.read_text().replace("awkward_envs:Plain", "<img src=x>"))
     assert run(["report", str(STORED / "run"), name, "--output", "page.html"]) == 0
     page = Page(Path("page.html").read_text())
-    assert page.tags.count("svg") == 4 and not {"script", "img"} & set(page.tags)
+    assert page.tags.count("svg") == 12 and not {"script", "img"} & set(page.tags)
     assert all(link.startswith("#") for link in page.links)
     assert all(text in page.text for text in (name, "<img src=x>", "not finished", "gae_lambda"))

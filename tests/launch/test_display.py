@@ -3,7 +3,7 @@ import logging
 from pathlib import Path
 
 from pronk.launch import Config
-from pronk.launch.monitoring import display as _display
+from pronk.launch.display import display as _display
 from pronk.protocol.config.presets import resolve
 from running import read_metrics
 

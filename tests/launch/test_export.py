@@ -4,7 +4,7 @@ import numpy as np
 import onnxruntime
 import pytest
 from parts import Rig
-from pronk.launch.playing.export import export_onnx
+from pronk.launch.playing.export import write_onnx
 from pronk.policy import load_policy
 from pronk.policy.checkpoint import load_checkpoint
 from pronk.protocol.wire.unroll import RESET
@@ -29,7 +29,7 @@ slow = pytest.mark.slow
 def test_the_exported_policy_picks_the_same_actions_over_1000_real_steps(env, settings):
     rig = Rig(env, rows=1, unroll_steps=50, **settings).with_opinions()
     rig.checkpoint().save(Path("policy.safetensors"))
-    export_onnx(load_checkpoint("policy.safetensors"), Path("policy.onnx"))
+    write_onnx(load_checkpoint("policy.safetensors"), Path("policy.onnx"))
     session, policy = onnxruntime.InferenceSession("policy.onnx"), load_policy("policy.safetensors")
     spaces, names = rig.spaces, [output.name for output in session.get_outputs()]
     blank = {"state": np.zeros((1, 128), "f4")} if rig.settings.lstm else {}

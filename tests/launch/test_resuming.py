@@ -57,7 +57,7 @@ def test_a_folder_with_only_its_best_policy_goes_on_from_that(folder, capsys):
 def test_an_older_checkpoint_does_not_lower_the_bar_for_best(folder):
     progress = Progress(steps=10**6, episodes=20, returns=[5.0] * 20, best_return=4.0)
     before = (folder / "checkpoints" / BEST).read_bytes()
-    checkpoints = Checkpoints(folder, Rig("awkward_envs:Plain").trainer(), progress)
+    checkpoints = Checkpoints(folder, [Rig("awkward_envs:Plain").trainer()], progress)
     checkpoints.note_best()
     checkpoints.save()
     assert (folder / "checkpoints" / BEST).read_bytes() == before
@@ -107,7 +107,7 @@ def test_weights_that_have_overflowed_replace_no_checkpoint(folder):
     before, trainer = contents(folder), Rig("awkward_envs:Plain").trainer()
     trainer.model.policy_head.weight.data.fill_(1e25)
     with pytest.raises(RunError, match="overflow"):
-        Checkpoints(folder, trainer, Progress.stored(load_checkpoint("run").progress)).save()
+        Checkpoints(folder, [trainer], Progress.stored(load_checkpoint("run").progress)).save()
     assert contents(folder) == before
 
 

@@ -10,6 +10,7 @@ from pronk.launch.monitoring.window import Machine
 from pronk.launch.tuning import tune
 from pronk.launch.tuning.forecast import Forecaster, Hardware
 from pronk.launch.tuning.measure import ActorCosts
+from pronk.launch.tuning.scaling import scaling
 from pronk.protocol.config.presets import resolve
 from pronk.protocol.config.settings import Config
 from windows import host, window_of
@@ -96,3 +97,21 @@ def test_the_balancer_fills_a_starving_learner_as_far_as_the_cores_go():
 def test_the_balancer_parks_actors_only_on_lasting_evidence():
     assert wishes(10, env=20, update=10, windows=2) == []
     assert wishes(10, env=20, update=10, windows=3) == [3]
+
+
+def test_speed_against_cores_says_where_more_stop_paying_and_what_then_helps():
+    found = scaling(forecaster(1e-3, 1e-3, 1e-3, 2, max_lag=1), Hardware(cores=1000))
+    rates = {
+        device: [row[device]["predicted_steps_per_second"] for row in found["scaling"]]
+        for device in ("cpu", "gpu")
+    }
+    assert rates["cpu"] == pytest.approx([500] + [1000] * 10, rel=0.02)
+    assert rates["gpu"][:7] == pytest.approx([1000 << i for i in range(7)], rel=0.02)
+    assert (
+        "than 2 cores" in found["scaling_advice"]["cpu"]
+        and "--epochs 2" in found["scaling_advice"]["cpu"]
+    )
+    assert (
+        "than 256 cores" in found["scaling_advice"]["gpu"]
+        and "--envs" in found["scaling_advice"]["gpu"]
+    )

@@ -5,6 +5,7 @@ import heapq
 import pytest
 from pronk.launch.monitoring.balancer import _threads
 from pronk.launch.monitoring.pipeline import Pipeline
+from pronk.launch.monitoring.steady import SteadyVerdict
 from pronk.launch.monitoring.verdict import judge
 from pronk.launch.monitoring.window import Machine
 from pronk.protocol.config.presets import resolve
@@ -79,3 +80,20 @@ def test_the_model_agrees_with_a_simulated_pipeline(max_lag, update_seconds):
 @pytest.mark.parametrize(("cores", "share", "threads"), [(2, 0.5, 1), (2, 0.8, 2), (16, 1.0, 16)])
 def test_the_learner_gets_a_thread_only_where_it_would_use_a_core(cores, share, threads):
     assert _threads(cores, share) == threads
+
+
+def test_with_one_epoch_a_busy_learner_is_told_to_replay_less():
+    found = verdict([host(env=4)], update=10, epochs=1, replay=2)
+    assert found.advice.change == {"replay": 1} and found.advice.gain == pytest.approx(1.5)
+
+
+def test_a_run_on_a_boundary_keeps_its_verdict_until_the_limit_has_really_moved():
+    actors, learner = (
+        verdict([host(env=19, inference=1)], update=4),
+        verdict([host(env=4)], update=10),
+    )
+    steady = SteadyVerdict()
+    readings = [learner, actors, actors, *[learner, learner, actors] * 5]
+    assert {steady.follow(x).cause for x in readings} == {"starting", "simulator"}
+    assert steady.conclude(learner).cause == "simulator"
+    assert [steady.follow(learner).cause for _ in range(6)][-2:] == ["simulator", "learner"]

@@ -60,12 +60,12 @@ def test_the_loss_equals_its_definition(asked, lag):
     rewards, log_mu, noise, step, entropy, v, final_values = torch.randn(7, B, T).double()
     log_p, values = log_mu + lag * noise, torch.randn(B, T + 1).double()
     log_pi = log_p + 0.3 * step
-    rows = Rows(flags, rewards, log_mu, *[None] * 4, [])
+    rows = Rows(flags, rewards, log_mu, *[None] * 5, [])
     returns = estimate_returns(rows, log_p, values, final_values, settings)
     lag_kl = divergences(returns.lag_log_ratios).mean()
     targets = scale_targets(returns, torch.tensor(MEAN), torch.tensor(STD), lag_kl, settings.algo)
     loss = ppo_loss if settings.algo == "ppo" else a2c_loss
-    found = loss(targets, Outputs(log_pi.flatten(), entropy.flatten(), v.flatten()), settings)
+    found = loss(targets, Outputs(log_pi.flatten(), entropy.flatten(), v.flatten()), settings, 0.1)
     given = flags, rewards, log_mu, log_p, values, final_values, log_pi, entropy, v
     expected = naive_loss(settings, *(x.tolist() for x in given))
     assert found.total.item() == pytest.approx(expected, rel=1e-5)

@@ -59,7 +59,7 @@ def test_outliers_are_named_once_and_spare_the_values(caplog):
 def test_nothing_that_is_not_finite_is_published_or_saved(settings):
     rig = Rig("CartPole-v1", hidden="256,256,64", **settings)
     recorded, actor = Recorded(rig, 30), copy.deepcopy(rig.model)
-    learner = Learner(rig.trainer(), Progress(), recorded, recorded, time.monotonic())
+    learner = Learner([rig.trainer()], Progress(), recorded, recorded, time.monotonic())
     with pytest.raises(RunError, match="Lower learning_rate"):
         for _ in range(30):
             learner.step()

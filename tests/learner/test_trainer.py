@@ -103,7 +103,7 @@ class Operations(TorchDispatchMode):
     ("env", "settings"),
     [
         ("PongNoFrameskip-v4", dict(preset="atari-fast")),
-        ("PongNoFrameskip-v4", dict(preset="atari", max_lag=8)),
+        ("PongNoFrameskip-v4", dict(preset="atari-large", max_lag=8)),
         ("awkward_envs:ThreeRooms", dict(algo="a2c")),
         ("awkward_envs:HybridAction", {}),
         ("awkward_envs:MaskInInfo", {}),
@@ -127,7 +127,7 @@ def test_the_update_has_no_operation_that_would_wait_for_a_gpu(env, settings):
 
 
 def test_replay_draws_whole_rows_evenly_from_the_last_batches():
-    replay, generator, ages = Replay(2), torch.Generator(), []
+    replay, generator, ages = Replay(2, 4), torch.Generator(), []
     for batch in range(400):
         fresh = 4 * batch + torch.arange(4)
         replay.draw(4, generator, torch.device("cpu"))
@@ -160,7 +160,7 @@ def test_a_replayed_row_gets_the_targets_that_it_got_when_fresh(env):
 @pytest.mark.parametrize("bf16", [False, True])
 @pytest.mark.parametrize("normalise", [False, True])
 def test_the_learners_encoding_agrees_with_the_models_own(bf16, normalise):
-    rig = Rig("PongNoFrameskip-v4", preset="atari", normalise_observations=normalise)
+    rig = Rig("PongNoFrameskip-v4", preset="atari-large", normalise_observations=normalise)
     images = rig.trainer().passes.prepare(rig.batch(), torch.default_generator).rows.observations
     found = Encoding(rig.model, bf16=bf16, chunk_steps=30).in_chunks(images)[0]
     expected = rig.model.encode(images)[0]

@@ -138,7 +138,7 @@ def test_published_weights_reproduce_the_policy(narrow):
 
 
 def test_a_dense_layer_travels_in_a_byte_a_weight_and_int8_actors_lose_nothing_by_it():
-    learner, actor = (Rig("PongNoFrameskip-v4", preset="atari", seed=n).model for n in (0, 1))
+    learner, actor = (Rig("PongNoFrameskip-v4", preset="atari-large", seed=n).model for n in (0, 1))
     block = WeightsLayout(learner, narrow=True).pack().numpy()
     WeightsLayout(actor, narrow=True).unpack(block)
     assert len(block) < 1.25 * sum(p.numel() for p in learner.parameters())

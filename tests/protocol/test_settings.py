@@ -52,7 +52,11 @@ def test_numbers_as_people_type_them(text):
         (dict(batch_steps=128, minibatch_steps=256), "more than batch_steps"),
         (dict(batch_steps=128, envs_per_actor=50), "only 6 environments"),
         (dict(batch_steps=512, envs_per_actor=3, max_lag=0), "must divide"),
-        (dict(replay=1, lstm=True), "Leave replay out"),
+        (dict(env=["a", "b", "a"]), "a is named twice"),
+        (dict(env=["a", "b"], envs_per_actor=3), "multiple of 2"),
+        (dict(self_play=True, deterministic=True), "Set only one"),
+        (dict(extra_loss="penalty"), "module:callable"),
+        (dict(zebra=1), r"'zebra'. pronk train --help"),
         (dict(network="nature"), "nature-cnn"),
         (dict(env_kwargs={"a": object()}), "plain values"),
         (dict(batch_steps="64B"), "100,000,000 or less"),
@@ -74,9 +78,9 @@ def test_every_preset_is_complete_and_survives_a_file(preset, algo):
     assert Config(**from_file(settings_text(given(config)))) == Config(**given(config))
 
 
-def test_a_presets_replay_gives_way_to_an_lstm_or_a2c():
+def test_a_presets_replay_gives_way_to_a2c_only():
     configs = [resolve(Config(**x), "atari-fast") for x in ({}, {"lstm": True}, {"algo": "a2c"})]
-    assert [(config.replay, config.epochs) for config in configs] == [(2, 1), (0, 3), (0, 1)]
+    assert [(config.replay, config.epochs) for config in configs] == [(2, 1), (2, 1), (0, 1)]
 
 
 @pytest.mark.parametrize(
@@ -94,7 +98,7 @@ def test_precedence_is_preset_then_file_then_flags():
     from_file("gamma = 0.5\nepochs = 7\nlstm = true")
     flags = from_flags("--config settings.toml --epochs=2 --no-lstm --stop_at_return -1e2")
     config = resolve(pickle.loads(pickle.dumps(Config(**flags))), "atari")
-    assert (config.unroll_steps, config.gamma, config.epochs) == (64, 0.5, 2)
+    assert (config.unroll_steps, config.gamma, config.epochs) == (128, 0.5, 2)
     assert (config.lstm, config.stop_at_return) == (False, -100)
 
 
@@ -195,3 +199,26 @@ def test_env_kwargs_keep_their_types_in_a_file_a_checkpoint_and_on_the_wire():
         copies = from_file(settings_text(asked)), json.loads(json.dumps(plain))
         for table in *copies, msgspec.msgpack.decode(msgspec.msgpack.encode(plain)):
             assert repr(Config(**table).env_kwargs) == repr(asked["env_kwargs"])
+
+
+def test_any_number_of_atari_environments_can_work_while_the_learner_trains():
+    for envs in range(8, 1025):
+        settings = resolve(Config(envs=envs), "atari")
+        assert settings.envs == envs <= settings.max_lag * settings.batch_unrolls
+        assert settings.unroll_steps >= 16 and settings.max_lag <= 4
+        assert settings.batch_steps == (1024 if envs <= 256 else 2048 if envs <= 512 else 4096)
+
+
+@pytest.mark.parametrize(
+    "asked",
+    [
+        dict(steps=None),
+        dict(batch_steps=1088),
+        dict(envs=96, batch_steps=2048),
+        dict(envs=3),
+        dict(envs=24, unroll_steps=128, batch_steps=1024),
+    ],
+)
+def test_settings_that_suited_the_first_atari_preset_still_resolve(asked):
+    settings = resolve(Config(**asked), "atari")
+    assert {name: getattr(settings, name) for name in asked} == asked

@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 from awkward_envs import Plain
 from gymnasium.envs.classic_control import CartPoleEnv
-from pronk.actors.envs.probe import BUILD_SECONDS
+from pronk.actors.probing.probe import BUILD_SECONDS
 from pronk.policy.checkpoint import Checkpoint, checkpoint_paths
 from pronk.protocol.wire.addresses import Address
 from pronk.protocol.wire.keys import DEFAULT_KEY_FILE, read_key

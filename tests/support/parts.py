@@ -2,22 +2,33 @@
 
 import contextlib
 import copy
+from pathlib import Path
 
 import numpy as np
 import torch
+from pronk.actors.actor import collector_for
 from pronk.actors.collector import Collector
 from pronk.actors.envs.choice import open_group
 from pronk.actors.inference.plain import Inference
+from pronk.actors.networks import Networks
+from pronk.actors.probing.probe import ProbeOrders
+from pronk.actors.probing.trial import examine
+from pronk.launch.folder import write_config
+from pronk.launch.run.prepare import complete
 from pronk.learner.algorithms.trainer import Trainer
+from pronk.learner.checkpoints import Checkpoints
 from pronk.learner.data.batch import Delivery, Stager
-from pronk.learner.start import starting_model
+from pronk.learner.learner import Learner
+from pronk.learner.progress import Progress
+from pronk.learner.start import starting_models
 from pronk.policy.checkpoint import Checkpoint
 from pronk.protocol.config.presets import resolve
+from pronk.protocol.config.resolved import EnvSettings
 from pronk.protocol.config.settings import Config
 from pronk.protocol.system.imports import named
 from pronk.protocol.system.timing import PhaseTimer
 from pronk.protocol.wire.messages import Unroll
-from pronk.protocol.wire.unroll import UnrollLayout
+from pronk.protocol.wire.unroll import UnrollLayout, unroll_layouts
 
 
 class Rig:
@@ -29,7 +40,7 @@ class Rig:
             self.settings = resolve(Config(env=name, **sizes | settings), "discrete")
             self.group = open_group(self.settings.environment, rows, 0)
         self.spaces = self.group.spaces
-        self.model = starting_model(self.settings, self.spaces, None)
+        self.model = starting_models(self.settings, self.spaces, None)[0]
         self.layout = UnrollLayout(self.settings, self.spaces)
         self.collector = Collector(self.group, self.model, self.layout, seed=0)
         self.device = torch.device("cpu")
@@ -83,7 +94,7 @@ class Recorded:
 
     def take(self, timeout_seconds):
         index = len(self.published) - 1
-        return self.stager.stage([Delivery(self.unrolls.pop(), 0)], index) if self.unrolls else None
+        return [self.stager.stage([Delivery(self.unrolls.pop(), 0)], index)] if self.unrolls else []
 
     def publish(self, version, block):
         self.published[version] = block()
@@ -108,3 +119,55 @@ def filled_spaces_env(observation_space, action_space):
 
     observation_space.seed(0)
     return Sampled
+
+
+def in_one_process(env, **asked):
+    """Train with the settings that a run would have, but with no other process. Return the learner.
+
+    One actor's collector and the learner take turns, so the result depends on the seed alone.
+    """
+    sent, config = [], Config(env=env, **asked)
+    examine(ProbeOrders(EnvSettings.of(config, None), config.seed, 20.0), sent.append)
+    settings, spaces = complete(config, *sent), sent[0].spaces
+    size = settings.envs_per_actor or settings.batch_unrolls
+    group = open_group(settings.environment, size, settings.seed, expected=spaces)
+    device, layouts = torch.device("cpu"), unroll_layouts(settings, spaces)
+    models = starting_models(settings, spaces, None)
+    networks = Networks(settings, copy.deepcopy(models), lambda _: None)
+    collector = collector_for(group, networks, layouts, settings.seed)
+    stagers = [Stager(layout, settings.batch_unrolls + size, device) for layout in layouts]
+
+    class Both:
+        def publish(self, version, block):
+            self.version = version
+            networks.load(np.frombuffer(block(), np.uint8))
+
+        def take(self, timeout_seconds):
+            parts = []
+            while sum(map(len, parts)) < settings.batch_unrolls:
+                parts.append(self.unroll())
+            shares = ([x for x in parts if x.data.policy == i] for i in range(len(models)))
+            return [stagers[x[0].data.policy].stage(x, self.version) for x in shares if x]
+
+        def unroll(self):
+            with torch.inference_mode():
+                data = collector.collect(networks, PhaseTimer(""))
+            header = Unroll(0, 0, 0, 0, *data.counts(), 0, *group.info.take(), data.policy)
+            layout = layouts[data.policy]
+            return Delivery(
+                layout.decode(header, layout.encode(data), size), self.version, "", header
+            )
+
+    both = Both()
+    learner = Learner([Trainer(settings, x, device) for x in models], Progress(), both, both, 0.0)
+    while learner.progress.steps < settings.steps:
+        learner.step()
+    return learner
+
+
+def saved(learner, run="run"):
+    """A run folder with the learner's checkpoint."""
+    Path(run).mkdir()
+    write_config(Path(run), learner.settings)
+    Checkpoints(Path(run), learner.trainers, learner.progress).save()
+    return run

@@ -92,6 +92,10 @@ class Command:
             before = latest(run)["steps"]
             self.until(lambda before=before: latest(run)["steps"] > before, "more steps")
 
+    def until_it_has_learned(self, run="run"):
+        """For `Plain`. A test may then count on a return above 8, however slow the machine is."""
+        self.until(lambda: (latest(run).get("mean_return") or 0) > 9.5, "a return near 10")
+
     def address(self):
         return self.until_it_says(r"pronk actors (\S+)")[1].strip("'")
 

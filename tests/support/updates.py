@@ -10,7 +10,10 @@ from torch.utils._pytree import tree_leaves
 PONG = "PongNoFrameskip-v4"
 GRAPHED = {
     "pong-muon-replay": (PONG, dict(preset="atari-fast", rows=2, unroll_steps=8)),
-    "pong-adam-lagged": (PONG, dict(preset="atari", max_lag=8, epochs=1, rows=2, unroll_steps=4)),
+    "pong-adam-lagged": (
+        PONG,
+        dict(preset="atari-large", max_lag=8, epochs=1, rows=2, unroll_steps=4),
+    ),
     "a2c-time-limits": ("awkward_envs:ThreeRooms", dict(algo="a2c")),
     "a2c-muon-replay": (
         "awkward_envs:ImageAndVector",

@@ -134,3 +134,55 @@ class Timestamp(Plain):
 
     def _info(self) -> Info:
         return {"best_cost": 1e200}
+
+
+class Splits(Plain):
+    """The test split pays double. Only an episode's last `info` tells how it went."""
+
+    def __init__(self, split="train"):
+        self.pay = {"train": 1.0, "test": 2.0}[split]
+
+    def reset(self, *, seed=None, options=None):
+        self.profit = 0.0
+        return super().reset(seed=seed)
+
+    def _reward(self, action):
+        reward = self.pay * super()._reward(action)
+        self.profit += reward
+        return reward
+
+    def _info(self):
+        return {"profit": self.profit, "is_success": self.profit >= 9 * self.pay}
+
+
+class Levels(Plain):
+    """Each step pays the level that was set when the episode began."""
+
+    level = 1
+
+    def set_level(self, level):
+        self.level = level
+
+    def reset(self, *, seed=None, options=None):
+        self.pay = self.level
+        return super().reset(seed=seed)
+
+    def _reward(self, action):
+        return float(self.pay)
+
+
+class SmallRewards(Plain):
+    """With LargeRewards, two tasks that show different targets, so both must be learned."""
+
+    observation_space = spaces.Box(0, 1, (6,))
+    scale, offset = 1e-3, 0
+
+    def _observe(self):
+        return np.eye(6, dtype=np.float32)[self.offset + self.target]
+
+    def _reward(self, action):
+        return self.scale * (action == (self.target + self.offset // 3) % 3)
+
+
+class LargeRewards(SmallRewards):
+    scale, offset = 1e3, 3

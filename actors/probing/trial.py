@@ -13,16 +13,18 @@ from ...protocol.config.resolved import EnvSettings
 from ...protocol.errors import ConfigError, RunError
 from ...protocol.system.child import as_child
 from ...protocol.system.machine import queued_seconds
-from ...protocol.wire.unroll import FILLER, RESET
-from .atari import AtariGroup
-from .choice import open_group
-from .group import INVALID, EnvGroup
-from .gym import GymGroup
-from .make import check_stored, find_env, takes
+from ..envs.atari import AtariGroup
+from ..envs.choice import open_group
+from ..envs.group import EnvGroup
+from ..envs.gym import GymGroup
+from ..envs.make import check_stored, find_env, takes
+from ..envs.seats import SeatGroup
+from ..envs.tasks import TaskGroup
+from ..envs.vector import VectorGroup
+from .play import RandomPlay
 from .probe import EnvFacts, ProbeOrders, Trial
-from .vector import VectorGroup
 
-_QUICK_STEPS = 300
+_QUICK_STEPS, _QUICK_SECONDS = 300, 0.25
 
 
 def examine(orders: ProbeOrders, send: Callable[[object], None]) -> None:
@@ -30,24 +32,30 @@ def examine(orders: ProbeOrders, send: Callable[[object], None]) -> None:
     settings, seconds, thorough = orders.settings, orders.seconds, orders.thorough
     if orders.trust:
         check_stored(settings, orders.trust)
-    source = find_env(settings.env)
     group = open_group(settings, 1, orders.seed, expected=orders.expected)
     try:
-        resizable = callable(source) and takes(source, "num_envs")
-        resizable = resizable and "num_envs" not in settings.env_kwargs
-        fixed = group.size if isinstance(group, VectorGroup) and not resizable else None
-        env = group.envs[0] if isinstance(group, GymGroup) else None
+        parts = group.parts if isinstance(group, TaskGroup) else [group]
+        fixed = any(
+            isinstance(part, VectorGroup) and not _is_resizable(task, settings)
+            for task, part in zip(settings.tasks, parts, strict=True)
+        )
+        env = parts[0].envs[0] if isinstance(parts[0], GymGroup) else None
         kinds = type(getattr(env, "unwrapped", env)).__mro__
-        mujoco = any(kind.__name__ == "MujocoEnv" for kind in kinds)
-        send(EnvFacts(group.spaces, isinstance(group, AtariGroup), mujoco, fixed))
+        send(EnvFacts(
+            group.spaces, isinstance(parts[0], AtariGroup),
+            any(kind.__name__ == "MujocoEnv" for kind in kinds), group.size if fixed else None,
+            group.seats_each if isinstance(group, SeatGroup) else 0,
+        ))  # fmt: skip
         trial = _try_steps(settings, group, seconds, thorough)
-        if env is not None and not trial.problems:
-            trial.remarks.extend(_space_remarks(env, group))
+        for part in parts:
+            if isinstance(part, GymGroup) and not trial.problems:
+                trial.remarks.extend(_space_remarks(part.envs[0], part))
         if thorough:  # In training, the actors tell of these.
             trial.remarks.extend(group.notices.values())
     finally:
-        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        handler = signal.signal(signal.SIGTERM, signal.SIG_IGN)
         group.close()
+        signal.signal(signal.SIGTERM, handler)
     if thorough and not trial.problems and not _obeys_seed(settings):
         trial.remarks.append(
             "Two copies with one seed and the same actions behaved differently, so runs cannot "
@@ -56,43 +64,47 @@ def examine(orders: ProbeOrders, send: Callable[[object], None]) -> None:
     send(trial)
 
 
-def random_actions(group: EnvGroup, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    counts = group.spaces.choice_counts
-    scores = rng.random((group.size, sum(counts))) + (0 if group.masks is None else group.masks)
-    choices = [part.argmax(1) for part in np.split(scores, np.cumsum(counts, dtype=int), 1)[:-1]]
-    discrete = np.array(choices, np.int64).reshape(len(counts), group.size).T
-    return discrete, rng.uniform(-1, 1, (group.size, group.spaces.continuous_size))
+def _is_resizable(task: str, settings: EnvSettings) -> bool:
+    source = find_env(task)
+    return callable(source) and takes(source, "num_envs") and "num_envs" not in settings.env_kwargs
 
 
-def _try_steps(settings: EnvSettings, group: EnvGroup, seconds: float, thorough: bool) -> Trial:
-    rng, problems, remarks = np.random.default_rng(0), [], []
-    steps = episodes = invalid = 0
-    wall = cpu = largest = 0.0
-    deadline, queued = time.monotonic() + seconds, queued_seconds()
+def _try_steps(
+    settings: EnvSettings, group: EnvGroup | SeatGroup, seconds: float, thorough: bool
+) -> Trial:
+    """A quick trial goes on for up to `seconds` only while the episodes' length is in doubt."""
+    play, problems, remarks = RandomPlay(group), [], []
+    wall = cpu = 0.0
+    start, queued = time.monotonic(), queued_seconds()
+
+    def goes_on() -> bool:
+        elapsed = time.monotonic() - start - (0 if thorough else queued_seconds() - queued)
+        timing = play.steps < _QUICK_STEPS and elapsed < _QUICK_SECONDS
+        return elapsed < seconds and (thorough or timing or play.is_undecided())
+
     try:
-        while not steps or (time.monotonic() < deadline and (thorough or steps < _QUICK_STEPS)):
-            actions = random_actions(group, rng)
+        while not wall or goes_on():
+            actions = play.choose()
             wall, cpu = wall - time.perf_counter(), cpu - time.process_time()
             try:
                 group.step(*actions)
             finally:
                 wall, cpu = wall + time.perf_counter(), cpu + time.process_time()
-            steps += group.size
-            episodes += int(np.count_nonzero(group.flags & (RESET | FILLER | INVALID) == RESET))
-            invalid += int(np.count_nonzero(group.flags & INVALID))
-            largest = max(largest, float(np.abs(group.rewards).max()))
+            play.note_step()
     except ConfigError:
         raise
     except Exception:
         problems.append(f"{traceback.format_exc()}A step raised the error above.")
     wall = max(cpu, wall - (queued_seconds() - queued))
+    steps, episodes, invalid = play.steps, play.episodes, play.invalid_steps
     if invalid:
         problems.append(
             f"{invalid} of {steps} steps gave a NaN or infinite reward or observation. "
             "Training drops each unroll that holds one."
         )
     if thorough:
-        remarks += _reward_remarks(largest, steps)
+        remarks += _reward_remarks(play.largest_reward, steps)
+        logged = group.info.take()[0]
         if not episodes:
             remarks.append(
                 f"No episode ended in {steps:,} steps. If none ever does, training works but "
@@ -101,9 +113,12 @@ def _try_steps(settings: EnvSettings, group: EnvGroup, seconds: float, thorough:
         remarks += [
             f"info never held a number under {key!r}, which log_info asks for."
             for key in settings.log_info
-            if not group.info.get(key)
+            if key not in logged
         ]
-    return Trial(steps, wall / max(steps, 1), cpu / max(steps, 1), episodes, problems, remarks)
+    return Trial(
+        steps, wall / max(steps, 1), cpu / max(steps, 1), episodes, problems, remarks,
+        play.episode_steps, play.short_episodes(), play.game(),
+    )  # fmt: skip
 
 
 def _reward_remarks(largest: float, steps: int) -> list[str]:
@@ -143,12 +158,13 @@ def _space_remarks(env: Any, group: EnvGroup) -> list[str]:
 def _obeys_seed(settings: EnvSettings) -> bool:
     histories = []
     for _ in range(2):
-        group, rng = open_group(settings, 1, 1), np.random.default_rng(0)
+        play = RandomPlay(group := open_group(settings, 1, 1))
         history, deadline = [], time.monotonic() + 0.5
         try:
             while len(history) < 50 and (not history or time.monotonic() < deadline):
-                history.append([array.tobytes() for array in (*group.observations, group.rewards)])
-                group.step(*random_actions(group, rng))
+                history.append([play.largest_reward, *(x.tobytes() for x in play.observations())])
+                group.step(*play.choose())
+                play.note_step()
         finally:
             group.close()
         histories.append(history)

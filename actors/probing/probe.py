@@ -3,7 +3,7 @@
 import contextlib
 import time
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from ...protocol.config.resolved import EnvSettings
 from ...protocol.errors import RunError
@@ -23,6 +23,19 @@ class EnvFacts:
     mujoco: bool
     fixed_size: int | None
     """The size of a vector environment that does not take `num_envs`."""
+    seats: int = 0
+    """With several agents: how many there are after a reset."""
+
+
+@dataclass(frozen=True)
+class ShortEpisodes:
+    """Every episode had this length."""
+
+    steps: int
+    cut: bool
+    """Whether time limits ended them."""
+    dense: bool
+    """Whether most steps had a reward, and not always the same one."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +49,10 @@ class Trial:
     problems: list[str] = field(default_factory=list)
     """Faults that spoil training."""
     remarks: list[str] = field(default_factory=list)
+    episode_steps: float = 0.0
+    """Their mean, for one agent."""
+    short_episodes: ShortEpisodes | None = None
+    game: Literal["zero-sum", "cooperative"] | None = None
 
 
 @dataclass(frozen=True)
@@ -54,7 +71,7 @@ class Probe:
 
     def __init__(self, orders: ProbeOrders) -> None:
         self._env = orders.settings.env
-        self._child = ChildProcess(module_command("actors.envs.trial"), orders)
+        self._child = ChildProcess(module_command("actors.probing.trial"), orders)
 
     def facts(self, stall_seconds: float) -> EnvFacts:
         limit = max(BUILD_SECONDS, stall_seconds)

@@ -1,0 +1,1 @@
+"""Acting for several agents, and turning their uneven turns into rows."""

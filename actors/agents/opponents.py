@@ -1,0 +1,52 @@
+"""Whom the policy meets in self-play."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from ...protocol.wire.messages import RANDOM_PLAYER
+from ..networks import Networks
+from ..weight_store import WeightStore
+from .players import Player
+
+_SNAPSHOT_SHARE, _RANDOM_SHARE = 0.35, 0.25  # of the games. In the rest it plays itself.
+_NEWEST = 3
+
+
+class Match(NamedTuple):
+    side: frozenset[int]
+    """The agents that the policy plays. The opponent plays the others."""
+    opponent: int
+    player: Player
+
+
+class Opponents:
+    """One snapshot is in turn at a time, so that its moves share their calls of the network."""
+
+    def __init__(self, store: WeightStore, build: Callable[[], Networks]) -> None:
+        self._store, self._build = store, build
+        self._loaded: dict[int, Networks] = {}
+        self._in_turn = RANDOM_PLAYER
+
+    def rotate(self, rng: np.random.Generator) -> None:
+        """Half of the time it is one of the newest, which say the most about the rating."""
+        versions = self._store.snapshots()
+        self._loaded = {x: networks for x, networks in self._loaded.items() if x in versions}
+        self._in_turn = RANDOM_PLAYER
+        if not versions:
+            return
+        version = int(rng.choice(versions[-_NEWEST:] if rng.random() < 0.5 else versions))
+        if version not in self._loaded:
+            if (block := self._store.read(version, snapshot=True)) is None:
+                return
+            self._loaded[version] = self._build()
+            self._loaded[version].load(block)
+        self._in_turn = version
+
+    def draw(self, sides: list[frozenset[int]], rng: np.random.Generator) -> Match | None:
+        """The match for a new game. None has the policy play every seat."""
+        if (draw := rng.random()) >= _SNAPSHOT_SHARE + _RANDOM_SHARE:
+            return None
+        opponent = self._in_turn if draw < _SNAPSHOT_SHARE else RANDOM_PLAYER
+        return Match(sides[rng.integers(len(sides))], opponent, self._loaded.get(opponent))

@@ -1,0 +1,67 @@
+"""Who moves for a seat: a version of the policies, or chance."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from ...protocol.spaces.actions import ActionDecoder, random_actions
+from ...protocol.spaces.space import Spaces
+from ..envs.seats import Seat, stacked
+from ..networks import Networks
+
+Player = Networks | None
+"""None plays a random legal move."""
+
+
+class Moves(NamedTuple):
+    """Of the seats that one policy of one player moved for, with a row for each."""
+
+    player: Player
+    seats: list[Seat]
+    masks: np.ndarray | None
+    discrete: np.ndarray
+    continuous: np.ndarray
+    outputs: np.ndarray
+    states: np.ndarray
+    """Before the move. These two are empty for a random player."""
+
+
+class Mover:
+    def __init__(self, spaces: Spaces, rng: np.random.Generator, *, greedy: bool = False) -> None:
+        self._spaces, self._rng, self._greedy = spaces, rng, greedy
+        self._decoders = [ActionDecoder(policy.action) for policy in spaces.policies]
+
+    def move(
+        self, seats: Iterable[Seat], player_of: Callable[[Seat], Player]
+    ) -> tuple[dict[Seat, Any], list[Moves]]:
+        """Each seat's action, from one call for each network. It advances the seats' memories."""
+        shares: defaultdict[tuple[Player, int], list[Seat]] = defaultdict(list)
+        for seat in seats:
+            player = player_of(seat)  # Another run's agents may share policies in another way.
+            shares[player, (player or self._spaces).agents[seat.agent].policy].append(seat)
+        actions, made = {}, [self._moves(*key, share) for key, share in shares.items()]
+        for moves in made:
+            each = self._decoders[moves.seats[0].policy].each(moves.discrete, moves.continuous)
+            actions.update(zip(moves.seats, each, strict=True))
+        return actions, made
+
+    def _moves(self, player: Player, policy: int, seats: list[Seat]) -> Moves:
+        spaces = self._spaces.policies[seats[0].policy]
+        observations, masks = stacked(seats, spaces)
+        if player is None:
+            chosen = random_actions(spaces, len(seats), masks, self._rng)
+            return Moves(player, seats, masks, *chosen, np.empty(0), np.empty(0))
+        model = player.models[policy]
+        states = np.zeros((len(seats), model.state_size), np.float32)
+        for row, seat in enumerate(seats if model.state_size else ()):
+            states[row] = 0 if seat.memory is None else seat.memory
+        inference = player.inference(policy, observations)
+        outputs, after = inference(observations, torch.from_numpy(states))
+        for seat, memory in zip(seats if model.state_size else (), after.numpy(), strict=False):
+            seat.memory = memory
+        sampler = player.samplers[policy]
+        noise = 0.0 if self._greedy else sampler.noise(self._rng, len(seats))
+        return Moves(player, seats, masks, *sampler.choose(outputs, masks, noise), outputs, states)

@@ -1,0 +1,105 @@
+"""PettingZoo's two interfaces behind one. A world is one environment with several agents."""
+
+import copy
+from collections.abc import Hashable
+from typing import Any, NamedTuple, Protocol
+
+from ...protocol.errors import ConfigError
+from ...protocol.wire.unroll import RESET, TERMINATED
+from .group import ending_flags
+
+
+class Sight(NamedTuple):
+    """What an agent learns when it is to move, or when its episode has ended."""
+
+    agent: Hashable
+    observation: Any
+    reward: Any
+    """All that it was paid since its last move."""
+    flags: int
+    """0 if it is to move."""
+    info: Any
+
+
+class World(Protocol):
+    """An episode is over once nobody is to move."""
+
+    env: Any
+
+    def reset(self, seed: int | None) -> list[Sight]: ...
+
+    def step(self, actions: dict[Hashable, Any]) -> list[Sight]: ...
+
+
+def as_world(env: Any) -> World:
+    return TurnBasedWorld(env) if hasattr(env, "last") else ParallelWorld(env)
+
+
+class ParallelWorld:
+    def __init__(self, env: Any) -> None:
+        self.env = env
+
+    def reset(self, seed: int | None) -> list[Sight]:
+        result = self.env.reset(seed=seed)
+        if not (isinstance(result, tuple) and len(result) == 2):
+            raise ConfigError(_OLD_API.format("reset returns no infos"))
+        return self._sights({}, result[0], {}, {}, {}, result[1])
+
+    def step(self, actions: dict[Hashable, Any]) -> list[Sight]:
+        result = self.env.step(dict(actions))
+        if len(result) != 5:
+            raise ConfigError(_OLD_API.format(f"step returns {len(result)} values"))
+        return self._sights(actions, *result)
+
+    def _sights(self, movers: dict[Hashable, Any], *tables: dict[Hashable, Any]) -> list[Sight]:
+        """Many environments go on listing an agent that is done. Others just leave it out."""
+        observations, rewards, terminations, truncations, infos = tables
+        present, sights = dict.fromkeys(self.env.agents), []
+        for agent in movers | present:
+            flags = ending_flags(terminations.get(agent), truncations.get(agent))
+            if agent not in observations or not (flags or agent in present):
+                flags = TERMINATED | RESET
+            if agent in movers or not flags:
+                seen, info = observations.get(agent), infos.get(agent)
+                sights.append(Sight(agent, seen, rewards.get(agent, 0.0), flags, info))
+        return sights
+
+
+class TurnBasedWorld:
+    def __init__(self, env: Any) -> None:
+        self.env = env
+
+    def reset(self, seed: int | None) -> list[Sight]:
+        self.env.reset(seed=seed)
+        return self._until_a_move()
+
+    def step(self, actions: dict[Hashable, Any]) -> list[Sight]:
+        (action,) = actions.values()
+        self.env.step(action)
+        return self._until_a_move()
+
+    def _until_a_move(self) -> list[Sight]:
+        """Agents that are done take their turns too, to hear of it."""
+        sights: dict[Hashable, Sight] = {}
+        while self.env.agents:
+            agent = self.env.agent_selection
+            observation, reward, terminated, truncated, info = self.env.last()
+            flags = ending_flags(terminated, truncated)
+            if flags and agent in sights:
+                raise ConfigError(
+                    f"The agent {agent} is done, but stays in the environment after step(None). "
+                    "Have step call self._was_dead_step(action) for such an agent."
+                )
+            if not flags:
+                return [*sights.values(), Sight(agent, observation, reward, flags, info)]
+            sights[agent] = Sight(
+                agent, copy.deepcopy(observation) if truncated else None, reward, flags, info
+            )
+            self.env.step(None)
+        return list(sights.values())
+
+
+_OLD_API = (
+    "The environment follows an old PettingZoo API ({}). reset returns (observations, infos), and "
+    "step returns (observations, rewards, terminations, truncations, infos)."
+)

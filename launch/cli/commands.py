@@ -1,0 +1,209 @@
+"""Each subcommand: its flags, and a call of the function that does the work."""
+
+import json
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+from ...protocol.config.fields import SETTINGS, parse_setting
+from ...protocol.config.settings import Config
+from ...protocol.errors import ConfigError, printable
+from ...protocol.system.signals import StopSignals
+from ...protocol.system.trust import allowed_modules
+from .. import api
+from ..display.display import Display, output_discarded
+from .flags import Parser, chosen_settings
+from .results import evaluation_text, export_text, sweep_text
+
+_RUN_HELP = "a run folder"
+_TRAINING_FLAGS = [name for name in SETTINGS if name != "env"]
+_QUIET_HELP = "show only warnings and errors"
+_BEST_HELP = "use the best policy, not the latest"
+_JSON_HELP = "print the result as JSON"
+
+
+def train(parser: Parser, words: list[str]) -> int:
+    """Train a policy with a learner and local actors."""
+    parser.usage = "pronk train ENV [ENV ...] [settings]"
+    parser.epilog = "Settings with no default shown take the preset's. --no-X turns a switch off."
+    parser.envs()
+    parser.switch("--quiet", _QUIET_HELP)
+    parser.allow("the run in --init-from")
+    parser.settings(_TRAINING_FLAGS, config_file=True)
+    config = Config(**chosen_settings(arguments := parser.parse(words)))
+    api.train(config, allow=arguments.allow, quiet=arguments.quiet)
+    return 0
+
+
+def resume(parser: Parser, words: list[str]) -> int:
+    """Continue a run from its newest sound checkpoint."""
+    parser.usage = "pronk resume RUN [settings]"
+    parser.epilog = "--steps and --seconds are totals for the whole run."
+    parser.add_argument("run", metavar="RUN", help=_RUN_HELP)
+    parser.allow("the run")
+    parser.switch("--quiet", _QUIET_HELP)
+    parser.settings(api.RESUME_SETTINGS)
+    arguments = parser.parse(words)
+    api.resume(
+        arguments.run, allow=arguments.allow, quiet=arguments.quiet, **chosen_settings(arguments)
+    )
+    return 0
+
+
+def actors(parser: Parser, words: list[str]) -> int:
+    """Run actors for a learner on another host."""
+    from ...actors.pool.pool import Pool, PoolOptions
+    from ...protocol.wire.addresses import Address
+    from ...protocol.wire.keys import DEFAULT_KEY_FILE, read_key
+
+    parser.add_argument("address", metavar="HOST:PORT", help="where the learner listens")
+    parser.add_argument("--actors", default="auto", metavar="N", help="how many to offer (auto)")
+    parser.add_argument(
+        "--key-file",
+        default=DEFAULT_KEY_FILE,
+        metavar="FILE",
+        help="a copy of the learner's (%(default)s)",
+    )
+    parser.allow("the learner")
+    parser.number("--wait-seconds", float, "wait this long for a learner (50 at first, then 600)")
+    arguments = parser.parse(words)
+    if (count := parse_setting("actors", arguments.actors)) == 0:
+        raise ConfigError("actors is 0, so this pool would do nothing. Set it to 1 or more.")
+    options = PoolOptions(
+        target=Address.parse(arguments.address),
+        key=read_key(arguments.key_file),
+        actors=None if count == "auto" else count,
+        allow=allowed_modules(arguments.allow),
+        wait_seconds=arguments.wait_seconds,
+    )
+    with Display(), StopSignals() as signals:
+        signals.defer()
+        Pool(options).run(lambda: signals.received is not None)
+    return 128 + signals.received if signals.received else 0
+
+
+def evaluate(parser: Parser, words: list[str]) -> int:
+    """Score a run's policy on fresh episodes."""
+    parser.add_argument("run", metavar="RUN", help=f"{_RUN_HELP}, or a checkpoint")
+    parser.number("--episodes", int, "how many to play", 20)
+    parser.number("--max-steps", int, "cut an episode after this many steps", 27_000)
+    parser.add_argument("--greedy", action="store_true", help="take the most likely actions")
+    parser.switch("--best", _BEST_HELP)
+    parser.add_argument("--seed", default="0", metavar="N", help="of environments and actions (0)")
+    parser.add_argument("--env", help="one of the run's tasks, or another environment")
+    parser.add_argument("--env-kwargs", metavar="K=V,K=V", help="changes to the run's own")
+    parser.add_argument("--log-info", metavar="A,B", default=(), help="more keys of info to report")
+    parser.add_argument("--opponent", metavar="random|RUN", help="who plays the other side")
+    parser.add_argument("--csv", metavar="FILE", help="write a row for each episode")
+    parser.add_argument("--video", type=Path, metavar="FILE", help="record an .mp4 or .gif")
+    parser.switch("--json", _JSON_HELP)
+    parser.allow("the run")
+    options = vars(parser.parse(words))
+    as_json = options.pop("json")
+    os.environ.setdefault("OMP_NUM_THREADS", "1")  # More only slow so small a batch.
+    with StopSignals(), output_discarded():
+        result = api.evaluate(**options)
+    print(
+        json.dumps(result) if as_json else printable(evaluation_text(result, options["max_steps"]))
+    )
+    return 0
+
+
+def check(parser: Parser, words: list[str]) -> int:
+    """Try an environment and a network before a long run."""
+    parser.usage = "pronk check ENV [settings]"
+    parser.envs()
+    shaping = [
+        n
+        for n, s in SETTINGS.items()
+        if s.metadata["section"] in ("environment", "agents", "network")
+    ]
+    parser.settings(
+        ["preset", "seed", "device", "stall_seconds", "extra_loss", *shaping], config_file=True
+    )
+    config = Config(**chosen_settings(parser.parse(words)))
+    from .check import check
+
+    with StopSignals():
+        return check(config)
+
+
+def tune(parser: Parser, words: list[str]) -> int:
+    """Find the fastest number of actors, or forecast other hardware."""
+    parser.usage = "pronk tune ENV [options] [settings]"
+    parser.envs()
+    parser.add_argument("--output", type=Path, metavar="FILE", help="write settings for --config")
+    parser.switch("--json", _JSON_HELP)
+    parser.number("--cores", float, "forecast for this many cores")
+    parser.number("--link-mbps", float, "forecast for actors behind a link of this many Mbit/s")
+    parser.number("--learner-speed", float, "forecast for a learner of this many steps/s")
+    parser.settings(_TRAINING_FLAGS, config_file=True)
+    arguments = parser.parse(words)
+    config = Config(**chosen_settings(arguments))
+    from ..run.run import configure_torch
+
+    configure_torch()
+    from ..tuning.forecast import Hardware
+    from ..tuning.tune import tune_command
+
+    hardware = Hardware(arguments.cores, arguments.link_mbps, arguments.learner_speed)
+    with StopSignals():
+        tune_command(config, hardware, arguments.output, as_json=arguments.json)
+    return 0
+
+
+def sweep(parser: Parser, words: list[str]) -> int:
+    """Search for the settings that learn best."""
+    parser.usage = "pronk sweep ENV [options] [settings]"
+    parser.epilog = "To continue a sweep, give the same command with its folder as --run-dir."
+    parser.envs()
+    parser.add_argument(
+        "--vary", action="append", default=[], metavar="NAME=A,B",
+        help="values to try, or a range as NAME=LOW:HIGH (the settings that matter most)",
+    )  # fmt: skip
+    parser.number("--trials", int, "how many (the whole grid, or else 20)")
+    parser.number("--seeds", int, "runs for each trial", 1)
+    parser.add_argument("--output", metavar="FILE", help="write the best settings, for --config")
+    parser.switch("--json", _JSON_HELP)
+    parser.switch("--quiet", _QUIET_HELP)
+    parser.allow("the run in --init-from")
+    parser.settings(_TRAINING_FLAGS, config_file=True)
+    arguments = parser.parse(words)
+    result = api.sweep(
+        Config(**chosen_settings(arguments)), vary=arguments.vary, trials=arguments.trials,
+        seeds=arguments.seeds, output=arguments.output, allow=arguments.allow,
+        quiet=arguments.quiet or arguments.json,
+    )  # fmt: skip
+    print(json.dumps(result) if arguments.json else printable(sweep_text(result, arguments.output)))
+    return 0
+
+
+def report(parser: Parser, words: list[str]) -> int:
+    """Write one HTML page about one or more runs."""
+    parser.add_argument("runs", metavar="RUN", nargs="+", help=f"{_RUN_HELP}, or a sweep's")
+    parser.add_argument("--output", type=Path, metavar="FILE", help="the page (RUN/report.html)")
+    arguments = parser.parse(words)
+    from ..reporting.report import write_report
+
+    print(f"Wrote {write_report(arguments.runs, arguments.output)}")
+    return 0
+
+
+def export(parser: Parser, words: list[str]) -> int:
+    """Save a run's policy as an ONNX model."""
+    parser.add_argument("run", metavar="RUN", help=f"{_RUN_HELP}, or a checkpoint")
+    parser.add_argument(
+        "--onnx", type=Path, metavar="FILE", required=True, help="the file to write"
+    )
+    parser.switch("--best", _BEST_HELP)
+    parser.add_argument("--agent", metavar="NAME", help="whose policy, where there are several")
+    parser.add_argument("--task", metavar="ENV", help="whose value output (the first task's)")
+    parser.allow("the run")
+    print(printable(export_text(api.export_onnx(**vars(parser.parse(words))))))
+    return 0
+
+
+COMMANDS: dict[str, Callable[[Parser, list[str]], int]] = {
+    "train": train, "resume": resume, "actors": actors, "eval": evaluate, "check": check,
+    "tune": tune, "sweep": sweep, "report": report, "export": export,
+}  # fmt: skip

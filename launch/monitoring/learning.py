@@ -1,0 +1,136 @@
+"""Saying whether a run learns and, if it does not, the likeliest cause and one change to try."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from statistics import fmean
+from typing import Any, NamedTuple
+
+from ...learner.progress import Progress
+from ...learner.scores.curve import State, Trend
+from ...protocol.config.resolved import Settings
+from ...protocol.spaces.space import Spaces
+from ..display.numbers import score
+
+_LEAST_BATCHES = 20  # Before these, a run that has not risen has hardly begun.
+_URGENCY: tuple[State, ...] = ("falling", "improving", "unknown", "flat")
+
+
+@dataclass(frozen=True)
+class LearningVerdict:
+    state: State
+    text: str
+    cause: str | None = None
+    change: dict[str, Any] = field(default_factory=dict)
+
+
+class _Diagnosis(NamedTuple):
+    cause: str
+    evidence: str
+    change: dict[str, Any]
+    otherwise: str = ""
+    """The advice, where it is no setting."""
+
+
+def judge_learning(
+    progress: Progress, settings: Settings, spaces: Spaces, *, zero_sum: bool = False
+) -> LearningVerdict:
+    """With several tasks, it speaks of the one that most needs attention."""
+    if zero_sum and not settings.self_play:
+        text = "In a zero-sum game the mean return cannot show learning."
+        if settings.deterministic or settings.eval_env_kwargs:
+            return LearningVerdict("unknown", f"{text} Use pronk eval --opponent.")
+        text += " Try --self-play."
+        return LearningVerdict("unknown", text, "zero_sum", {"self_play": True})
+    trends = [curve.trend() for curve in progress.curves]
+    stuck = [
+        x.state == "flat" and not x.rose and curve.from_scratch
+        for x, curve in zip(trends, progress.curves, strict=True)
+    ]
+    index = min(
+        range(len(trends)), key=lambda i: 0.5 if stuck[i] else _URGENCY.index(trends[i].state)
+    )
+    trend, what = trends[index], "The rating" if settings.self_play else "The return"
+    what += f" in {settings.tasks[index]}" if len(trends) > 1 else ""
+    before, now = score(trend.before), score(trend.now)
+    if trend.state == "unknown" or (stuck[index] and progress.version < _LEAST_BATCHES):
+        return LearningVerdict("unknown", "Too few episodes have ended to judge the learning.")
+    if trend.state == "improving":
+        return LearningVerdict("improving", f"{what} is improving, lately from {before} to {now}.")
+    if trend.state == "flat" and not stuck[index]:
+        course = f"rose from {before}, and has levelled off" if trend.rose else "is steady"
+        return LearningVerdict("flat", f"{what} {course} at {now}.")
+    course = f"has not risen beyond its noise, and is {now}"
+    if trend.state == "falling":
+        course = f"is falling, from {before} to {now}"
+    found = next(_diagnoses(trend, progress, settings, spaces))
+    advice = found.otherwise or f"Try {' '.join(map(_flag, found.change.items()))}."
+    text = f"{what} {course}. {found.evidence}. {advice}"
+    return LearningVerdict(trend.state, text, found.cause, found.change)
+
+
+def _diagnoses(
+    trend: Trend, progress: Progress, settings: Settings, spaces: Spaces
+) -> Iterator[_Diagnosis]:
+    """Those that the evidence supports. Causes come before what they lead to."""
+    signs = defaultdict[str, float](float, progress.signs)
+    length = fmean(progress.lengths) if progress.lengths else math.inf
+    horizon = 1 / max(1 - settings.gamma, 1e-6)
+    fitting_gamma = {"gamma": round(1 - 1 / min(max(length, 10), 1000), 3)}
+    more_entropy = {"entropy_weight": _rounded(max(0.02, 3 * settings.entropy_weight))}
+    if signs["highest_kl"] > 0.15 and settings.learning_rate > 2e-4:
+        evidence = f"Updates move the policy too far (a KL of up to {signs['highest_kl']:.2g})"
+        rate = _rounded(min(settings.learning_rate / 5, 1e-3))
+        yield _Diagnosis("large_kl", evidence, {"learning_rate": rate})
+    if trend.constant and not settings.self_play:
+        yield _Diagnosis(
+            "no_reward", "No reward was ever seen that tells one episode from another", {},
+            "Add a reward for progress, or start some episodes near the goal.",
+        )  # fmt: skip
+    if horizon > 3 * max(length, 10) and signs["cut_share"] * length > 0.5:
+        evidence = (
+            f"The horizon of {horizon:,.0f} steps does not fit episodes that a time limit cuts "
+            f"after {length:,.0f}, so the values rest on guesses"
+        )
+        yield _Diagnosis("long_horizon", evidence, fitting_gamma)
+    if horizon < length / 3 and horizon < 50 and signs["reward_share"] * horizon < 0.5:
+        evidence = f"The horizon of {horizon:,.0f} steps is too short for rewards that are so rare"
+        yield _Diagnosis("short_horizon", evidence, {"gamma": max(0.99, fitting_gamma["gamma"])})
+    if signs["value_size"] > 3 * min(horizon, 10 * length) and signs["reward_share"] > 0.1:
+        evidence = f"The values run away, to {signs['value_size']:,.0f} times the largest reward"
+        yield _Diagnosis(
+            "values_run_away", evidence, {"gamma": round(1 - 2 / max(min(horizon, length), 4), 3)}
+        )
+    # Without a floor of its own, the entropy of Gaussians is judged by their spread.
+    lost = signs["first_entropy"] - signs["entropy"]
+    if spaces.continuous_size:
+        collapsed = lost > 2 * spaces.continuous_size
+    else:
+        collapsed = lost > 0.85 * signs["first_entropy"] > 0
+    if collapsed:
+        evidence = f"The entropy is gone ({signs['entropy']:.2g}), so the policy no longer explores"
+        yield _Diagnosis("no_entropy", evidence, more_entropy)
+    if settings.entropy_weight >= 0.1 and lost < 0.1 * abs(signs["first_entropy"]):
+        weight = _rounded(min(settings.entropy_weight / 10, 0.01))
+        yield _Diagnosis(
+            "large_entropy", "The entropy bonus keeps the policy random", {"entropy_weight": weight}
+        )
+    if signs["highest_kl"] < 1e-4 and settings.learning_rate < 1e-4:
+        yield _Diagnosis("small_kl", "Updates hardly move the policy", {"learning_rate": 5e-4})
+    if not settings.lstm and signs["explained_variance"] < 0.1:
+        evidence = "The values explain nothing, so the observation may lack what matters"
+        yield _Diagnosis("values_explain_nothing", evidence, {"lstm": True})
+    if not settings.lstm and lost < 0.5 * abs(signs["first_entropy"]):
+        evidence = "No action looks better than another, so the task may need a memory"
+        yield _Diagnosis("no_memory", evidence, {"lstm": True})
+    yield _Diagnosis("unclear", "No one cause stands out", {}, "Try pronk sweep on this task.")
+
+
+def _flag(setting: tuple[str, Any]) -> str:
+    name, value = setting
+    return f"--{name.replace('_', '-')}" + ("" if value is True else f" {value:g}")
+
+
+def _rounded(value: float) -> float:
+    return float(f"{value:.1g}")

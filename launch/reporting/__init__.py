@@ -1,0 +1,1 @@
+"""`pronk report`: one self-contained page about runs and sweeps."""

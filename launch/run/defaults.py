@@ -1,0 +1,78 @@
+"""Defaults that follow the environment and the machine. docs/settings.md states the rules."""
+
+from typing import Any
+
+from ...actors.probing.probe import EnvFacts, Trial
+from ...protocol.config.fields import given
+from ...protocol.config.presets import PRESETS
+from ...protocol.config.settings import Config
+from ...protocol.system.machine import usable_cores
+from ..monitoring.gauges import machine_has_gpu
+
+_DENSE_LAMBDA, _LEAST_GAMMA = 0.6, 0.9
+_ENVS_FOR_A_CORE, _MOST_FOR_A_CPU, _MOST_FOR_A_GPU = 4, 32, 1024
+_AGENT_SIZES = dict(envs=64, unroll_steps=32, batch_steps=1024)
+_SELF_PLAY = dict(
+    entropy_weight=0.07, gamma=0.99, gae_lambda=0.9, hidden=(128, 128), optimiser="muon"
+)
+_PARTNERS = dict(gae_lambda=0.9, hidden=(128, 128), epochs=8)
+_PARTNERS_HORIZON = 0.4  # of an episode, which makes up for the noise that their λ lets in
+
+
+def for_layout(config: Config, facts: EnvFacts, preset: str) -> dict[str, Any]:
+    """Values to take the place of the preset's."""
+    if facts.seats:
+        batch = _AGENT_SIZES["batch_steps"] * min(4, len(facts.spaces.policies))
+        batch = max(batch, facts.seats * _AGENT_SIZES["unroll_steps"])
+        partners = _PARTNERS if facts.spaces.other_policies and preset != "image" else {}
+        return (
+            _AGENT_SIZES | {"batch_steps": batch} | (_SELF_PLAY if config.self_play else partners)
+        )
+    if preset == "atari" and not config.deterministic:
+        return {"envs": _busy_envs(config)}
+    return {}
+
+
+def for_episodes(
+    config: Config, facts: EnvFacts, trial: Trial | None, preset: str
+) -> dict[str, float]:
+    """The same for short episodes, unless the user chose the preset or the setting."""
+    if not trial or config.preset != "auto":
+        return {}
+    wanted, short, partners = {}, trial.short_episodes, facts.spaces.other_policies
+    if short and (short.cut or short.dense):
+        wanted["gamma"] = _gamma_for(short.steps * (_PARTNERS_HORIZON if partners else 1))
+    elif config.self_play and trial.episodes:  # A quick win leaves less to chance.
+        wanted["gamma"] = _gamma_for(trial.episode_steps)
+    # A low λ leans on the values, and one role's cannot see what it has caused in another.
+    if short and short.dense and config.algo == "ppo" and not partners:
+        wanted["gae_lambda"] = _DENSE_LAMBDA
+    return {
+        name: value
+        for name, value in wanted.items()
+        if name not in given(config) and value < PRESETS[preset][name]
+    }
+
+
+def group_sizes(config: Config, facts: EnvFacts, envs: int) -> list[int | None]:
+    """Values of `envs_per_actor` to try in turn, so that an actor has whole worlds or all tasks."""
+    unit = facts.seats or len(config.tasks)
+    if config.envs_per_actor or unit == 1:
+        return [config.envs_per_actor]
+    actors = config.actors if isinstance(config.actors, int) else int(usable_cores()) // 2
+    actors = 2 if config.deterministic else max(2, actors)
+    return [unit * max(1, envs // actors // unit), unit, *([None] if facts.seats else [])]
+
+
+def _gamma_for(steps: float) -> float:
+    return round(max(_LEAST_GAMMA, 1 - 1 / steps), 3)
+
+
+def _busy_envs(config: Config) -> int:
+    """A learner on a CPU is the limit long before the cores are."""
+    on_gpu = config.device != "cpu" and (config.device != "auto" or machine_has_gpu())
+    cores = int(usable_cores()) * (1 + len(config.hosts))
+    if not on_gpu:
+        cores //= 4  # It needs the other three.
+    envs = min(_ENVS_FOR_A_CORE * cores, _MOST_FOR_A_GPU if on_gpu else _MOST_FOR_A_CPU)
+    return 1 << max(PRESETS["atari"]["envs"], envs).bit_length() - 1

@@ -1,0 +1,1 @@
+"""`pronk sweep`: searching for settings, on Optuna."""

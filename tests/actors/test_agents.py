@@ -1,0 +1,168 @@
+"""Seats, their transitions and their rows, on games worked out by hand."""
+
+import sys
+from collections import Counter
+
+import pytest
+import torch
+from pronk.actors.agents.collector import AgentCollector
+from pronk.actors.agents.opponents import Opponents
+from pronk.actors.envs.choice import open_group
+from pronk.actors.envs.make import find_env
+from pronk.actors.envs.roles import role_of
+from pronk.actors.networks import Networks
+from pronk.actors.weight_store import WeightStore
+from pronk.launch import Config, ConfigError
+from pronk.learner.algorithms.trainer import Trainer
+from pronk.learner.data.batch import Delivery, Stager
+from pronk.learner.start import starting_models
+from pronk.policy.weights import weights_layout
+from pronk.protocol.config.presets import resolve
+from pronk.protocol.system.timing import PhaseTimer
+from pronk.protocol.wire.messages import RANDOM_PLAYER, Unroll, Weights
+from pronk.protocol.wire.unroll import RESET, TERMINATED, TRUNCATED, unroll_layouts
+from torch.testing import assert_close
+
+ENDED, CUT = TERMINATED | RESET, TRUNCATED | RESET
+
+
+class Table:
+    def __init__(self, env, seats, unroll_steps, store=None, **asked):
+        sizes = dict(unroll_steps=unroll_steps, batch_steps=16 * unroll_steps)
+        self.settings = resolve(Config(env=env, **sizes | asked), "discrete")
+        self.group = open_group(self.settings.environment, seats, 0)
+        self.networks, self.layouts = self.build(), unroll_layouts(self.settings, self.group.spaces)
+        opponents = store and Opponents(store, self.build)
+        self.collector = AgentCollector(self.group, self.layouts, 0, opponents)
+
+    def build(self):
+        return Networks(
+            self.settings, starting_models(self.settings, self.group.spaces, None), None
+        )
+
+    @torch.inference_mode()
+    def unroll(self):
+        data = self.collector.collect(self.networks, PhaseTimer(""))
+        layout = self.layouts[data.policy]
+        return layout.decode(
+            Unroll(0, 0, 0, 0, *data.counts()), layout.encode(data), self.group.size
+        )
+
+
+def test_a_transition_runs_from_a_move_to_the_next_and_holds_all_that_was_paid_between():
+    table = Table("games:Turns", seats=1, unroll_steps=3)
+    first, second, third = (table.unroll() for _ in range(3))
+    # The first agent moves at 0 and 2. It is paid 1 + 4 between those, and 16 at the end.
+    assert first.rows.observations[0].flatten().tolist() == [0, 2, 0, 2]
+    assert first.rows.rewards.tolist() == [[5, 16, 5]] and first.rows.flags.tolist() == [
+        [0, ENDED, 0]
+    ]
+    # Its next row goes on in the middle of that game.
+    (own,) = [x for x in (second, third) if x.rows.observations[0].max() < 100]
+    assert own.rows.rewards.tolist() == [[16, 5, 16]] and own.rows.flags.tolist() == [
+        [ENDED, 0, ENDED]
+    ]
+    # The second moves once, at 1, and hears of the 8 + 32 when the first one's move cuts the game.
+    (other,) = [x for x in (second, third) if x is not own]
+    assert other.rows.observations[0].flatten()[:3].tolist() == [101] * 3
+    assert other.rows.rewards.tolist() == [[40] * 3] and other.rows.flags.tolist() == [[CUT] * 3]
+    assert other.finals[0].flatten().tolist() == [103] * 3
+    # The 2 that it got before its move counts in its return, though no move earned it.
+    assert sorted(first.episodes.tolist()) == [[21, 2, 0], [42, 1, 0]]
+
+
+def test_a_seat_whose_game_ends_before_its_first_move_has_a_return_and_no_step():
+    data = Table("games:OverAtOnce", seats=2, unroll_steps=4).unroll()
+    assert (data.rows.rewards == 1).all() and (data.rows.flags == ENDED).all()
+    assert {tuple(x) for x in data.episodes.tolist()} == {(1, 1, 0), (-1, 0, 0)}
+
+
+def test_agents_join_die_and_are_cut_apart_and_each_role_has_its_rows():
+    table = Table("games:Crowd", seats=3, unroll_steps=6)
+    assert [agent.policy for agent in table.group.spaces.agents] == [0, 0, 0, 1]
+    unrolls = [table.unroll() for _ in range(12)]
+    patterns = [
+        {tuple(row) for x in unrolls if x.policy == i for row in x.rows.flags.tolist()}
+        for i in (0, 1)
+    ]
+    assert patterns[0] == {(0, 0, 0, 0, 0, CUT), (0, ENDED) * 3, (0, 0, ENDED) * 2}
+    assert patterns[1] == {(0, 0, 0, 0, 0, ENDED)}
+    for rows in (x.rows for x in unrolls if x.policy == 0):
+        assert (rows.rewards == (rows.discrete[..., 0] == rows.observations[0][:, :-1])).all()
+
+
+@pytest.mark.parametrize("env", ["games:Nim", "games:Crowd", "classic/connect_four-v3"])
+def test_the_learner_sees_each_seats_own_memory_and_mask(env):
+    table = Table(env, seats=4, unroll_steps=5, lstm=True)
+    for model in table.networks.models:
+        model.policy_head.weight.data.normal_(0, 0.5)
+        for leaf in model.leaves:
+            leaf.observe = lambda _: None
+    for data in [table.unroll() for _ in range(6)]:
+        cpu = torch.device("cpu")
+        passes = Trainer(table.settings, table.networks.models[data.policy], cpu).passes
+        batch = Stager(table.layouts[data.policy], 16, cpu).stage([Delivery(data, 0)], 0)
+        targets = passes.assess(passes.prepare(batch, torch.default_generator)).targets
+        assert_close(targets.log_p, batch.rows.log_probs.flatten(), atol=0.05, rtol=0)
+    assert data.rows.state.any()
+
+
+def test_a_nan_spoils_only_the_rows_of_its_world():
+    table = Table("games:Crowd", seats=6, unroll_steps=7, env_kwargs={"nan_rate": 0.03})
+    made, kept = 0, []
+    for _ in range(80):
+        kept.append(table.unroll().rows)
+        made += table.collector.rows_made
+    assert 0.6 < sum(len(rows.flags) for rows in kept) / made < 1
+    # No episode is longer than six steps, so no row of seven goes on unawares after a reset.
+    assert all(rows.flags.any(1).all() for rows in kept)
+
+
+def test_frozen_seats_make_no_rows_and_their_games_are_reported(tmp_path):
+    store = WeightStore(tmp_path)
+    table = Table("games:OverAtOnce", seats=8, unroll_steps=8, store=store)
+    block = weights_layout(table.settings, table.networks.models).pack().numpy().tobytes()
+    for version, kept in (3, (3,)), (7, (7,)):
+        assert not store.add_chunk(Weights(version, 0, len(block), kept), block, 0)
+    for _ in range(20):
+        table.unroll()
+    games = Counter(table.collector.games)
+    assert games.keys() == {(x, outcome) for x in (7, RANDOM_PLAYER) for outcome in (1, -1)}
+    # Only the first seat moves. The policy has it in the 40% of games against itself and in
+    # 30% against others, so those wins are 3/7 of the steps, and not 3/10.
+    assert (games[7, 1] + games[RANDOM_PLAYER, 1]) / (20 * 64) == pytest.approx(3 / 7, abs=0.05)
+
+
+@pytest.mark.parametrize(
+    ("name", "role"),
+    [
+        ("adversary_0", "adversary"),
+        ("red-12", "red"),
+        ("p1", "p"),
+        ("3", "agent"),
+        ("x_1_b", "x_1_b"),
+    ],
+)
+def test_a_role_is_a_name_without_its_number(name, role):
+    assert role_of(name) == role
+
+
+@pytest.mark.parametrize(
+    ("asked", "said"),
+    [
+        (dict(env="games:Crowd", policies="shared"), "pointer cannot share one with picker_0"),
+        (dict(env="games:Nim", frame_stack=2), "Use lstm"),
+        (dict(env=["games:Nim", "games:OtherNim"]), "cannot be a task"),
+        (dict(env="classic/tictactoe-v3", env_kwargs="size=4"), "env_kwargs does not fit"),
+        (dict(env="classic/conect_four-v3"), "Did you mean 'classic/connect_four-v3'"),
+    ],
+)
+def test_what_cannot_work_is_refused(asked, said):
+    with pytest.raises(ConfigError, match=said):
+        open_group(resolve(Config(**asked), "discrete").environment, 2, 0)
+
+
+def test_a_missing_pettingzoo_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "pettingzoo", None)
+    with pytest.raises(ConfigError, match="pip install pettingzoo"):
+        find_env("classic/connect_four-v3")

@@ -1,0 +1,96 @@
+"""The verdict on learning: on made-up curves, and on real runs with planted causes."""
+
+import numpy as np
+import pytest
+import torch
+from parts import in_one_process
+from planted import PLANTED
+from pronk.launch.monitoring.learning import judge_learning
+from pronk.learner.algorithms.targets import common_error
+from pronk.learner.scores.curve import Curve
+from pronk.protocol.wire.unroll import RESET, TRUNCATED
+
+
+def trend(shape, noise, batches, episodes, seed):
+    curve, rng = Curve(), np.random.default_rng(seed)
+    for batch in range(batches):
+        curve.add(1024, rng.normal(shape(batch / batches), noise, rng.poisson(episodes)).tolist())
+    assert len(curve.blocks) <= 60
+    return curve.trend()
+
+
+@pytest.mark.parametrize(("batches", "episodes"), [(100, 3), (100, 100), (1500, 1)])
+@pytest.mark.parametrize(
+    ("shape", "state", "rose"),
+    [
+        (lambda t: 1e6, "flat", False),
+        (lambda t: 10 * t, "improving", True),
+        (lambda t: min(10, 40 * t), "flat", True),
+        (lambda t: -10 * t, "falling", False),
+        (lambda t: 20 * min(t, 1 - t), "falling", True),
+    ],
+)
+def test_a_trend_is_told_from_noise(shape, state, rose, batches, episodes):
+    found = [trend(shape, 1.0, batches, episodes, seed)[:2] for seed in range(10)]
+    assert found.count((state, rose)) >= 9
+
+
+def test_few_episodes_give_no_verdict():
+    assert trend(lambda t: t, 0.0, 100, 0.15, 0).state == "unknown"
+
+
+def verdict(env, **asked):
+    learner = in_one_process(env, **asked)
+    return judge_learning(learner.progress, learner.settings, learner.trainer.model.spaces)
+
+
+@pytest.mark.parametrize("cause", PLANTED)
+def test_a_planted_cause_is_named(cause):
+    env, asked = PLANTED[cause]
+    found = verdict(env, steps=24 * 512, batch_steps=512, **asked)
+    assert found.state in ("flat", "falling") and found.cause == cause, found.text
+
+
+def test_a_run_that_rose_and_levelled_off_needs_no_advice():
+    found = verdict("awkward_envs:Plain", steps=20_000, batch_steps=512)
+    assert (found.state, found.cause) == ("flat", None) and "levelled off" in found.text
+
+
+@pytest.mark.parametrize(
+    ("signs", "cause"),
+    [({"value_size": 1e4}, "values_run_away"), ({"entropy": 0.01}, "no_entropy")],
+)
+def test_a_fall_is_put_down_to_what_the_statistics_show(signs, cause):
+    learner = in_one_process("awkward_envs:Plain", steps=1024)
+    progress = learner.progress
+    progress.signs, progress.curves = progress.signs | signs, [Curve()]
+    for batch in range(50):
+        progress.curves[0].add(1024, [-batch, -batch - 1.0] * 5)
+    found = judge_learning(progress, learner.settings, learner.trainer.model.spaces)
+    assert (found.state, found.cause) == ("falling", cause) and found.change
+
+
+@pytest.mark.parametrize(
+    ("env", "asked", "gamma", "gae_lambda"),
+    [
+        ("awkward_envs:Plain", {}, 0.9, 0.6),
+        ("awkward_envs:Plain", dict(gamma=0.999), 0.999, 0.6),
+        ("awkward_envs:Plain", dict(preset="discrete"), 0.995, 0.98),
+        ("awkward_envs:CueThenDelay", {}, 0.995, 0.98),
+        ("MountainCar-v0", dict(wrappers="TimeLimit(max_episode_steps=25)"), 0.96, 0.98),
+        ("CartPole-v1", {}, 0.995, 0.98),
+        ("Acrobot-v1", {}, 0.995, 0.98),
+        ("Pendulum-v1", {}, 0.95, 0.95),
+    ],
+)
+def test_defaults_follow_short_episodes_and_nothing_else(env, asked, gamma, gae_lambda):
+    settings = in_one_process(env, steps=1, **asked).settings
+    assert (settings.gamma, settings.gae_lambda) == (gamma, gae_lambda)
+
+
+@pytest.mark.parametrize(
+    ("every", "gamma", "kept"), [(25, 0.995, False), (500, 0.995, True), (5, 0.9, True)]
+)
+def test_the_mean_error_stays_out_of_values_that_rest_on_time_limits(every, gamma, kept):
+    flags = (torch.arange(1, 1001) % every == 0).view(10, 100) * (TRUNCATED | RESET)
+    assert common_error(torch.tensor(2.0), flags, gamma) == 2 * kept

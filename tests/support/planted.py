@@ -1,0 +1,56 @@
+"""Runs that do not learn, each for a known cause."""
+
+import numpy as np
+from awkward_envs import Plain
+from gymnasium import spaces
+
+
+class NeverPays(Plain):
+    def _reward(self, action):
+        return 0.0
+
+
+class PaysLate(Plain):
+    """Only the first of 20 moves counts, and it is paid for at the end."""
+
+    observation_space = spaces.Box(0, 1, (4,))
+    horizon = hold = 20
+
+    def _observe(self):
+        return np.append(super()._observe() * (self.t == 0), self.t / 20).astype("f4")
+
+    def _reward(self, action):
+        if self.t == 0:
+            self.right = action == self.target
+        return float(self.t == 19 and self.right)
+
+
+class Hidden(Plain):
+    """Every step asks for the target of the step before."""
+
+    def _draw(self):
+        self.before = self.target
+        super()._draw()
+
+    def _reward(self, action):
+        return float(action == self.before) - 1 / 3
+
+
+class Drifts(Plain):
+    """A cost that no move changes, cut by a time limit."""
+
+    time_limited = True
+
+    def _reward(self, action):
+        return -self.np_random.random()
+
+
+PLANTED = {
+    "large_kl": ("planted:Drifts", dict(learning_rate=1)),
+    "small_kl": ("awkward_envs:Plain", dict(learning_rate=1e-7)),
+    "large_entropy": ("awkward_envs:Plain", dict(entropy_weight=100)),
+    "no_reward": ("planted:NeverPays", {}),
+    "short_horizon": ("planted:PaysLate", dict(gamma=0.5)),
+    "long_horizon": ("planted:Drifts", dict(gamma=0.999)),
+    "values_explain_nothing": ("planted:Hidden", {}),
+}
