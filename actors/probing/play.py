@@ -14,6 +14,7 @@ from .probe import ShortEpisodes
 
 _LONGEST_SHORT_EPISODE = 100
 _LEAST_EPISODES, _ENOUGH_EPISODES = 3, 6
+_ENOUGH_STEPS = 200
 
 
 class RandomPlay:
@@ -22,6 +23,8 @@ class RandomPlay:
         self._decoders = [ActionDecoder(spaces.action) for spaces in group.spaces.policies]
         self.steps = self.invalid_steps = self._rewarded_steps = 0
         self.largest_reward = 0.0
+        self.short_episodes: ShortEpisodes | None = None
+        self.decided = False
         self._rewards: set[float] = set()
         self._open = Counter[Hashable]()
         self._endings = Counter[tuple[int, bool]]()  # by length, and whether it was cut
@@ -68,20 +71,23 @@ class RandomPlay:
             self.steps += 1
             if not flags & FILLER:
                 self._note(source, reward, flags)
+        if not self.decided:  # Later steps, whose number depends on the clock, change nothing.
+            self.short_episodes, self.decided = self._short_episodes(), not self._is_undecided()
 
     def observations(self) -> list[np.ndarray]:
         if isinstance(self.group, EnvGroup):
             return self.group.observations
         return [leaf for seat in self.group.waiting for leaf in seat.observation]
 
-    def is_undecided(self) -> bool:
+    def _is_undecided(self) -> bool:
         """Whether more steps could still show that all episodes are short and alike."""
         longest = max([*self._open.values(), *(n for n, _ in self._endings)], default=0)
         if longest > _LONGEST_SHORT_EPISODE or len(self._endings) > 1:
             return False
-        return min(self._ended.values(), default=0) < _ENOUGH_EPISODES
+        episodes = min(self._ended.values(), default=0)
+        return episodes < _ENOUGH_EPISODES or self.steps < _ENOUGH_STEPS
 
-    def short_episodes(self) -> ShortEpisodes | None:
+    def _short_episodes(self) -> ShortEpisodes | None:
         if len(self._endings) != 1 or self.episodes < _LEAST_EPISODES:
             return None
         ((length, cut),) = self._endings

@@ -80,7 +80,7 @@ def _try_steps(
     def goes_on() -> bool:
         elapsed = time.monotonic() - start - (0 if thorough else queued_seconds() - queued)
         timing = play.steps < _QUICK_STEPS and elapsed < _QUICK_SECONDS
-        return elapsed < seconds and (thorough or timing or play.is_undecided())
+        return elapsed < seconds and (thorough or timing or not play.decided)
 
     try:
         while not wall or goes_on():
@@ -117,7 +117,7 @@ def _try_steps(
         ]
     return Trial(
         steps, wall / max(steps, 1), cpu / max(steps, 1), episodes, problems, remarks,
-        play.episode_steps, play.short_episodes(), play.game(),
+        play.episode_steps, play.short_episodes, play.game(),
     )  # fmt: skip
 
 

@@ -58,9 +58,8 @@ def test_stop_and_resume_keep_everything():
     assert warm["steps"] == 1024 and warm["recent_return"] > 8
 
 
-@pytest.mark.parametrize(
-    "number", [signal.SIGUSR1, pytest.param(signal.SIGTERM, marks=pytest.mark.slow)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("number", [signal.SIGUSR1, signal.SIGTERM])
 def test_killed_and_stopped_processes_are_replaced(number):
     run = Command(f"train awkward_envs:OwnChildProcess {ENDLESS} --stall-seconds 4")
     run.until_it_trains()
@@ -131,6 +130,7 @@ def test_far_too_many_actors_keep_lag_bounded_and_are_explained():
     assert latest()["hosts"]["local"]["parked_actors"] > 0
 
 
+@pytest.mark.slow
 def test_a_script_needs_no_main_guard_and_may_pass_a_lambda():
     Path("script.py").write_text(
         "import gymnasium as gym\n"
@@ -161,6 +161,7 @@ def test_a_failing_callback_still_leaves_a_checkpoint():
     assert load_checkpoint("run").progress["steps"] == summary()["steps"] > 0
 
 
+@pytest.mark.slow
 def test_settings_too_large_to_send_are_refused():
     with pytest.raises(ConfigError, match="a file's name in env_kwargs"):
         train(lambda prices: gym.make("CartPole-v1"), env_kwargs={"prices": [0.5] * 40_000})

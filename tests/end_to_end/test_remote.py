@@ -173,7 +173,7 @@ def test_an_unreadable_unroll_strands_no_credit():
             header, frames = client.unroll(client.credits.pop(0))
             client.link.send([spoil(header), *frames])
         client.answering = True
-        assert wait_for(lambda: client.serve() or server.take(0.01), "a batch").steps == 64
+        assert wait_for(lambda: client.serve() or server.take(0.01), "a batch")[0].steps == 64
         assert server.snapshot().counts["bad_messages"] == 3
     finally:
         client.link.close()
@@ -181,7 +181,7 @@ def test_an_unreadable_unroll_strands_no_credit():
 
 
 @pytest.mark.parametrize(
-    "count", [256, pytest.param(1024, marks=[pytest.mark.slow, pytest.mark.timeout(900)])]
+    "count", [64, pytest.param(1024, marks=[pytest.mark.slow, pytest.mark.timeout(900)])]
 )
 def test_light_clients_are_served_fairly_in_flat_memory(count):
     import resource

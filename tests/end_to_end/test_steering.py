@@ -29,7 +29,7 @@ def test_a_curriculum_reaches_replacements_late_joiners_and_a_resumed_run():
         if not stages and metrics["steps"]:
             run.call_envs("set_level", 7)
             run.call_envs("set_level", 3)
-            run.set(learning_rate=0.125)
+            run.set(learning_rate=2**-11)
             stages.append(None)
         elif len(stages) == 1 and metrics["mean_return"] == 30:
             saves.append(run.save())
@@ -37,7 +37,7 @@ def test_a_curriculum_reaches_replacements_late_joiners_and_a_resumed_run():
             address = read_settings("run/config.toml")["listen"]
             stages.append(Command(f"actors {address} --actors 1 --key-file key --allow user_envs"))
         elif len(stages) == 2:
-            assert metrics["mean_return"] == 30 and metrics.get("learning_rate", 0.125) == 0.125
+            assert metrics["mean_return"] == 30 and metrics.get("learning_rate", 2**-11) == 2**-11
             working = [host["steps_per_second"] > 0 for host in metrics["hosts"].values()]
             if working == [True, True] and metrics["actor_restarts"]:
                 run.stop()
@@ -53,7 +53,7 @@ def test_a_curriculum_reaches_replacements_late_joiners_and_a_resumed_run():
 
     def mistyped(metrics, run):
         if metrics["steps"] > result["steps"]:
-            assert metrics["mean_return"] == 30 and metrics.get("learning_rate", 0.125) == 0.125
+            assert metrics["mean_return"] == 30 and metrics.get("learning_rate", 2**-11) == 2**-11
             run.call_envs("set_level", 4, "too many")
 
     with pytest.raises(ConfigError, match=r"set_level.*raised TypeError"):

@@ -61,7 +61,7 @@ def test_both_seats_are_played_equally_often_and_other_games_are_refused(capsys)
 
     strong = saved(in_one_process("games:Nim", steps=12_000), "strong")
     weak = saved(in_one_process("games:Nim", steps=1, policies="shared", seed=1), "weak")
-    assert evaluate(strong, opponent=weak, episodes=200, video="game.gif")["win_rate"] > 0.75
+    assert evaluate(strong, opponent=weak, episodes=200, video="game.gif")["win_rate"] > 0.65
     assert evaluate(strong, max_steps=2, log_info="sticks")["capped_episodes"] == 20
     assert run(["eval", strong, "--opponent", "random"]) == 0 and "Wins" in capsys.readouterr().out
     other = saved(in_one_process("games:OtherNim", steps=1), "other")

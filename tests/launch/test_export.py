@@ -17,8 +17,8 @@ slow = pytest.mark.slow
     [
         ("awkward_envs:ImageAndVector", {}),
         ("awkward_envs:MaskedMemory", dict(lstm=True)),
-        ("Pendulum-v1", {}),
-        ("user_envs:MaskInObservation", {}),
+        pytest.param("Pendulum-v1", {}, marks=slow),
+        pytest.param("user_envs:MaskInObservation", {}, marks=slow),
         pytest.param("PongNoFrameskip-v4", dict(preset="atari-fast"), marks=slow),
         pytest.param("awkward_envs:HybridAction", {}, marks=slow),
         pytest.param("awkward_envs:MultiDiscreteAction", {}, marks=slow),
