@@ -37,7 +37,7 @@ def simple_spread(run, flags):
 
 
 def speaker_listener(run, flags):
-    summary = train(SPEAKER_LISTENER, "--steps", "500k", *flags, keep=run)
+    summary = train(SPEAKER_LISTENER, "--steps", "1M", *flags, keep=run)
     return summary, f"return {evaluate(run, '--episodes', 600)['mean_return']:.2f}"
 
 
