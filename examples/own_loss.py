@@ -23,7 +23,7 @@ class StayNear:
 
 if __name__ == "__main__":
     balancing = train("CartPole-v1", stop_at_return=300)["run_dir"]
-    # Left alone, a policy that is paid for falling would do so within ten steps.
+    # Now every step costs 1, so only the penalty keeps the pole up.
     result = train(
         "CartPole-v1",
         wrappers=[lambda env: gym.wrappers.TransformReward(env, lambda reward: -reward)],

@@ -8,8 +8,10 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import pytest
-from pronk.launch import Config, ConfigError
+from pronk.launch import Config, ConfigError, sweep
 from pronk.launch.cli.main import run
+from pronk.launch.reporting.report import write_report
+from pronk.learner.progress import Progress
 from pronk.policy import load_policy
 from pronk.policy.checkpoint import checkpoint_paths, load_checkpoint
 from pronk.protocol.config.files import read_settings
@@ -91,3 +93,23 @@ def test_a_report_overlays_runs_in_progress_and_keeps_text_as_text():
     assert page.tags.count("svg") == 12 and not {"script", "img"} & set(page.tags)
     assert all(link.startswith("#") for link in page.links)
     assert all(text in page.text for text in (name, "<img src=x>", "not finished", "gae_lambda"))
+
+
+def test_stored_policies_of_several_agents_and_tasks_give_the_same_values():
+    folder = STORED.with_name("several")
+    agents, tasks = folder / "agents.safetensors", folder / "tasks.safetensors"
+    assert json.loads((folder / "expected.json").read_text()) == pytest.approx({
+        "pointer": load_policy(agents, agent="pointer").value([0.5]),
+        "picker": load_policy(agents, agent="picker").value(1),
+        "large": load_policy(tasks, task="user_envs:LargeRewards").value(np.eye(6)[3]),
+    }, 1e-4)  # fmt: skip
+    assert Progress.stored(load_checkpoint(agents).progress).roles["picker"].weight == 3
+
+
+def test_a_stored_sweep_is_reported_and_known_to_be_finished():
+    shutil.copytree(STORED.with_name("several") / "sweep", "sweep")
+    assert "learning_rate 67%" in write_report(["sweep"], None).read_text()
+    examples = Path(__file__).parents[2] / "examples"
+    shutil.copy(examples / "own_environment.py", ".")
+    result = sweep(Config(**read_settings(examples / "market.toml")), trials=8, run_dir="sweep")
+    assert (result["best"]["gamma"], len(result["trials"])) == (0.9731, 8)
