@@ -86,6 +86,7 @@ def test_killed_and_stopped_processes_are_replaced(number):
 def test_after_sigkill_nothing_is_left_and_a_damaged_checkpoint_is_passed_over():
     run = Command(f"train awkward_envs:OwnChildProcess {ENDLESS} --checkpoint-seconds 0.01")
     run.until_it_trains()
+    run.until(lambda: len(checkpoint_paths(Path("run"))) >= 3, "three checkpoints")
     run.kill()
     wait_for(lambda: not marked_processes(), "the actors and their children to end", seconds=20)
     newest, sound = checkpoint_paths(Path("run"))[:2]

@@ -47,6 +47,7 @@ def verdict(env, **asked):
 @pytest.mark.parametrize("cause", PLANTED)
 def test_a_planted_cause_is_named(cause):
     env, asked = PLANTED[cause]
+    asked = {"learning_rate": 1e-4} | asked  # At the usual rate, a policy may drift into luck.
     found = verdict(env, steps=24 * 512, batch_steps=512, **asked)
     assert found.state in ("flat", "falling") and found.cause == cause, found.text
 
