@@ -8,7 +8,7 @@ from ..policy.model import Model
 from ..protocol.system.timing import PhaseTimer
 from ..protocol.wire.messages import Game
 from ..protocol.wire.unroll import FILLER, FLOAT32_MAX, RESET, UnrollData, UnrollLayout
-from .envs.group import INVALID, EnvGroup
+from .envs.group import INVALID, EnvGroup, stacked_finals
 from .inference.plain import Inference
 from .networks import Networks
 
@@ -85,10 +85,7 @@ class Collector:
         self._rows.rewards[:] = self._rewards
         sound = (self._rows.flags & INVALID).max(1) == 0
         kept = [final for (row, _), final in sorted(finals.items()) if sound[row]]
-        leaves = [
-            np.array([final[index] for final in kept], now.dtype).reshape(-1, *now.shape[1:])
-            for index, now in enumerate(self.group.observations)
-        ]
+        leaves = stacked_finals(kept, self.group.spaces.observation)
         rows = self._rows if sound.all() else self._rows.map(lambda array: array[sound])
         return UnrollData(rows, leaves, self._ended_episodes())
 

@@ -23,21 +23,23 @@ _END = "\n# The end. Without this line, a file with its last entry removed would
 _RUN_FILES = (CONFIG, SUMMARY, "metrics.jsonl", "checkpoints")
 
 
-@contextlib.contextmanager
-def new_folder(settings: Fields) -> Iterator[Path]:
-    """Hold a fresh folder. If the run is refused before it starts, none is left behind."""
+def create(settings: Fields, kind: str = "") -> Path:
+    """`run_dir`, or else a new folder whose name starts with `kind`."""
     try:
-        run = (
-            Path(settings.run_dir).expanduser()
-            if settings.run_dir
-            else unused_folder(settings.tasks[0])
-        )
-        made = not settings.run_dir or not run.exists()
+        run = Path(settings.run_dir or _unused_folder(settings.tasks[0], kind)).expanduser()
         run.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise ConfigError(
             f"Cannot create the run folder {error.filename}: {error.strerror}. Set another run_dir."
         ) from None
+    return run
+
+
+@contextlib.contextmanager
+def new_folder(settings: Fields) -> Iterator[Path]:
+    """Hold a fresh folder. If the run is refused before it starts, none is left behind."""
+    made = not (settings.run_dir and os.path.exists(os.path.expanduser(settings.run_dir)))
+    run = create(settings)
     with locked(run):
         if any((run / name).exists() for name in _RUN_FILES):
             raise ConfigError(
@@ -92,7 +94,7 @@ def write_summary(run: Path, summary: Mapping[str, Any]) -> None:
     write_atomically(run / SUMMARY, f"{json.dumps(summary, indent=2)}\n".encode())
 
 
-def unused_folder(env: str, kind: str = "") -> Path:
+def _unused_folder(env: str, kind: str) -> Path:
     stem = re.sub(r"[^\w.-]+", "-", env.rpartition(":")[2]).strip("-")
     base = f"runs/{kind}{stem}-{time.strftime('%Y%m%d-%H%M%S')}"
     Path("runs").mkdir(exist_ok=True)

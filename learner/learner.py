@@ -48,7 +48,7 @@ class Learner:
         self.override({})
         self._source, self._sink = source, sink
         self.timer = PhaseTimer("wait")
-        self.weights = weights_layout(self.settings, [trainer.model for trainer in trainers])
+        self._weights = weights_layout(self.settings, [trainer.model for trainer in trainers])
         self._clock_origin = started - progress.seconds
         self._first_version = progress.version
         self._last_update = started
@@ -102,7 +102,7 @@ class Learner:
         return tensors_sha256(of_all_policies(x.model.state_dict() for x in self.trainers))
 
     def _publish(self) -> None:
-        self._sink.publish(self.progress.version, read_back(self.weights.pack()))
+        self._sink.publish(self.progress.version, read_back(self._weights.pack()))
 
     def _record_data(self, batches: Sequence[Batch]) -> None:
         now = time.monotonic()

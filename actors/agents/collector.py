@@ -9,6 +9,7 @@ import torch
 from ...protocol.system.timing import PhaseTimer
 from ...protocol.wire.messages import Game
 from ...protocol.wire.unroll import FLOAT32_MAX, Rows, UnrollData, UnrollLayout
+from ..envs.group import stacked_finals
 from ..envs.seats import Seat, SeatGroup
 from ..networks import Networks
 from .opponents import Match, Opponents
@@ -106,10 +107,7 @@ class AgentCollector:
         empty = self._layouts[policy].allocate(0)
         arrays = zip(empty.rows.arrays(), *(row.arrays.arrays() for row in rows), strict=True)
         finals = [final for row in rows for final in row.finals]
-        leaves = [
-            np.array([final[index] for final in finals], like.dtype).reshape(-1, *like.shape[1:])
-            for index, like in enumerate(empty.finals)
-        ]
+        leaves = stacked_finals(finals, self._layouts[policy].spaces.observation)
         episodes = np.array(self._episodes, np.float64).reshape(-1, 3)
         self._episodes.clear()
         return UnrollData(

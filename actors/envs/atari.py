@@ -66,7 +66,6 @@ class AtariGroup(EnvGroup):
         *,
         follow_spec: bool,
         repeatable: bool = True,
-        all_actions: bool = False,
     ) -> None:
         from ale_py import ALEInterface, LoggerMode
         from ale_py.vector_env import AtariVectorEnv
@@ -86,7 +85,6 @@ class AtariGroup(EnvGroup):
             num_threads=1, life_loss_info=True, repeat_action_probability=sticky, stack_num=stack
         )
         options |= (_registered_options(spec) if follow_spec else {}) | settings.env_kwargs | _FIXED
-        options |= {"full_action_space": True} if all_actions else {}
         self.env: Any
         if options.keys() & _NEED_AN_ORDINARY_EMULATOR:
             defaults = {name: parameter.default for name, parameter in parameters.items()}

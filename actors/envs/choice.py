@@ -76,20 +76,18 @@ def _open_task(
 ) -> EnvGroup | SeatGroup:
     source, expected, beat = find_env(settings.env), orders.expected, orders.beat
     plain = why_not_preprocessed(settings, source) if is_ale_game(source) else None
-    all_actions = orders.one_of_several or bool(
-        expected and expected.choice_counts == (_ALE_ACTIONS,)
-    )
+    has_all_actions = expected and expected.choice_counts == (_ALE_ACTIONS,)
+    if is_ale_game(source) and (orders.one_of_several or has_all_actions):
+        kwargs = settings.env_kwargs | {"full_action_space": True}
+        settings = dataclasses.replace(settings, env_kwargs=kwargs)
     if is_ale_game(source) and (expected.stacked_frames if expected else not plain):
         group = AtariGroup(
             settings, source, size, seed, beat, repeatable=orders.repeatable,
-            follow_spec=expected is None or expected.follows_ale_spec, all_actions=all_actions,
+            follow_spec=expected is None or expected.follows_ale_spec,
         )  # fmt: skip
         for call in orders.calls:
             call_env(group.env, call)
     else:
-        if is_ale_game(source) and all_actions:
-            kwargs = settings.env_kwargs | {"full_action_space": True}
-            settings = dataclasses.replace(settings, env_kwargs=kwargs)
         make = functools.partial(
             make_env, settings, source, size, render=orders.render, calls=orders.calls
         )

@@ -160,3 +160,11 @@ def mask_source(env: Any) -> Callable[[], Any] | None:
 def env_seeds(seed: int, count: int) -> np.ndarray:
     """Unrelated seeds of 31 bits, the most that ALE takes."""
     return (np.random.SeedSequence(seed).generate_state(count) >> 1).astype(np.int64)
+
+
+def stacked_finals(finals: Sequence[Sequence[np.ndarray]], space: Space) -> list[np.ndarray]:
+    """For each leaf [M, *shape], from the leaves of M final observations. M may be 0."""
+    return [
+        np.array([final[index] for final in finals], leaf.stored_dtype).reshape(-1, *leaf.shape)
+        for index, leaf in enumerate(space.leaves)
+    ]

@@ -68,11 +68,9 @@ def find_env(name: str) -> EnvSpec | EnvFactory:
     )
 
 
-def _make_pettingzoo(kind: Any, spec: Any, /, render_mode: str | None = None, **kwargs: Any) -> Any:
+def _make_pettingzoo(kind: Any, spec: Any, /, **kwargs: Any) -> Any:
     import pettingzoo
 
-    if render_mode:
-        kwargs["render_mode"] = render_mode
     try:
         return pettingzoo.make(kind, spec, **kwargs)
     except TypeError as error:

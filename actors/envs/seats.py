@@ -16,7 +16,7 @@ from .group import INVALID, Beat, Group, copied_leaves, env_seeds, scalar_reward
 from .gym import another
 from .make import close_env
 from .roles import describe_agents, possible_agents
-from .worlds import Sight, TurnBasedWorld, as_world
+from .worlds import Sight, as_world
 
 _MOST_EMPTY_EPISODES = 100
 
@@ -95,7 +95,6 @@ class SeatGroup(Group):
         beat: Beat,
     ) -> None:
         self.worlds, self._beat = [as_world(first)], beat
-        self.turn_based = isinstance(self.worlds[0], TurnBasedWorld)
         self.outcomes: list[Outcome] = []
         self.episodes: list[Episode] = []
         self.games: list[WorldEpisode] = []

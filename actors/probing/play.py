@@ -74,10 +74,13 @@ class RandomPlay:
         if not self.decided:  # Later steps, whose number depends on the clock, change nothing.
             self.short_episodes, self.decided = self._short_episodes(), not self._is_undecided()
 
-    def observations(self) -> list[np.ndarray]:
-        if isinstance(self.group, EnvGroup):
-            return self.group.observations
-        return [leaf for seat in self.group.waiting for leaf in seat.observation]
+    def latest(self) -> list[np.ndarray]:
+        """The observations and rewards that the last step gave."""
+        group = self.group
+        if isinstance(group, EnvGroup):
+            return [*group.observations, group.rewards]
+        rewards = np.array([outcome.reward for outcome in group.outcomes])
+        return [*(leaf for seat in group.waiting for leaf in seat.observation), rewards]
 
     def _is_undecided(self) -> bool:
         """Whether more steps could still show that all episodes are short and alike."""

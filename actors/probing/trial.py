@@ -78,7 +78,9 @@ def _try_steps(
     start, queued = time.monotonic(), queued_seconds()
 
     def goes_on() -> bool:
-        elapsed = time.monotonic() - start - (0 if thorough else queued_seconds() - queued)
+        elapsed = time.monotonic() - start
+        if not thorough and elapsed >= min(seconds, _QUICK_SECONDS):  # It reads several files.
+            elapsed -= queued_seconds() - queued
         timing = play.steps < _QUICK_STEPS and elapsed < _QUICK_SECONDS
         return elapsed < seconds and (thorough or timing or not play.decided)
 
@@ -162,9 +164,8 @@ def _obeys_seed(settings: EnvSettings) -> bool:
         history, deadline = [], time.monotonic() + 0.5
         try:
             while len(history) < 50 and (not history or time.monotonic() < deadline):
-                history.append([play.largest_reward, *(x.tobytes() for x in play.observations())])
+                history.append([array.tobytes() for array in play.latest()])
                 group.step(*play.choose())
-                play.note_step()
         finally:
             group.close()
         histories.append(history)

@@ -1,7 +1,6 @@
 """Playing episodes. Each environment plays a fixed number, so that short ones are not favoured."""
 
 import contextlib
-import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -55,14 +54,12 @@ def networks_of(checkpoint: Checkpoint) -> Networks:
 
 def play_alone(checkpoint: Checkpoint, plan: Plan, record: Record | None) -> list[Played]:
     networks, rng, played = networks_of(checkpoint), np.random.default_rng(plan.seed), []
-    for (
-        round_number
-    ) in itertools.count():  # A capped episode cannot be reset, so it ends its round.
-        if not (left := plan.episodes - len(played)):
-            break
+    round_number = 0
+    while left := plan.episodes - len(played):  # A capped episode ends its environment's round.
         with _opened(checkpoint, plan, left, round_number, record) as group:
             assert isinstance(group, EnvGroup)
             played += _round(group, networks, left, plan, rng, None if round_number else record)
+        round_number += 1
     return played
 
 
@@ -73,11 +70,8 @@ def play_games(
     spaces, networks = checkpoint.spaces, networks_of(checkpoint)
     sides = spaces.sides if opponents else [frozenset(range(len(spaces.agents)))]
     games = -(-plan.episodes // len(sides)) * len(sides)
-    mover, played, spoilt = (
-        Mover(spaces, np.random.default_rng(plan.seed), greedy=plan.greedy),
-        [],
-        0,
-    )
+    mover = Mover(spaces, np.random.default_rng(plan.seed), greedy=plan.greedy)
+    played, spoilt = [], 0
     with _opened(checkpoint, plan, games * len(spaces.agents), 0, record) as group:
         assert isinstance(group, SeatGroup)
         numbers, steps = np.arange(len(group.worlds)), np.zeros(len(group.worlds), int)

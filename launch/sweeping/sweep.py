@@ -194,13 +194,7 @@ class _Sweep:
 
 @contextlib.contextmanager
 def _sweep_folder(config: Config) -> Iterator[Path]:
-    try:
-        path = Path(config.run_dir or folder.unused_folder(config.tasks[0], "sweep-")).expanduser()
-        path.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise ConfigError(
-            f"Cannot create the folder {error.filename}: {error.strerror}. Set another run_dir."
-        ) from None
+    path = folder.create(config, "sweep-")
     if (path / folder.CONFIG).exists():
         raise ConfigError(f"{path} holds a run, not a sweep. Set another run_dir.")
     with folder.locked(path):

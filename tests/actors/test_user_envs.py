@@ -13,9 +13,12 @@ from gymnasium.vector import SyncVectorEnv
 from parts import Rig, filled_spaces_env
 from pronk.actors.envs.choice import open_group
 from pronk.actors.envs.describe import describe_space
+from pronk.actors.probing.trial import _obeys_seed
 from pronk.launch.playing.episodes import Plan
 from pronk.launch.playing.evaluate import score_policy
 from pronk.policy.saved import Policy
+from pronk.protocol.config.presets import resolve
+from pronk.protocol.config.settings import Config
 from pronk.protocol.errors import ConfigError, RunError
 from pronk.protocol.spaces.space import Spaces
 from pronk.protocol.system.imports import named
@@ -162,3 +165,13 @@ def test_info_that_is_no_number_is_left_out_with_a_notice(vector):
     rig.unroll()
     assert rig.group.notices.keys() == {"mood", "nested", "gap"}
     assert rig.group.info.take() == ({"pair": 2}, {"pair": [2] * 4})
+
+
+def test_a_reward_that_ignores_the_seed_is_noticed_though_its_size_never_changes():
+    class Coin(awkward_envs.Plain):
+        def _reward(self, action):
+            return float(np.random.default_rng().choice([-1, 1]))
+
+    for env, obeys in (Coin, False), (awkward_envs.Plain, True):
+        with named(env) as name:
+            assert _obeys_seed(resolve(Config(env=name), "discrete").environment) is obeys
