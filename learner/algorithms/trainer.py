@@ -13,9 +13,10 @@ from ..device.graph import Capture, GraphedUpdate, capture_cuda_graph
 from ..device.precision import use_bf16
 from ..optim.optimiser import Optimiser
 from ..optim.schedule import entropy_weight, follow_budget, follow_kl
+from . import mlp
 from .objective import Objective
 from .passes import Inputs, Passes
-from .updates import UPDATES, Statistics
+from .updates import UPDATES, Statistics, mlp_update
 
 STATISTICS = (*Statistics._fields, "learning_rate")
 OVERRIDABLE = ("learning_rate", "entropy_weight")
@@ -42,11 +43,18 @@ class Trainer:
         model: Model,
         device: torch.device,
         capture: Capture | None = capture_cuda_graph,
+        *,
+        autograd: bool = False,
     ) -> None:
+        """With `autograd`, a CPU does without the gradient that `mlp` writes out."""
         self.settings, self.model, self.device = settings, model.to(device), device
+        may_graph = capture and (device.type == "cuda" or capture is not capture_cuda_graph)
+        flat = not (autograd or may_graph) and device.type == "cpu" and mlp.suits(settings, model)
         self.optimiser = Optimiser(
-            model, settings.learning_rate, settings.max_grad_norm, muon=settings.optimiser == "muon"
-        )
+            model, settings.learning_rate, settings.max_grad_norm,
+            muon=settings.optimiser == "muon", flat=flat,
+        )  # fmt: skip
+        self._mlp = mlp.MlpEpochs(settings, model, self.optimiser) if flat else None
         for module in model.modules():
             if isinstance(module, torch.nn.RNNBase):  # cuDNN has no gradients in evaluation mode.
                 module.train().dropout = 0.0
@@ -56,8 +64,7 @@ class Trainer:
         self._overrides: Mapping[str, float] = {}
         self._generator = torch.Generator()  # On the CPU, so that every device draws alike.
         self.graph = None
-        possible = device.type == "cuda" or capture is not capture_cuda_graph
-        if capture and possible and not why_no_graph(settings, model):
+        if capture and may_graph and not why_no_graph(settings, model):
             state = [*model.state_dict().values(), *self.optimiser.state.values()]
             self.graph = GraphedUpdate(self._optimise, state, capture)
             self.objective.entropy_weight = torch.tensor(settings.entropy_weight, device=device)
@@ -106,9 +113,13 @@ class Trainer:
 
     def _optimise(self, inputs: list[Tensor]) -> Tensor:
         settings, rate = self.settings, self.optimiser.learning_rate
-        statistics = UPDATES[settings.algo](
-            Inputs.of(inputs), self.passes, self.objective, self.optimiser, settings
-        )
+        batch, objective = Inputs.of(inputs), self.objective
+        if self._mlp:
+            weight = float(objective.entropy_weight)
+            statistics = mlp_update(batch, self.passes, self._mlp, weight, settings)
+        else:
+            update = UPDATES[settings.algo]
+            statistics = update(batch, self.passes, objective, self.optimiser, settings)
         result = torch.stack([*statistics, rate])
         follow_kl(rate, settings, statistics.kl)
         return result

@@ -8,6 +8,7 @@ from torch import Tensor
 from ...protocol.config.resolved import Settings
 from ..optim.optimiser import Optimiser
 from .losses import Loss
+from .mlp import MlpEpochs
 from .objective import Objective
 from .passes import Assessment, Inputs, Passes
 from .targets import Targets
@@ -35,15 +36,24 @@ def ppo_update(
     with torch.no_grad():
         assessment = passes.assess(inputs)
     table = torch.stack(assessment.targets, 1)  # One lookup then serves a whole minibatch.
-    minibatches = min(round(len(table) / settings.minibatch_steps) or 1, inputs.orders.shape[1])
     last_epoch = []
     for order in inputs.orders:
         last_epoch = []
-        for chosen in order.tensor_split(minibatches):
+        for chosen in order.tensor_split(_minibatches(inputs, settings)):
             steps, outputs = passes.minibatch(inputs, chosen)
             targets = Targets(*table.index_select(0, steps).unbind(1))
             last_epoch.append(_descend(objective(inputs, steps, targets, outputs), optimiser))
     return _statistics(last_epoch, assessment)
+
+
+@torch.no_grad()
+def mlp_update(
+    inputs: Inputs, passes: Passes, epochs: MlpEpochs, entropy_weight: float, settings: Settings
+) -> Statistics:
+    """The same update, for a network and a loss that suit `mlp`."""
+    assessment = passes.assess(inputs)
+    means = epochs(inputs, assessment.targets, _minibatches(inputs, settings), entropy_weight)
+    return _statistics([means], assessment)
 
 
 def a2c_update(
@@ -57,6 +67,11 @@ def a2c_update(
 
 
 UPDATES = {"ppo": ppo_update, "a2c": a2c_update}
+
+
+def _minibatches(inputs: Inputs, settings: Settings) -> int:
+    count = round(inputs.rows.flags.numel() / settings.minibatch_steps)
+    return min(count or 1, inputs.orders.shape[1])
 
 
 def _descend(loss: Loss, optimiser: Optimiser) -> Tensor:

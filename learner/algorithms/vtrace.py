@@ -26,9 +26,10 @@ def vtrace(
     if rewards.ndim != 2 or any(shape != shapes[0] for shape in shapes):
         raise ValueError(f"V-trace takes five tensors of one shape [B, T]; got {shapes}")
     rho = log_ratios.clamp(max=0).exp()
-    carry = (gamma * gae_lambda * rho[:, 1:] * ~ends[:, :-1]).unbind(1)
-    advantages = list((rewards + gamma * next_values - values).unbind(1))
-    for t in reversed(range(len(carry))):
-        advantages[t] = torch.addcmul(advantages[t], carry[t], advantages[t + 1])
-    stacked = torch.stack(advantages, 1)
-    return stacked, values + rho * stacked
+    advantages = rewards + gamma * next_values - values
+    carry, reach = gamma * gae_lambda * rho[:, 1:] * ~ends[:, :-1], 1
+    # Each round doubles the steps that A[t] sums. carry[t] leads from t to t + reach.
+    while reach < rewards.shape[1]:
+        advantages[:, :-reach] += carry * advantages[:, reach:]
+        carry, reach = carry[:, :-reach] * carry[:, reach:], 2 * reach
+    return advantages, values + rho * advantages

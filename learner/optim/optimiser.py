@@ -1,5 +1,7 @@
 """Clipped gradient steps that never wait for the device: Adam's, and Muon's if asked for."""
 
+from collections.abc import Mapping
+
 import torch
 from torch import Tensor, nn
 from torch.optim.adam import adam
@@ -8,45 +10,75 @@ from . import muon as _muon
 
 
 class Optimiser:
-    """Uses torch's functional form, since its Optimizer class takes over a second to import."""
+    """Uses torch's functional form, since its Optimizer class takes over a second to import.
+
+    If it is `flat`, Adam's parameters, gradients and moments each become views of one tensor. The
+    caller then writes each `grad` in place and calls `descend`, and never calls `step`.
+    """
 
     def __init__(
-        self, model: nn.Module, learning_rate: float, max_grad_norm: float, *, muon: bool = False
+        self,
+        model: nn.Module,
+        learning_rate: float,
+        max_grad_norm: float,
+        *,
+        muon: bool = False,
+        flat: bool = False,
     ) -> None:
         named = {name: p for name, p in model.named_parameters() if p.requires_grad and p.numel()}
-        self.parameters: list[Tensor] = list(named.values())
         self._max_grad_norm = max_grad_norm
-        device = self.parameters[0].device
-        self.learning_rate = torch.tensor(learning_rate, device=device)
+        self.learning_rate = torch.tensor(learning_rate, device=next(iter(named.values())).device)
         self.state: dict[str, Tensor] = {"learning_rate": self.learning_rate}
         self._by_muon: list[tuple[Tensor, Tensor]] = []
-        self._by_adam: list[tuple[Tensor, ...]] = []
-        for name, p in named.items():
-            state = {"first": torch.zeros_like(p)}
+        for name, p in list(named.items()):
             if muon and "_head." not in name and _muon.suits(p):
-                self._by_muon.append((p, state["first"]))
-            else:
-                state |= {"second": torch.zeros_like(p), "n": torch.zeros((), device=device)}
-                self._by_adam.append((p, *state.values()))
-            self.state |= {f"{kind}/{name}": x for kind, x in state.items()}
+                self.state[f"first/{name}"] = momentum = torch.zeros_like(p)
+                self._by_muon.append((named.pop(name), momentum))
+                p.grad = torch.zeros_like(p) if flat else None
+        by_adam = [self._flat(named)] if flat else [self._apart(*item) for item in named.items()]
+        self._by_adam = [list(column) for column in zip(*by_adam, strict=True)]
+        self.parameters: list[Tensor] = [*self._by_adam[0], *(p for p, _ in self._by_muon)]
 
     def step(self, loss: Tensor) -> Tensor:
-        """Descend, and return the gradient's norm. A gradient that is not finite is skipped."""
+        """Descend along the loss's gradient."""
         for parameter in self.parameters:
             parameter.grad = None
         loss.backward()
         with torch.no_grad():
-            grads = {p: torch.zeros_like(p) if p.grad is None else p.grad for p in self.parameters}
-            norm = nn.utils.get_total_norm(grads.values())
-            excess, finite = (norm / self._max_grad_norm).clamp_(min=1), norm.isfinite()
-            for weight, momentum in self._by_muon:
-                gradient = grads[weight].div_(excess).nan_to_num_(0, 0, 0)
-                _muon.descend(weight, momentum, gradient, self.learning_rate * finite)
-            weights, first, second, counts = map(list, zip(*self._by_adam, strict=True))
-            adam(
-                weights, [grads[p] for p in weights], first, second, [], counts,
-                fused=True, capturable=norm.is_cuda, amsgrad=False, maximize=False,
-                lr=self.learning_rate, beta1=0.9, beta2=0.999, eps=1e-5, weight_decay=0.0,
-                grad_scale=excess, found_inf=(~finite).float(),
-            )  # fmt: skip
+            return self.descend()
+
+    def descend(self) -> Tensor:
+        """Return the gradient's norm. A gradient that is not finite is skipped."""
+        grads = [torch.zeros_like(p) if p.grad is None else p.grad for p in self.parameters]
+        norm = grads[0].norm() if len(grads) == 1 else nn.utils.get_total_norm(grads)
+        excess, unsound = (norm / self._max_grad_norm).clamp_(min=1), (norm * 0).nan_to_num_(1)
+        weights, first, second, counts = self._by_adam
+        for (weight, momentum), gradient in zip(self._by_muon, grads[len(weights) :], strict=True):
+            gradient.div_(excess).nan_to_num_(0, 0, 0)
+            _muon.descend(weight, momentum, gradient, self.learning_rate * (1 - unsound))
+        adam(
+            weights, grads[: len(weights)], first, second, [], counts,
+            fused=True, capturable=norm.is_cuda, amsgrad=False, maximize=False,
+            lr=self.learning_rate, beta1=0.9, beta2=0.999, eps=1e-5, weight_decay=0.0,
+            grad_scale=excess, found_inf=unsound,
+        )  # fmt: skip
         return norm
+
+    def _apart(self, name: str, p: Tensor) -> tuple[Tensor, ...]:
+        state = torch.zeros_like(p), torch.zeros_like(p), torch.zeros((), device=p.device)
+        self._keep(name, *state)
+        return p, *state
+
+    def _flat(self, named: Mapping[str, Tensor]) -> tuple[Tensor, ...]:
+        weights = torch.cat([p.detach().flatten() for p in named.values()])
+        weights.grad, first, second = (torch.zeros_like(weights) for _ in range(3))
+        count, sizes = weights.new_zeros(()), [p.numel() for p in named.values()]
+        pieces = (whole.split(sizes) for whole in (weights, weights.grad, first, second))
+        for (name, p), *views in zip(named.items(), *pieces, strict=True):
+            p.data, p.grad, *moments = (view.view_as(p) for view in views)
+            self._keep(name, *moments, count)
+        return weights, first, second, count
+
+    def _keep(self, name: str, *state: Tensor) -> None:
+        kinds = zip(("first", "second", "n"), state, strict=True)
+        self.state |= {f"{kind}/{name}": tensor for kind, tensor in kinds}

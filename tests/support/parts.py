@@ -50,10 +50,11 @@ class Rig:
         """It shares the acting model, on the CPU."""
         return Trainer(self.settings, self.model, self.device)
 
-    def apart(self, device, capture=None):
+    def apart(self, device, capture=None, autograd=True):
         """A function that updates a copy of the model on a device, and the trainer behind it."""
         device = torch.device(device)
-        trainer = Trainer(self.settings, copy.deepcopy(self.model), device, capture)
+        model = copy.deepcopy(self.model)
+        trainer = Trainer(self.settings, model, device, capture, autograd=autograd)
         stager = Stager(self.layout, self.settings.batch_unrolls, device)
 
         def update(data, version):

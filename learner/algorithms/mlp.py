@@ -1,0 +1,148 @@
+"""PPO's epochs for the built-in MLP, with the gradient written out.
+
+On so small a network, autograd costs several times the arithmetic. The tests hold this gradient
+equal to that of `losses.ppo_loss`. Each step is a column here, since torch is slow along a short
+last axis.
+"""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ...policy.distribution import ILLEGAL
+from ...policy.model import Model
+from ...protocol.config.resolved import Settings
+from ..optim.optimiser import Optimiser
+from .losses import Outputs, ppo_loss
+from .passes import Inputs, flat_actions
+from .targets import Targets
+
+_relu_gradient: Any = torch.ops.aten.threshold_backward.grad_input
+
+
+def suits(settings: Settings, model: Model) -> bool:
+    spaces = model.spaces
+    one_kind_of_action = len(spaces.choice_counts) + bool(spaces.continuous_size) == 1
+    plain_loss = settings.algo == "ppo" and not (settings.extra_loss or settings.lag_penalty)
+    towers = model.value_encoder is not None
+    return towers and one_kind_of_action and plain_loss and len(settings.tasks) == 1
+
+
+class _Tower:
+    """Dense layers with a ReLU between each two. `backward` writes their `grad`."""
+
+    def __init__(self, modules: Iterable[nn.Module]) -> None:
+        layers: list[Any] = [module for module in modules if isinstance(module, nn.Linear)]
+        self._forward = [(x.bias.data[:, None], x.weight.data) for x in layers]
+        self._backward = [(x.weight.data.T, x.weight.grad, x.bias.grad) for x in layers[::-1]]
+        self._inputs: list[Tensor] = []
+
+    def forward(self, x: Tensor) -> Tensor:
+        for bias, weight in self._forward:
+            self._inputs.append(x.relu_() if self._inputs else x)
+            x = torch.addmm(bias, weight, x)
+        return x
+
+    def backward(self, gradient: Tensor) -> None:
+        for transposed, of_weight, of_bias in self._backward:
+            x = self._inputs.pop()
+            torch.mm(gradient, x.T, out=of_weight)
+            torch.sum(gradient, 1, out=of_bias)
+            if self._inputs:
+                gradient = torch.mm(transposed, gradient)
+                _relu_gradient(gradient, x, 0, grad_input=gradient)
+
+
+class MlpEpochs:
+    """It needs a flat optimiser, whose gradients stay in one place."""
+
+    def __init__(self, settings: Settings, model: Model, optimiser: Optimiser) -> None:
+        assert model.value_encoder is not None
+        self._settings, self._model, self._optimiser = settings, model, optimiser
+        self._policy = _Tower([*model.encoder.modules(), model.policy_head])
+        self._value = _Tower([*model.value_encoder.modules(), model.value_head.linear])
+
+    @torch.inference_mode()
+    def __call__(
+        self, inputs: Inputs, targets: Targets, minibatches: int, entropy_weight: float
+    ) -> Tensor:
+        """Make every step. Return the last epoch's mean losses and gradient norm."""
+        masks, discrete, continuous = flat_actions(inputs.rows)
+        floats = torch.cat(self._model.floats(inputs.rows.observations), 1)
+        floats = floats.unflatten(0, (len(inputs.rows.flags), -1))[:, :-1].flatten(0, 1)
+        parts = floats, masks, discrete, continuous, torch.stack(targets, 1)
+        table, widths = torch.cat(parts, 1), [part.shape[1] for part in parts]
+        results, shuffled = [], table
+        for order in inputs.orders:
+            shuffled = table.index_select(0, order).T
+            results = [
+                self._step(*columns.contiguous().split_with_sizes(widths), entropy_weight)
+                for columns in shuffled.tensor_split(minibatches, 1)
+            ]
+        *outputs, norms = zip(*results, strict=True)
+        loss = ppo_loss(
+            Targets(*shuffled[-len(targets) :]),
+            Outputs(*map(torch.cat, outputs)),  # pyright: ignore[reportArgumentType]
+            self._settings, entropy_weight,
+        )  # fmt: skip
+        losses = loss.policy_loss, loss.value_loss, loss.entropy, loss.kl, torch.zeros(())
+        return torch.stack([*losses, torch.stack(norms).mean()])
+
+    def _step(
+        self,
+        floats: Tensor,
+        masks: Tensor,
+        discrete: Tensor,
+        continuous: Tensor,
+        columns: Tensor,
+        entropy_weight: float,
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """The log-probabilities, entropies and values before the step, and the gradient's norm."""
+        targets, count = Targets(*columns.unbind()), floats.shape[1]
+        values = self._value.forward(floats)
+        errors = (values - targets.normalised_values).mul_(targets.live)
+        self._value.backward(errors.mul_(2 * self._settings.value_weight / count))
+        outputs = self._policy.forward(floats)
+        if len(discrete):
+            scores = self._choice(outputs, masks, discrete.long(), targets, entropy_weight / count)
+        else:
+            scores = self._numbers(outputs, continuous, targets, entropy_weight / count)
+        return *scores, values[0], self._optimiser.descend()
+
+    def _pull(self, log_probs: Tensor, targets: Targets) -> Tensor:
+        """The clipped loss's derivative by each log-probability."""
+        clip, advantages = self._settings.clip, targets.weighted_advantages
+        ratios = (log_probs - targets.log_p).clamp_(max=20).exp_()
+        gains = ratios * advantages
+        clipped = gains > ratios.clamp_(1 - clip, 1 + clip).mul_(advantages)
+        return gains.masked_fill_(clipped, 0).mul_(-1 / len(gains))
+
+    def _choice(
+        self, logits: Tensor, masks: Tensor, chosen: Tensor, targets: Targets, bonus: float
+    ) -> tuple[Tensor, Tensor]:
+        if len(masks):
+            logits.masked_fill_(masks == 0, ILLEGAL)
+        logs = logits.log_softmax(0)
+        probabilities, log_probs = logs.exp(), logs.gather(0, chosen)[0]
+        entropies = (probabilities * logs).sum(0).neg_()
+        pull = self._pull(log_probs, targets)
+        factors = logs.add_(entropies).mul_(targets.live * bonus).sub_(pull) if bonus else -pull
+        gradient = probabilities.mul_(factors).scatter_add_(0, chosen, pull[None])
+        self._policy.backward(gradient.mul_(masks != 0) if len(masks) else gradient)
+        return log_probs, entropies
+
+    def _numbers(
+        self, means: Tensor, actions: Tensor, targets: Targets, bonus: float
+    ) -> tuple[Tensor, Tensor]:
+        log_std: Any = self._model.distribution.log_std
+        precision = log_std.neg().exp_()[:, None]
+        z = (actions - means).mul_(precision)
+        spread, squares = log_std.sum() + len(z) * 0.5 * math.log(math.tau), z.square()
+        log_probs = squares.sum(0).mul_(-0.5).sub_(spread)
+        pull = self._pull(log_probs, targets)
+        torch.mv(squares.sub_(1), pull, out=log_std.grad).sub_(targets.live.sum(), alpha=bonus)
+        self._policy.backward(z.mul_(precision).mul_(pull))
+        return log_probs, (spread + len(z) / 2).expand(len(pull))
