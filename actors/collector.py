@@ -91,15 +91,17 @@ class Collector:
 
     def _ended_episodes(self) -> np.ndarray:
         """Each sound episode that ended, in time order, as `UnrollData` holds them."""
-        flags, episodes = self._rows.flags, []
-        rewards = np.where(flags & INVALID, np.nan, self._rewards)
-        running = self._running[:, None] + np.stack([rewards, np.ones_like(rewards)], -1).cumsum(1)
-        for t, row in np.argwhere(flags.T & RESET).tolist():
-            if np.isfinite(running[row, t, 0]) and not flags[row, t] & FILLER:
-                episodes.append([*running[row, t], *self.group.tasks[row]])
-            running[row, t + 1 :, 0] = rewards[row, t + 1 :].cumsum()
-            running[row, t:, 1] -= running[row, t, 1]
-            running[row, t, 0] = 0
-        self._running = running[:, -1]
-        width = 2 + self.group.tasks.shape[1]
-        return np.array(episodes, np.float64).reshape(-1, width).clip(-FLOAT32_MAX, FLOAT32_MAX)
+        flags, tasks = self._rows.flags, self.group.tasks
+        # A row holds its open episode so far, each step, and a blank for the next one to start on.
+        amounts = np.zeros((len(flags), self._steps + 2, 2))
+        amounts[:, 0], amounts[:, 1:-1, 1] = self._running, 1
+        amounts[:, 1:-1, 0] = np.where(flags & INVALID, np.nan, self._rewards)
+        starts = np.zeros(amounts.shape[:2], bool)
+        starts[:, 0], starts[:, 2:] = True, flags & RESET
+        sums = np.add.reduceat(amounts.reshape(-1, 2), np.flatnonzero(starts))
+        still_open = starts.sum(1).cumsum() - 1
+        self._running, ended = sums[still_open], np.delete(sums, still_open, 0)
+        rows, times = np.nonzero(flags & RESET)
+        sound = np.isfinite(ended[:, 0]) & (flags[rows, times] & FILLER == 0)
+        episodes = np.hstack([ended, tasks[rows]])[sound][times[sound].argsort(kind="stable")]
+        return episodes.clip(-FLOAT32_MAX, FLOAT32_MAX)

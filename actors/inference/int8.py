@@ -38,7 +38,13 @@ class Int8Inference(Inference):
         self._tower.refresh(self._arranged(sample)[0])
 
     def features(self, observations: Observations) -> Tensor:
-        return self._tower(self._arranged(observations)[0])
+        if self.model.spaces.stacked_frames != 4:
+            return self._tower(self._arranged(observations)[0])
+        # Four bytes make an int32, and shifting those is three times as fast as a transposition.
+        wide = torch.from_numpy(observations[0]).int()
+        pairs = torch.add(wide[:, ::2], wide[:, 1::2], alpha=1 << 8)
+        packed = torch.add(pairs[:, 0], pairs[:, 1], alpha=1 << 16)
+        return self._tower(packed[..., None].view(torch.uint8))
 
 
 class Int8Tower:

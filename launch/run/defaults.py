@@ -10,6 +10,7 @@ from ...protocol.system.machine import usable_cores
 from ..monitoring.gauges import machine_has_gpu
 
 _DENSE_LAMBDA, _LEAST_GAMMA = 0.6, 0.9
+_DENSE_MLP = dict(optimiser="muon", hidden=(128, 128))
 _ENVS_FOR_A_CORE, _MOST_FOR_A_CPU, _MOST_FOR_A_GPU = 4, 32, 1024
 _AGENT_SIZES = dict(envs=64, unroll_steps=32, batch_steps=1024)
 _SELF_PLAY = dict(
@@ -35,7 +36,7 @@ def for_layout(config: Config, facts: EnvFacts, preset: str) -> dict[str, Any]:
 
 def for_episodes(
     config: Config, facts: EnvFacts, trial: Trial | None, preset: str
-) -> dict[str, float]:
+) -> dict[str, Any]:
     """The same for short episodes, unless the user chose the preset or the setting."""
     if not trial or config.preset != "auto":
         return {}
@@ -45,13 +46,14 @@ def for_episodes(
     elif config.self_play and trial.episodes:  # A quick win leaves less to chance.
         wanted["gamma"] = _gamma_for(trial.episode_steps)
     # A low λ leans on the values, and one role's cannot see what it has caused in another.
-    if short and short.dense and config.algo == "ppo" and not partners:
+    leaning = short and short.dense and config.algo == "ppo" and not partners
+    if leaning:
         wanted["gae_lambda"] = _DENSE_LAMBDA
-    return {
-        name: value
-        for name, value in wanted.items()
-        if name not in given(config) and value < PRESETS[preset][name]
-    }
+    wanted = {name: value for name, value in wanted.items() if value < PRESETS[preset][name]}
+    built_in = given(config).get("network", "auto") in ("auto", "mlp")
+    if leaning and built_in and preset in ("discrete", "continuous"):
+        wanted |= _DENSE_MLP  # The values' errors then set the limit, and these make them smaller.
+    return {name: value for name, value in wanted.items() if name not in given(config)}
 
 
 def group_sizes(config: Config, facts: EnvFacts, envs: int) -> list[int | None]:

@@ -71,7 +71,8 @@ def adaptation(config: Config, facts: EnvFacts, trial: Trial | None) -> str | No
         changes := defaults.for_episodes(config, facts, trial, _preset(config, facts))
     ):
         return None
-    listed = " and ".join(f"{name} is {value:g}" for name, value in changes.items())
+    *first, last = (f"{name} is {value}" for name, value in changes.items())
+    listed = f"{', '.join(first)} and {last}" if first else last
     kind = ", with frequent rewards" if trial.short_episodes and trial.short_episodes.dense else ""
     return f"Random episodes last {trial.episode_steps:.0f} steps{kind}, so {listed}."
 

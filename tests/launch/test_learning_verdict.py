@@ -87,6 +87,8 @@ def test_a_fall_is_put_down_to_what_the_statistics_show(signs, cause):
 def test_defaults_follow_short_episodes_and_nothing_else(env, asked, gamma, gae_lambda):
     settings = in_one_process(env, steps=1, **asked).settings
     assert (settings.gamma, settings.gae_lambda) == (gamma, gae_lambda)
+    wanted = ("muon", (128, 128)) if gae_lambda == 0.6 else ("adam", (64, 64))
+    assert (settings.optimiser, settings.hidden) == wanted
 
 
 @pytest.mark.parametrize(
