@@ -16,6 +16,7 @@ from ..protocol.wire.unroll import UnrollLayout
 from .algorithms.trainer import Trainer
 from .data.batch import Delivery, Stager, random_unroll
 from .device.choice import DeviceChoice, choose_device
+from .optim import motion
 
 
 def learner_device(
@@ -45,6 +46,7 @@ def starting_models(settings: Settings, spaces: Spaces, source: Checkpoint | Non
                 load_weights(model, _with_values_for(settings.tasks, source.policy(policy)))
             else:
                 model.initialise(uneven=len(models) > 1 and not settings.self_play)
+                motion.initialise(settings, model)
     return models
 
 

@@ -1,5 +1,6 @@
 """Defaults that follow the environment and the machine. docs/settings.md states the rules."""
 
+import math
 from typing import Any
 
 from ...actors.probing.probe import EnvFacts, Trial
@@ -14,8 +15,10 @@ _DENSE_MLP = dict(optimiser="muon", hidden=(128, 128))
 _ENVS_FOR_A_CORE, _MOST_FOR_A_CPU, _MOST_FOR_A_GPU = 4, 32, 1024
 _AGENT_SIZES = dict(envs=64, unroll_steps=32, batch_steps=1024)
 _SELF_PLAY = dict(
-    entropy_weight=0.07, gamma=0.99, gae_lambda=0.9, hidden=(128, 128), optimiser="muon"
-)
+    entropy_weight=0.09, anneal_entropy=True, gamma=0.99, gae_lambda=0.9, hidden=(128, 128),
+    optimiser="muon",
+)  # fmt: skip
+_MOST_CELLS = 19 * 19
 _PARTNERS = dict(gae_lambda=0.9, hidden=(128, 128), epochs=8)
 _PARTNERS_HORIZON = 0.4  # of an episode, which makes up for the noise that their λ lets in
 
@@ -26,9 +29,8 @@ def for_layout(config: Config, facts: EnvFacts, preset: str) -> dict[str, Any]:
         batch = _AGENT_SIZES["batch_steps"] * min(4, len(facts.spaces.policies))
         batch = max(batch, facts.seats * _AGENT_SIZES["unroll_steps"])
         partners = _PARTNERS if facts.spaces.other_policies and preset != "image" else {}
-        return (
-            _AGENT_SIZES | {"batch_steps": batch} | (_SELF_PLAY if config.self_play else partners)
-        )
+        self_play = _SELF_PLAY | ({"network": "board-cnn"} if _plays_on_a_board(facts) else {})
+        return _AGENT_SIZES | {"batch_steps": batch} | (self_play if config.self_play else partners)
     if preset == "atari" and not config.deterministic:
         return {"envs": _busy_envs(config)}
     return {}
@@ -64,6 +66,15 @@ def group_sizes(config: Config, facts: EnvFacts, envs: int) -> list[int | None]:
     actors = config.actors if isinstance(config.actors, int) else int(usable_cores()) // 2
     actors = 2 if config.deterministic else max(2, actors)
     return [unit * max(1, envs // actors // unit), unit, *([None] if facts.seats else [])]
+
+
+def _plays_on_a_board(facts: EnvFacts) -> bool:
+    """Whether every policy sees an image, and none of those has many cells."""
+    cells = [
+        [math.prod(x.shape[axis] for axis in x.image_axes) for x in own.leaves if x.image_axes]
+        for own in (spaces.observation for spaces in facts.spaces.policies)
+    ]
+    return all(counts and max(counts) <= _MOST_CELLS for counts in cells)
 
 
 def _gamma_for(steps: float) -> float:

@@ -36,7 +36,7 @@ def stored_config(run: Path, saved: Settings | None) -> dict[str, Any]:
     if not _is_a_beginning(text, folder.config_text(saved)):
         with contextlib.suppress(ConfigError):
             if not _missing(table := parse_settings(text.encode(), path)):
-                return table
+                return {"anneal_entropy": saved.anneal_entropy} | table
         whole_lines = text.rpartition("\n")[0]
         if not _missing(table := parse_settings(whole_lines.encode(), path)):
             return read_settings(path)  # Nothing is lost, so the last line is a mistake to name.

@@ -11,6 +11,7 @@ from ...protocol.errors import RunError
 from ..data.batch import Batch
 from ..device.graph import Capture, GraphedUpdate, capture_cuda_graph
 from ..device.precision import use_bf16
+from ..optim.motion import first_filters
 from ..optim.optimiser import Optimiser
 from ..optim.schedule import entropy_weight, follow_budget, follow_kl
 from . import mlp
@@ -53,6 +54,7 @@ class Trainer:
         self.optimiser = Optimiser(
             model, settings.learning_rate, settings.max_grad_norm,
             muon=settings.optimiser == "muon", flat=flat,
+            frame_filters=first_filters(settings, model),
         )  # fmt: skip
         self._mlp = mlp.MlpEpochs(settings, model, self.optimiser) if flat else None
         for module in model.modules():

@@ -1,6 +1,5 @@
 """V-trace advantages and value targets."""
 
-import torch
 from torch import Tensor
 
 

@@ -5,6 +5,7 @@ far, such as a cue that is seldom seen.
 """
 
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -37,10 +38,17 @@ def orthogonalised(matrix: Tensor) -> Tensor:
     return factor @ matrix
 
 
-def descend(weight: Tensor, momentum: Tensor, gradient: Tensor, learning_rate: Tensor) -> None:
+def descend(
+    weight: Tensor,
+    momentum: Tensor,
+    gradient: Tensor,
+    learning_rate: Tensor,
+    basis: Callable[[Tensor], Tensor] | None = None,
+) -> None:
+    """The step is Muon's for w, where the weight is basis(w). `basis` is linear and symmetric."""
     momentum.lerp_(gradient, 1 - _MOMENTUM)
-    if weight.ndim == 4:  # In the order of channels-last memory, so that flattening copies nothing.
-        weight, momentum = weight.permute(0, 2, 3, 1), momentum.permute(0, 2, 3, 1)
-    step = orthogonalised(momentum.flatten(1))
+    basis = basis or (lambda x: x)
+    direction = basis(momentum).movedim(1, -1)  # Channels-last memory flattens without a copy.
+    step = orthogonalised(direction.flatten(1))
     size = _STEP_SIZE * math.sqrt(max(step.shape))
-    weight.addcmul_(step.reshape(weight.shape), learning_rate, value=-size)
+    weight.addcmul_(basis(step.reshape(direction.shape).movedim(-1, 1)), learning_rate, value=-size)

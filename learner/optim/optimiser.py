@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.optim.adam import adam
 
 from . import muon as _muon
+from .motion import with_faint_stills
 
 
 class Optimiser:
@@ -14,6 +15,7 @@ class Optimiser:
 
     If it is `flat`, Adam's parameters, gradients and moments each become views of one tensor. The
     caller then writes each `grad` in place and calls `descend`, and never calls `step`.
+    `frame_filters` are those of `motion`.
     """
 
     def __init__(
@@ -24,9 +26,10 @@ class Optimiser:
         *,
         muon: bool = False,
         flat: bool = False,
+        frame_filters: Tensor | None = None,
     ) -> None:
         named = {name: p for name, p in model.named_parameters() if p.requires_grad and p.numel()}
-        self._max_grad_norm = max_grad_norm
+        self._max_grad_norm, self._frame_filters = max_grad_norm, frame_filters
         self.learning_rate = torch.tensor(learning_rate, device=next(iter(named.values())).device)
         self.state: dict[str, Tensor] = {"learning_rate": self.learning_rate}
         self._by_muon: list[tuple[Tensor, Tensor]] = []
@@ -55,7 +58,8 @@ class Optimiser:
         weights, first, second, counts = self._by_adam
         for (weight, momentum), gradient in zip(self._by_muon, grads[len(weights) :], strict=True):
             gradient.div_(excess).nan_to_num_(0, 0, 0)
-            _muon.descend(weight, momentum, gradient, self.learning_rate * (1 - unsound))
+            basis = with_faint_stills if weight is self._frame_filters else None
+            _muon.descend(weight, momentum, gradient, self.learning_rate * (1 - unsound), basis)
         adam(
             weights, grads[: len(weights)], first, second, [], counts,
             fused=True, capturable=norm.is_cuda, amsgrad=False, maximize=False,

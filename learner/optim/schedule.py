@@ -6,6 +6,7 @@ from torch import Tensor
 from ...protocol.config.resolved import Settings
 
 _KL_LOW, _KL_HIGH, _RATE_STEP, _RATE_RANGE = 0.0075, 0.03, 1.5, (1 / 50, 6.0)
+_ENTROPY_ENDS = 0.8  # of the budget
 
 
 def follow_budget(rate: Tensor, settings: Settings, fraction_done: float) -> None:
@@ -15,8 +16,8 @@ def follow_budget(rate: Tensor, settings: Settings, fraction_done: float) -> Non
 
 
 def entropy_weight(settings: Settings, fraction_done: float) -> float:
-    """In self-play it falls with the rate: early games must vary, and late ones be sharp."""
-    share = _share_left(settings, fraction_done) if settings.self_play else 1.0
+    """Annealed, it ends before the rate does, which leaves time for the policy to grow sharp."""
+    share = _share_left(settings, fraction_done / _ENTROPY_ENDS) if settings.anneal_entropy else 1.0
     return settings.entropy_weight * share
 
 

@@ -20,8 +20,9 @@ Layer = TypeVar("Layer", nn.Linear, nn.Conv2d)
 _CNNS = {
     "small-cnn": ([(16, 8, 4, 0), (32, 4, 2, 0)], 256),
     "nature-cnn": ([(32, 8, 4, 0), (64, 4, 2, 0), (64, 3, 1, 0)], 512),
+    "board-cnn": ([(32, 3, 1, 1), (32, 3, 1, 1), (16, 3, 1, 1)], 128),
 }
-_SMALLEST_SIDE = 36  # The kernels above do not fit on less.
+_SMALLEST_SIDE = 36  # Strided kernels do not fit on less.
 _LARGEST_SIDE = 128  # Beyond this, more strided layers keep the dense layer small.
 
 
@@ -86,7 +87,7 @@ def cnn(name: str, height: int, width: int, channels: int) -> tuple[nn.Sequentia
         features = 256
     else:
         plan, features = _CNNS[name]
-        if min(height, width) < _SMALLEST_SIDE:
+        if min(height, width) < _SMALLEST_SIDE and name != "board-cnn":
             stride = 2 if min(height, width) >= 16 else 1
             plan, features = [(16, 3, stride, stride - 1), (32, 3, stride, stride - 1)], 128
         extra = max(0, math.ceil(math.log2(math.sqrt(height * width) / _LARGEST_SIDE)))

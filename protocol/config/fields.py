@@ -10,7 +10,7 @@ from ..errors import ConfigError, did_you_mean, nearest
 from ..system.imports import name_for_good
 from .values import coerce, describe, storable_table
 
-BUILT_IN_NETWORKS = ("auto", "mlp", "small-cnn", "nature-cnn", "impala-resnet")
+BUILT_IN_NETWORKS = ("auto", "mlp", "small-cnn", "nature-cnn", "impala-resnet", "board-cnn")
 _MOST_ENVS, _MOST_STEPS, _WIDEST, _FLOAT32 = 10**6, 10**8, 10**5, 1e30
 _MOST_TASKS = 256
 _DEVICE = r"auto|cpu|cuda(:(0|[1-9][0-9]?))?"
@@ -123,6 +123,7 @@ class Fields:
     lag_penalty: bool = _setting("learning", "pull PPO towards the policy that made stale data")
     extra_loss: str | None = _setting("learning", "module:callable that adds a term", None)
     entropy_weight: float = _setting("learning", "of the entropy bonus", least=0, most=_FLOAT32)
+    anneal_entropy: bool = _setting("learning", "let that weight fall with a linear schedule")
     value_weight: float = _setting("learning", "of the value loss", least=0, most=_FLOAT32)
     max_grad_norm: float = _setting("learning", "gradient clip", above=0)
     clip_rewards: bool = _setting("learning", "learn from rewards cut to -1..1")
@@ -147,7 +148,9 @@ class Fields:
 
 
 SETTINGS = {setting.name: setting for setting in fields(Fields)}
-LATER_SETTINGS = ("eval_env_kwargs", "policies", "self_play", "lag_penalty", "extra_loss")
+LATER_SETTINGS = (
+    "eval_env_kwargs", "policies", "self_play", "lag_penalty", "extra_loss", "anneal_entropy",
+)  # fmt: skip
 """Unknown to the first release: its files lack them, and its pools would refuse them."""
 
 # What other trainers call the same thing, for the hint in an error.

@@ -15,7 +15,7 @@ _DISCRETE: dict[str, Any] = dict(
     lstm_size=64, normalise_observations=True, initial_std=1.0, gamma=0.995, gae_lambda=0.98,
     learning_rate=1e-3, schedule="linear", unroll_steps=64, batch_steps=1024, minibatch_steps=256,
     epochs=4, clip=0.2, entropy_weight=0.0, value_weight=0.5, max_grad_norm=0.5,
-    optimiser="adam", clip_rewards=False, replay=0,
+    optimiser="adam", clip_rewards=False, replay=0, anneal_entropy=False,
 )  # fmt: skip
 _CONTINUOUS = _DISCRETE | dict(initial_std=0.5, gamma=0.95, gae_lambda=0.95, epochs=8)
 _MUJOCO = _DISCRETE | dict(
@@ -31,9 +31,9 @@ _NATURE = _IMAGE | dict(
     unroll_steps=64, batch_steps=2048, clip_rewards=True,
 )  # fmt: skip
 _ATARI = _NATURE | dict(
-    envs=8, max_lag=1, network="small-cnn", gamma=0.98, gae_lambda=0.93, optimiser="muon",
+    envs=8, max_lag=1, network="small-cnn", gamma=0.98, gae_lambda=0.8, optimiser="muon",
     learning_rate=7e-4, schedule="linear", unroll_steps=128, batch_steps=1024, epochs=1, replay=2,
-    entropy_weight=0.02, value_weight=4.0,
+    entropy_weight=0.02, anneal_entropy=True, value_weight=4.0,
 )  # fmt: skip
 
 PRESETS: dict[str, dict[str, Any]] = {

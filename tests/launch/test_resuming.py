@@ -93,6 +93,13 @@ def test_an_edited_settings_file_is_honoured(folder):
         assert (found["gamma"], found["learning_rate"]) == (0.5, saved.learning_rate)
 
 
+def test_an_earlier_releases_atari_run_keeps_its_entropy_weight(folder):
+    saved, path = load_checkpoint("run").settings, folder / "config.toml"
+    path.write_text(path.read_text().replace('preset = "discrete"', 'preset = "atari-fast"'))
+    found = stored_settings(stored_config(folder, saved))
+    assert found.preset == "atari-fast" and not found.anneal_entropy
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
 @pytest.mark.parametrize(("line", "kwargs"), [("limit = 100\n", {"limit": 100}), ("", {})])
 def test_so_is_an_edit_of_its_very_last_entry(folder, line, kwargs, encoding):

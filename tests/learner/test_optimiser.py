@@ -2,6 +2,7 @@ import copy
 
 import pytest
 import torch
+from parts import Rig
 from pronk.learner.optim.muon import orthogonalised
 from pronk.learner.optim.optimiser import Optimiser
 from torch.testing import assert_close
@@ -45,3 +46,30 @@ def test_muon_descends_by_its_stated_size_and_skips_a_nan():
     u, _, v = torch.linalg.svd(gradient.flatten(1), full_matrices=False)
     exact = -0.01 * 0.6 * 32**0.5 * u @ v
     assert ((layer.weight - before).flatten(1) - exact).norm() < 0.3 * exact.norm()
+
+
+def test_frame_filters_move_as_plain_ones_would_on_frames_with_faint_stills():
+    def faint(frames):
+        still = frames.mean(1, keepdim=True)
+        return frames - still + 0.15 * still
+
+    plain, frames = torch.nn.Conv2d(4, 16, 3, bias=True), torch.randn(6, 4, 5, 5)
+    ours, targets = copy.deepcopy(plain), torch.randn(6, 16, 3, 3)
+    ours.weight.data = faint(plain.weight.data)
+    optimisers = (
+        Optimiser(plain, 0.01, 1e9, muon=True),
+        Optimiser(ours, 0.01, 1e9, muon=True, frame_filters=ours.weight),
+    )
+    for _ in range(3):
+        optimisers[0].step((plain(faint(frames)) - targets).square().mean())
+        optimisers[1].step((ours(frames) - targets).square().mean())
+    assert_close(ours(frames), plain(faint(frames)), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize(("optimiser", "share"), [("muon", 0.15), ("adam", 1)])
+def test_only_muon_starts_with_faint_stills(optimiser, share):
+    rig = Rig("PongNoFrameskip-v4", 1, 4, preset="atari", optimiser=optimiser)
+    filters = rig.model.encoder.cnns[0][0].weight.detach()
+    still = filters.mean(1, keepdim=True).expand_as(filters)
+    # Of four independent frames' variance, a quarter is in their mean.
+    assert still.norm() / (filters - still).norm() == pytest.approx(share / 3**0.5, rel=0.15)

@@ -85,7 +85,15 @@ def test_best_follows_the_rating_and_not_the_return():
     assert load_checkpoint(".", best=True).progress["steps"] == 2
 
 
-def test_only_self_play_lets_the_entropy_weight_fall_and_a_short_game_shortens_the_horizon():
+def test_self_play_lets_the_entropy_weight_fall_and_a_short_game_shortens_the_horizon():
     settings = in_one_process("games:Nim", steps=1, self_play=True, entropy_weight=0.2).settings
-    assert settings.gamma == 0.9 and entropy_weight(settings, 0.75) == pytest.approx(0.05)
-    assert entropy_weight(dataclasses.replace(settings, self_play=False), 0.75) == 0.2
+    assert settings.gamma == 0.9
+    assert [entropy_weight(settings, x) for x in (0, 0.6, 0.9)] == pytest.approx([0.2, 0.05, 0])
+    assert entropy_weight(dataclasses.replace(settings, anneal_entropy=False), 0.75) == 0.2
+
+
+@pytest.mark.parametrize(
+    ("env", "network"), [("games:Nim", "auto"), ("classic/connect_four-v3", "board-cnn")]
+)
+def test_self_play_on_a_board_gets_the_network_for_boards(env, network):
+    assert in_one_process(env, steps=1, self_play=True).settings.network == network

@@ -37,6 +37,7 @@ def spaces_of(action, masked=False):
         (spaces.Discrete(5, start=-2), "auto"),
         (picture(3, 40, 50), "nature-cnn"),
         (picture(7, 7, 3), "auto"),
+        (picture(6, 7, 2), "board-cnn"),
         (picture(210, 160, 3), "small-cnn"),
         (picture(20, 33), "impala-resnet"),
         (picture(2, 16, 16, 3), "auto"),
