@@ -37,6 +37,18 @@ def train(*words, keep=None, prefix=(), stop_after=None):
         return read_run(Path(run)) | {"output": result.stdout + result.stderr}
 
 
+@contextlib.contextmanager
+def release(commit):
+    """A `prefix` under which `train` runs the code of another commit, on today's libraries."""
+    with tempfile.TemporaryDirectory() as folder:
+        folders = "actors", "launch", "learner", "policy", "protocol"
+        archive = subprocess.check_output(
+            ["git", "-C", ROOT, "archive", "--prefix=pronk/", commit, *folders]
+        )
+        subprocess.run(["tar", "-xC", folder], input=archive, check=True)
+        yield ["env", f"PYTHONPATH={folder}{os.pathsep}{os.environ['PYTHONPATH']}"]
+
+
 def evaluate(run, *words):
     """Run `pronk eval`, and return its result."""
     command = [*PRONK, "eval", str(run), *map(str, words), "--json"]

@@ -53,13 +53,13 @@ class DiscardingLearner:
 
     def run(self, seconds):
         """Take batches for this long. Return the steps a second, and CPU seconds for a step."""
-        self._next()
+        self.next_batch()
         start, cpu, steps = time.monotonic(), time.process_time(), 0
         while time.monotonic() < start + seconds:
-            steps += self._next()
+            steps += self.next_batch()
         return steps / (time.monotonic() - start), (time.process_time() - cpu) / steps
 
-    def _next(self):
+    def next_batch(self):
         (batch,) = self.server.take(120) or sys.exit("No batch came.")
         self.version += 1
         self.server.publish(self.version, lambda: self.weights)
@@ -83,27 +83,36 @@ def emulator_rate_on_all_cores():
 
 
 def actors_alone(config):
-    """Steps a second of real local actors, whose learner only discards."""
+    """Steps a second of real local actors, had their discarding learner cost them no time."""
     learner = DiscardingLearner(config)
     with tempfile.TemporaryDirectory() as folder:
         learner.server.bind_private(f"{folder}/learner")
         learner.server.start()
         with contextlib.closing(LocalPool(config, Path(folder, "learner"), Path(folder))):
             learner.run(1)
-            rate, _ = learner.run(2 * SECONDS)
+            rate, cpu = learner.run(2 * SECONDS)
             learner.server.close(finished=True)
-    return rate
+    return rate / (1 - rate * cpu / usable_cores())
 
 
 def actors():
     cores = int(usable_cores())
-    config = resolve(Config(env=PONG, actors=cores, envs=16 * cores), "atari-large")
-    ratios = []
+    cases = {
+        "nature-cnn": ("nature-cnn", "ALL"),
+        "small-cnn": ("small-cnn", "ALL"),
+        "nature-cnn, oneDNN held to AVX2": ("nature-cnn", "AVX2"),
+    }
+    shares = {name: [] for name in cases}
     for _ in range(3):
-        bare, rate = emulator_rate_on_all_cores(), actors_alone(config)
-        ratios.append(rate / bare)
-        print(f"  {cores} actors {rate:,.0f} steps/s, the bare emulator {bare:,.0f}")
-    print(f"actors alone: {statistics.median(ratios):.0%} of the bare emulator")
+        for name, (network, instructions) in cases.items():
+            os.environ["ONEDNN_MAX_CPU_ISA"] = instructions
+            asked = Config(env=PONG, actors=cores, envs=16 * cores, network=network)
+            bare, rate = emulator_rate_on_all_cores(), actors_alone(resolve(asked, "atari-large"))
+            shares[name].append(rate / bare)
+            print(f"  {name}: {rate:,.0f} steps/s, the bare emulator {bare:,.0f}", flush=True)
+    del os.environ["ONEDNN_MAX_CPU_ISA"]
+    for name, found in shares.items():
+        print(f"actors alone, {name}: {statistics.median(found):.0%} of the bare emulator")
 
 
 def replay(pipe):

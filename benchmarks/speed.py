@@ -1,4 +1,4 @@
-"""pronk beside Sample Factory and Stable-Baselines3, one after another, on idle cores.
+"""pronk beside other trainers, one after another, on idle cores.
 
 Each peer is installed into a virtual environment of its own under .venv-peers/.
 """
@@ -8,28 +8,42 @@ import statistics
 import subprocess
 import sys
 
-from harness import ROOT, machine, train
+from harness import ROOT, machine, release, train
 from pronk.launch.run.run import configure_torch
 from pronk.protocol.config.presets import resolve
 from pronk.protocol.config.settings import Config
 from pronk.protocol.system.machine import usable_cores
 
-SHARED = ["torch==2.13.0"]
+TORCH, ALE, OPENCV = "torch==2.13.0", "ale-py==0.12.1", "opencv-python-headless"
 PEERS = {
     # Sample Factory pins an older Gymnasium than ale-py asks for; only ALE's core is used.
     "Sample Factory": (
         "sample_factory_run.py",
-        [[*SHARED, "sample-factory==2.1.1"], ["--no-deps", "ale-py==0.12.1"]],
+        [[TORCH, "sample-factory==2.1.1"], ["--no-deps", ALE]],
     ),
-    "Stable-Baselines3": (
-        "sb3_run.py",
-        [[*SHARED, "stable-baselines3==2.9.2", "ale-py==0.12.1", "opencv-python-headless"]],
-    ),
+    "Stable-Baselines3": ("sb3_run.py", [[TORCH, "stable-baselines3==2.9.2", ALE, OPENCV]]),
+    "RLlib": ("rllib_run.py", [[TORCH, "ray[rllib]==2.61.0", ALE, OPENCV]]),
+    "rejax": ("rejax_run.py", [["rejax==0.1.3", "gymnax==0.0.9"]]),  # A later gymnax breaks rejax.
 }
+OFFLINE = ["unshare", "--net", "--map-root-user", "sh", "-c", 'ip link set lo up && "$0" "$@"']
+CARTPOLES = (
+    "gymnasium.envs.classic_control.cartpole:CartPoleVectorEnv --unroll-steps 32 --epochs 1 "
+    "--no-normalise-observations"
+)
+# pronk's settings, and the peers that have a script for the same.
 WORKLOADS = {
-    "reference": "PongNoFrameskip-v4 --preset reference",
-    "cheap": "CartPole-v1 --envs 64 --unroll-steps 32 --batch-steps 2048 --epochs 1 "
-    "--no-normalise-observations",
+    "reference": (
+        "PongNoFrameskip-v4 --preset reference",
+        ["Sample Factory", "Stable-Baselines3", "RLlib"],
+    ),
+    "cheap": (
+        f"{CARTPOLES} --envs 64 --batch-steps 2048 --minibatch-steps 256",
+        ["rejax", "Stable-Baselines3", "Sample Factory"],
+    ),
+    "cheap-wide": (
+        f"{CARTPOLES} --envs 1024 --batch-steps 32768 --minibatch-steps 4096",
+        ["rejax"],
+    ),
 }
 
 
@@ -47,16 +61,16 @@ def peer_python(name):
 def run_peer(name, workload, seconds):
     """The numbers on the last line that its script prints."""
     script = ROOT / "benchmarks" / "peers" / PEERS[name][0]
-    command = [peer_python(name), script, workload, str(seconds)]
+    command = [*OFFLINE * (name == "RLlib"), peer_python(name), script, workload, str(seconds)]
     result = subprocess.run(command, capture_output=True, text=True, timeout=seconds + 600)
     if result.returncode:
         sys.exit(f"{name} failed:\n{result.stderr[-3000:]}")
     return [float(word) for word in result.stdout.splitlines()[-1].split()]
 
 
-def pronk_rate(workload, seconds, *more):
-    words = [*WORKLOADS[workload].split(), "--device", "cpu", "--seconds", seconds + 7, *more]
-    return train(*words)["steps_per_second"]
+def pronk_rate(workload, seconds, *more, prefix=()):
+    words = [*WORKLOADS[workload][0].split(), "--device", "cpu", "--seconds", seconds + 7, *more]
+    return train(*words, prefix=prefix)["steps_per_second"]
 
 
 def component_costs(seconds):
@@ -81,30 +95,31 @@ def main():
     parser.add_argument("workload", nargs="?", choices=WORKLOADS, default="reference")
     parser.add_argument("--seconds", type=int, default=40)
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--peers", nargs="*", choices=PEERS, help="the default is all that fit")
+    parser.add_argument("--commit", help="also run pronk as it was at this commit")
     parser.add_argument("--install-only", action="store_true")
     args = parser.parse_args()
-    for name in PEERS:
+    peers = WORKLOADS[args.workload][1] if args.peers is None else args.peers
+    for name in peers:
         peer_python(name)
     if args.install_only:
         return
     print(f"{args.workload} workload on {machine()}", flush=True)
-    rates = {}
+    workload, rates = (args.workload, args.seconds), {}
     for _ in range(args.repeats):
-        found = {"pronk": pronk_rate(args.workload, args.seconds)}
+        found = {"pronk": pronk_rate(*workload)}
         if args.workload == "reference":
-            found["pronk, float32 only"] = pronk_rate(
-                "reference", args.seconds, "--precision", "float32"
-            )
-        found |= {name: run_peer(name, args.workload, args.seconds)[0] for name in PEERS}
+            found["pronk, float32 only"] = pronk_rate(*workload, "--precision", "float32")
+        if args.commit:
+            with release(args.commit) as prefix:
+                found[f"pronk at {args.commit}"] = pronk_rate(*workload, prefix=prefix)
+        found |= {name: run_peer(name, *workload)[0] for name in peers}
         for name, rate in found.items():
             rates.setdefault(name, []).append(rate)
     medians = {name: statistics.median(runs) for name, runs in rates.items()}
-    fastest_peer = max(medians[name] for name in PEERS)
     for name, rate in medians.items():
         runs = ", ".join(f"{run:,.0f}" for run in rates[name])
-        print(
-            f"{name:22}{rate:9,.0f} steps/s  {rate / fastest_peer:.2f}x the faster peer  ({runs})"
-        )
+        print(f"{name:22}{rate:9,.0f} steps/s  pronk is {medians['pronk'] / rate:.2f}x  ({runs})")
     if args.workload == "reference":
         costs = component_costs(8)
         limit = usable_cores() / sum(costs.values())
