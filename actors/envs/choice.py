@@ -17,7 +17,7 @@ from .atari import AtariGroup, is_ale_game, why_not_preprocessed
 from .calls import call_env
 from .group import Beat, EnvGroup, env_seeds
 from .gym import GymGroup
-from .make import find_env, has_agents, make_env
+from .make import find_env, has_agents, make_env, vector_twin
 from .seats import SeatGroup
 from .tasks import TaskGroup
 from .vector import VectorGroup
@@ -49,7 +49,8 @@ def open_group(
 
     `beat` is called whenever one of them shows life. With `expected`, the group keeps to the axes,
     masks and preprocessing recorded there, which may be those of an earlier release.
-    Unless they are to be `repeatable`, ALE's emulators keep the random seeds that they start with.
+    Unless they are to be `repeatable`, ALE's emulators keep the random seeds that they start with,
+    and an id's own vector implementation may stand in for single environments.
     """
     orders = _Orders(expected, beat, render, repeatable, calls, len(settings.tasks) > 1)
     if not orders.one_of_several:
@@ -91,7 +92,7 @@ def _open_task(
         make = functools.partial(
             make_env, settings, source, size, render=orders.render, calls=orders.calls
         )
-        first = make()
+        first = (not orders.repeatable and vector_twin(settings, source, size)) or make()
         if isinstance(first, VectorEnv):
             group = VectorGroup(first, seed, settings.log_info, beat)
         elif has_agents(first):

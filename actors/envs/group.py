@@ -124,7 +124,7 @@ def scalar_reward(reward: Any) -> float:
 def shaped(value: Any, shape: tuple[int, ...], what: str) -> Any:
     """Refuse what would be broadcast or scrambled silently. Only axes of length 1 may differ."""
     try:
-        found = np.shape(value)
+        found = value.shape if type(value) is np.ndarray else np.shape(value)
     except ValueError:
         found = "ragged"
     if found == shape:

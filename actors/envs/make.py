@@ -26,6 +26,7 @@ from .index import claim_index
 
 EnvFactory = Callable[..., Any]
 _CLAIMS: dict[int, contextlib.ExitStack] = {}  # each live environment's hold on its `env_index`
+_LEAST_FOR_A_TWIN = 32  # With fewer, the learner is the limit anyway.
 _PETTINGZOO_FAMILIES = ("classic/", "butterfly/", "sisl/", "atari/")
 OLD_API = (
     "The environment follows the old Gym API ({}). Port it to Gymnasium: reset(*, seed=None, "
@@ -110,6 +111,20 @@ def make_env(
         raise
     _CLAIMS[id(env)] = claims
     return env
+
+
+def vector_twin(settings: EnvSettings, source: EnvSpec | EnvFactory, size: int) -> Any:
+    """An id's own vector implementation, where it is faster and nothing needs the single ones."""
+    plain = not (settings.wrappers or settings.log_info or (settings.frame_stack or 1) > 1)
+    if not (plain and isinstance(source, EnvSpec) and size >= _LEAST_FOR_A_TWIN):
+        return None
+    single = _constructor(source)
+    if not (source.vector_entry_point and isinstance(single, type)) or takes(single, "env_index"):
+        return None
+    if any(not name.startswith("_") for name in set(dir(single)) - set(dir(gym.Env))):
+        return None  # Such as `action_masks`, or a method that a callback may call.
+    with contextlib.suppress(TypeError, gym.error.Error):  # It may take fewer arguments.
+        return gym.make_vec(source, size, "vector_entry_point", **settings.env_kwargs)
 
 
 def _constructor(source: EnvSpec | EnvFactory) -> Any:

@@ -49,7 +49,7 @@ class VectorGroup(EnvGroup):
             close_env(env)
             raise
         self._decoder = ActionDecoder(action)
-        self._resetting = np.zeros(self.size, bool)
+        self._resetting = np.zeros(0, np.int64)
         self._flag_invalid()
 
     @property
@@ -61,19 +61,17 @@ class VectorGroup(EnvGroup):
         observations, rewards, terminated, truncated, info = self.env.step(actions)
         self._beat()
         self._store(observations, info)
-        rewards, terminated, truncated = (
-            shaped(value, (self.size,), f"vector environment's {what}")
-            for value, what in (
-                (rewards, "reward"),
-                (terminated, "terminated"),
-                (truncated, "truncated"),
-            )
-        )
-        self.rewards[:] = np.where(self._resetting, 0, rewards)
-        self.flags[:] = self._resetting * np.uint8(FILLER | TERMINATED | RESET)
+        rewards = shaped(rewards, (self.size,), "vector environment's reward")
+        terminated = shaped(terminated, (self.size,), "vector environment's terminated")
+        truncated = shaped(truncated, (self.size,), "vector environment's truncated")
+        self.rewards[:], self.flags[:] = rewards, 0
         self.finals.clear()
-        ended = np.logical_or(terminated, truncated) & ~self._resetting
-        for index in np.flatnonzero(ended).tolist():
+        endings = np.logical_or(terminated, truncated)
+        if self._resetting.size:
+            self.rewards[self._resetting], endings[self._resetting] = 0, False
+            self.flags[self._resetting] = FILLER | TERMINATED | RESET
+        (ended,) = endings.nonzero()
+        for index in ended.tolist():
             self.flags[index] = flags = ending_flags(terminated[index], truncated[index])
             if flags & TRUNCATED and self._mode == AutoresetMode.SAME_STEP:
                 self.finals[index] = copied_leaves(
@@ -87,7 +85,7 @@ class VectorGroup(EnvGroup):
             for key in self.info.keys if isinstance(table, dict) else ():
                 if key in table:
                     self._log_each(key, table[key], table.get(f"_{key}"))
-        for index in np.flatnonzero(ended).tolist() if self.info.keys else ():
+        for index in ended.tolist() if self.info.keys else ():
             self.info.end_episode(index)
         self._flag_invalid()
 

@@ -16,16 +16,19 @@ class NumpyInference(Inference):
 
     def __init__(self, model: Model) -> None:
         super().__init__(model)
-        assert isinstance(model.encoder, BuiltInEncoder) and model.encoder.mlp is not None
-        # These arrays are views, so they follow the weights.
+        self._statistics = None
+        if (normaliser := model.leaves[0].normaliser) is not None:  # These views follow the model.
+            self._statistics = normaliser.mean.numpy(), normaliser.scale.numpy(), normaliser.clip
+        self.refresh(())
+
+    def refresh(self, sample: Observations) -> None:
+        encoder = self.model.encoder
+        assert isinstance(encoder, BuiltInEncoder) and encoder.mlp is not None
         *self._hidden, self._head = (
-            (layer.weight.detach().numpy().T, layer.bias.detach().numpy())
-            for layer in (*model.encoder.mlp, model.policy_head)
+            (layer.weight.detach().numpy().T.copy(), layer.bias.detach().numpy())
+            for layer in (*encoder.mlp, self.model.policy_head)
             if isinstance(layer, nn.Linear)
         )
-        self._statistics = None
-        if (normaliser := model.leaves[0].normaliser) is not None:
-            self._statistics = normaliser.mean.numpy(), normaliser.scale.numpy(), normaliser.clip
 
     def __call__(self, observations: Observations, state: Tensor) -> tuple[np.ndarray, Tensor]:
         return self._features(observations) @ self._head[0] + self._head[1], state
@@ -39,5 +42,6 @@ class NumpyInference(Inference):
             mean, scale, clip = self._statistics
             x = np.minimum(np.maximum((x - mean) * scale, -clip), clip)
         for weight, bias in self._hidden:
-            x = np.maximum(x @ weight + bias, 0)
+            x = x @ weight
+            np.maximum(np.add(x, bias, out=x), 0, out=x)
         return x

@@ -71,9 +71,11 @@ def measure_actor(
     spaces, networks = models[0].spaces, Networks(settings, models, lambda _: None)
     layouts, block = unroll_layouts(short, spaces), weights_layout(settings, models).pack().numpy()
     memory = psutil.Process().memory_info().rss
-    with contextlib.closing(
-        open_group(settings.environment, envs, settings.seed, expected=spaces)
-    ) as group:
+    group = open_group(
+        settings.environment, envs, settings.seed, expected=spaces,
+        repeatable=settings.deterministic,
+    )  # fmt: skip
+    with contextlib.closing(group):
         memory = psutil.Process().memory_info().rss - memory
         collector = collector_for(group, networks, layouts, settings.seed)
         if isinstance(group, EnvGroup):

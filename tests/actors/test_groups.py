@@ -2,9 +2,13 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from awkward_envs import Plain, ReusedBuffer, ThreeRooms
+from gymnasium.envs.classic_control import CartPoleEnv
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from parts import Rig
+from pronk.actors.envs.choice import open_group
 from pronk.launch import ConfigError
+from pronk.protocol.config.presets import resolve
+from pronk.protocol.config.settings import Config
 from pronk.protocol.wire.unroll import FILLER, RESET, TERMINATED, TRUNCATED, is_sound
 
 
@@ -92,3 +96,30 @@ def test_an_observation_that_would_broadcast_is_refused():
         Rig(
             WrongShape,
         )
+
+
+@pytest.mark.parametrize(
+    ("env", "size", "asked", "repeatable", "twin"),
+    [
+        ("CartPole-v1", 32, {}, False, True),
+        ("CartPole-v1", 32, dict(env_kwargs={"sutton_barto_reward": True}), False, True),
+        ("CartPole-v1", 31, {}, False, False),
+        ("CartPole-v1", 32, {}, True, False),
+        ("CartPole-v1", 32, dict(frame_stack=2), False, False),
+        ("CartPole-v1", 32, dict(log_info=["x"]), False, False),
+        ("Acrobot-v1", 32, {}, False, False),
+    ],
+)
+def test_an_ids_vector_implementation_stands_in_where_it_may(env, size, asked, repeatable, twin):
+    settings = resolve(Config(env=env, **asked), "discrete").environment
+    expected = open_group(settings, 1, 0).spaces
+    group = open_group(settings, size, 0, expected=expected, repeatable=repeatable)
+    assert group.size == size and len(group.members) == (1 if twin else size)
+    group.step(np.zeros((size, 1), np.int64), np.zeros((size, 0)))
+    assert not twin or (group.rewards == (0 if asked else 1)).all()
+
+
+def test_an_environment_with_a_method_of_its_own_keeps_it(monkeypatch):
+    monkeypatch.setattr(CartPoleEnv, "set_level", lambda self, level: None, raising=False)
+    settings = resolve(Config(env="CartPole-v1"), "discrete").environment
+    assert len(open_group(settings, 32, 0, repeatable=False).members) == 32
