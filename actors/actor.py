@@ -23,7 +23,7 @@ from .collector import Collector
 from .envs.calls import call_env
 from .envs.choice import open_group
 from .envs.group import EnvGroup
-from .envs.seats import SeatGroup
+from .envs.teams.seats import SeatGroup
 from .networks import Networks
 from .spec import ActorSpec
 from .weight_store import WeightStore
@@ -58,6 +58,7 @@ class Actor:
         self._pool = Client(spec.socket)
         self._store = WeightStore(spec.weights)
         self._timer = PhaseTimer("start")
+        self._groups: dict[int, EnvGroup | SeatGroup] = {}
         self._collectors: dict[int, Collector | AgentCollector] = {}
         self._called = max((call.serial for call in spec.calls), default=-1)
         self._version = -1
@@ -71,8 +72,9 @@ class Actor:
         """Work until a signal ends the process. Any error goes to the pool."""
         with contextlib.ExitStack() as cleanup, torch.inference_mode():
             cleanup.callback(self._pool.close, linger_seconds=1.0)
+            cleanup.callback(self._close_groups)
             try:
-                self._build(cleanup)
+                self._build()
                 while True:
                     self.step()
             except CallError as error:
@@ -101,28 +103,36 @@ class Actor:
             self._update_weights(message.version)
             self._deliver(message, collector, *self._collect(collector))
 
-    def _build(self, cleanup: contextlib.ExitStack) -> None:
+    def _build(self) -> None:
         spec, settings = self._spec, self._spec.settings
         self._networks = self._new_networks()
         self._layouts = unroll_layouts(settings, spec.spaces)
-        opponents = Opponents(self._store, self._new_networks) if settings.self_play else None
+        self._opponents = Opponents(self._store, self._new_networks) if settings.self_play else None
         for plan in spec.assignment.groups:
-            group = open_group(
-                settings.environment, plan.envs, plan.seed, expected=spec.spaces, beat=self._beat,
-                repeatable=settings.deterministic, calls=spec.calls,
-            )  # fmt: skip
-            cleanup.callback(group.close)
-            if group.size != plan.envs:
-                raise ConfigError(
-                    f"{settings.env_name} holds {group.size} environments, but {plan.envs} were "
-                    f"asked for. Set envs_per_actor to {group.size}, or have it take num_envs."
-                )
-            self._collectors[plan.id] = collector_for(
-                group, self._networks, self._layouts, plan.seed, opponents
-            )
+            self._open(plan, repeatable=settings.deterministic)
         self._timer.enter("wait")
         self._reported = self._totals()
         self._send(messages.Ready(self._id))
+
+    def _open(self, plan: messages.Group, *, repeatable: bool) -> None:
+        spec, settings = self._spec, self._spec.settings
+        group = self._groups[plan.id] = open_group(
+            settings.environment, plan.envs, plan.seed, expected=spec.spaces, beat=self._beat,
+            repeatable=repeatable, calls=spec.calls,
+        )  # fmt: skip
+        if group.size != plan.envs:
+            raise ConfigError(
+                f"{settings.env_name} holds {group.size} environments, but {plan.envs} were "
+                f"asked for. Set envs_per_actor to {group.size}, or have it take num_envs."
+            )
+        self._collectors[plan.id] = collector_for(
+            group, self._networks, self._layouts, plan.seed, self._opponents
+        )
+
+    def _close_groups(self) -> None:
+        with contextlib.ExitStack() as each:
+            for group in self._groups.values():
+                each.callback(group.close)
 
     def _new_networks(self) -> Networks:
         settings, policies = self._spec.settings, self._spec.spaces.policies
@@ -131,10 +141,14 @@ class Actor:
 
     def _call_envs(self, message: messages.Calls) -> None:
         self._timer.enter("env")
+        for plan in self._spec.assignment.groups:
+            if self._groups[plan.id].stands_in:  # The calls are meant for single environments.
+                self._groups.pop(plan.id).close()
+                self._open(plan, repeatable=True)
         for call in message.calls:
             if call.serial > self._called:
                 self._called = call.serial
-                for env in [x for each in self._collectors.values() for x in each.group.members]:
+                for env in [x for group in self._groups.values() for x in group.members]:
                     call_env(env, call)
                     self._beat()
 

@@ -99,7 +99,10 @@ def main():
     parser.add_argument("--commit", help="also run pronk as it was at this commit")
     parser.add_argument("--install-only", action="store_true")
     args = parser.parse_args()
-    peers = WORKLOADS[args.workload][1] if args.peers is None else args.peers
+    fitting = WORKLOADS[args.workload][1]
+    peers = fitting if args.peers is None else args.peers
+    if not set(peers) <= set(fitting):
+        parser.error(f"the peers for {args.workload} are {', '.join(fitting)}")
     for name in peers:
         peer_python(name)
     if args.install_only:

@@ -13,7 +13,7 @@ from ..protocol.spaces.space import Spaces
 
 ILLEGAL = -1e9
 """The logit of a masked option. It is finite, so that an empty mask gives no NaN."""
-_HALF_LOG_TAU = 0.5 * math.log(math.tau)
+HALF_LOG_TAU = 0.5 * math.log(math.tau)
 
 
 def _option_table(counts: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
@@ -69,7 +69,7 @@ class Distribution(nn.Module):
             parts.append((chosen, -(log_p.exp() * log_p).sum((1, 2))))
         if self.numbers:
             z = (continuous - outputs[:, self.logits :]) * (-self.log_std).exp()
-            spread = self.log_std.sum() + self.numbers * _HALF_LOG_TAU
+            spread = self.log_std.sum() + self.numbers * HALF_LOG_TAU
             entropy = (spread + self.numbers / 2).expand(len(z))
             parts.append((-0.5 * z.square().sum(-1) - spread, entropy))
         if len(parts) == 1:

@@ -10,7 +10,7 @@ from ...protocol.system.timing import PhaseTimer
 from ...protocol.wire.messages import Game
 from ...protocol.wire.unroll import FLOAT32_MAX, Rows, UnrollData, UnrollLayout
 from ..envs.group import stacked_finals
-from ..envs.seats import Seat, SeatGroup
+from ..envs.teams.seats import Seat, SeatGroup
 from ..networks import Networks
 from .opponents import Match, Opponents
 from .players import Mover, Moves, Player

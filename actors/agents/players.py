@@ -9,7 +9,7 @@ import torch
 
 from ...protocol.spaces.actions import ActionDecoder, random_actions
 from ...protocol.spaces.space import Spaces
-from ..envs.seats import Seat, stacked
+from ..envs.teams.seats import Seat, stacked
 from ..networks import Networks
 
 Player = Networks | None

@@ -6,7 +6,7 @@ import numpy as np
 
 from ...protocol.wire.unroll import TRUNCATED, Rows, UnrollLayout
 from ..envs.group import INVALID
-from ..envs.seats import Outcome, Seat
+from ..envs.teams.seats import Outcome, Seat
 from .players import Moves
 
 

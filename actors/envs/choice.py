@@ -18,8 +18,8 @@ from .calls import call_env
 from .group import Beat, EnvGroup, env_seeds
 from .gym import GymGroup
 from .make import find_env, has_agents, make_env, vector_twin
-from .seats import SeatGroup
 from .tasks import TaskGroup
+from .teams.seats import SeatGroup
 from .vector import VectorGroup
 
 _ALE_ACTIONS = 18
@@ -68,6 +68,7 @@ def open_group(
                 )
             parts.append(part)
         group = TaskGroup(settings.tasks, parts)
+        group.stands_in = any(part.stands_in for part in parts)
         undo.pop_all()
     return group
 
@@ -92,9 +93,10 @@ def _open_task(
         make = functools.partial(
             make_env, settings, source, size, render=orders.render, calls=orders.calls
         )
-        first = (not orders.repeatable and vector_twin(settings, source, size)) or make()
-        if isinstance(first, VectorEnv):
+        twin = None if orders.repeatable or orders.calls else vector_twin(settings, source, size)
+        if isinstance(first := twin or make(), VectorEnv):
             group = VectorGroup(first, seed, settings.log_info, beat)
+            group.stands_in = twin is not None
         elif has_agents(first):
             group = SeatGroup(first, make, size, seed, settings, beat)
         else:

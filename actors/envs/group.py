@@ -27,6 +27,8 @@ class Group(ABC):
         self.notices: dict[str, str] = {}
         """What the user should be told once, by topic."""
         self.info = InfoLog(log_info, self.notices)
+        self.stands_in = False
+        """Whether an id's vector implementation takes the place of its single environments."""
 
     @property
     @abstractmethod

@@ -118,6 +118,8 @@ def vector_twin(settings: EnvSettings, source: EnvSpec | EnvFactory, size: int) 
     plain = not (settings.wrappers or settings.log_info or (settings.frame_stack or 1) > 1)
     if not (plain and isinstance(source, EnvSpec) and size >= _LEAST_FOR_A_TWIN):
         return None
+    if settings.env_kwargs.keys() & inspect.signature(gym.make).parameters.keys():
+        return None  # `gym.make` has its own reading of these, such as of a time limit of -1.
     single = _constructor(source)
     if not (source.vector_entry_point and isinstance(single, type)) or takes(single, "env_index"):
         return None

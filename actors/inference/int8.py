@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from ...policy.model import Model
 from ...policy.networks.encoders import BuiltInEncoder, FlattenChannelsLast
-from ...policy.networks.inputs import LeafInput
+from ...policy.networks.inputs import LeafInput, interleaved
 from ...policy.weights import in_whole_steps
 from ...protocol.system.machine import cpu_features
 from .plain import Inference, Observations
@@ -40,10 +40,7 @@ class Int8Inference(Inference):
     def features(self, observations: Observations) -> Tensor:
         if self.model.spaces.stacked_frames != 4:
             return self._tower(self._arranged(observations)[0])
-        # Four bytes make an int32, and shifting those is three times as fast as a transposition.
-        wide = torch.from_numpy(observations[0]).int()
-        pairs = torch.add(wide[:, ::2], wide[:, 1::2], alpha=1 << 8)
-        packed = torch.add(pairs[:, 0], pairs[:, 1], alpha=1 << 16)
+        packed = interleaved(torch.from_numpy(observations[0]))[:, 0]
         return self._tower(packed[..., None].view(torch.uint8))
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from ...protocol.spaces.actions import ActionDecoder, random_actions
 from ...protocol.wire.unroll import FILLER, RESET, TRUNCATED
 from ..envs.group import INVALID, EnvGroup
-from ..envs.seats import SeatGroup, stacked
+from ..envs.teams.seats import SeatGroup, stacked
 from .probe import ShortEpisodes
 
 _LONGEST_SHORT_EPISODE = 100

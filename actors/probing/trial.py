@@ -18,8 +18,8 @@ from ..envs.choice import open_group
 from ..envs.group import EnvGroup
 from ..envs.gym import GymGroup
 from ..envs.make import check_stored, find_env, takes
-from ..envs.seats import SeatGroup
 from ..envs.tasks import TaskGroup
+from ..envs.teams.seats import SeatGroup
 from ..envs.vector import VectorGroup
 from .play import RandomPlay
 from .probe import EnvFacts, ProbeOrders, Trial

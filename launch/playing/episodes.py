@@ -12,7 +12,7 @@ import torch
 from ...actors.agents.players import Mover, Player
 from ...actors.envs.choice import open_group
 from ...actors.envs.group import INVALID, EnvGroup
-from ...actors.envs.seats import Seat, SeatGroup, WorldEpisode
+from ...actors.envs.teams.seats import Seat, SeatGroup, WorldEpisode
 from ...actors.networks import Networks
 from ...policy.checkpoint import Checkpoint
 from ...policy.saved import restore_models

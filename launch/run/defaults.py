@@ -51,9 +51,11 @@ def for_episodes(
     leaning = short and short.dense and config.algo == "ppo" and not partners
     if leaning:
         wanted["gae_lambda"] = _DENSE_LAMBDA
-    wanted = {name: value for name, value in wanted.items() if value < PRESETS[preset][name]}
+    usual = PRESETS[preset] | for_layout(config, facts, preset)
+    wanted = {name: value for name, value in wanted.items() if value < usual[name]}
     built_in = given(config).get("network", "auto") in ("auto", "mlp")
-    if leaning and built_in and preset in ("discrete", "continuous"):
+    slowing = given(config).get("schedule", "linear") == "linear"  # Muon's steps need that.
+    if leaning and built_in and slowing and preset in ("discrete", "continuous"):
         wanted |= _DENSE_MLP  # The values' errors then set the limit, and these make them smaller.
     return {name: value for name, value in wanted.items() if name not in given(config)}
 

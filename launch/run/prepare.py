@@ -14,6 +14,7 @@ from ...protocol.errors import ConfigError, RunError
 from ...protocol.system.trust import Trust
 from . import defaults
 
+TRIAL_SECONDS = 1.5
 _EVAL_SECONDS = 10.0
 _INFERENCE_SECONDS = 50e-6  # roughly, for one step of a small network
 

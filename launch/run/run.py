@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from ...policy.checkpoint import Checkpoint
     from .control import Callback
 
-_TRIAL_SECONDS, _DETERMINISTIC_TRIAL_SECONDS = 1.5, 20.0
+_DETERMINISTIC_TRIAL_SECONDS = 20.0
 _NETWORK_SETTINGS = (
     "network", "hidden", "lstm", "lstm_size", "normalise_observations", "frame_stack",
 )  # fmt: skip
@@ -150,7 +150,7 @@ def _run(
     check_remote(config)
     prepare.require_fixed_length(config)
     # What the trial sees can change the defaults, so it must not depend on the machine's speed.
-    seconds = _DETERMINISTIC_TRIAL_SECONDS if config.deterministic else _TRIAL_SECONDS
+    seconds = _DETERMINISTIC_TRIAL_SECONDS if config.deterministic else prepare.TRIAL_SECONDS
     try:
         with StopSignals() as signals, contextlib.ExitStack() as cleanup:
             socket, local = private_folder() / "learner", None

@@ -96,10 +96,10 @@ def tune(asked: Config, hardware: Hardware) -> dict[str, Any]:
 
 
 def _measure(asked: Config) -> Forecaster:
-    with prepare.start_probe(asked, 0.5) as probe:
+    with prepare.start_probe(asked, prepare.TRIAL_SECONDS) as probe:
         facts = probe.facts(asked.stall_seconds)
-        settings = prepare.complete(asked, facts)
-        trial = probe.trial(settings.stall_seconds)
+        trial = probe.trial(asked.stall_seconds)
+    settings = prepare.complete(asked, facts, trial)
     if trial is None or not trial.steps:
         raise ConfigError(f"{settings.env_name} did not finish a step. pronk check says more.")
     torch.set_num_threads(1)

@@ -5,14 +5,13 @@ equal to that of `losses.ppo_loss`. Each step is a column here, since torch is s
 last axis.
 """
 
-import math
 from collections.abc import Iterable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from ...policy.distribution import ILLEGAL
+from ...policy.distribution import HALF_LOG_TAU, ILLEGAL
 from ...policy.model import Model
 from ...protocol.config.resolved import Settings
 from ..optim.optimiser import Optimiser
@@ -140,7 +139,7 @@ class MlpEpochs:
         log_std: Any = self._model.distribution.log_std
         precision = log_std.neg().exp_()[:, None]
         z = (actions - means).mul_(precision)
-        spread, squares = log_std.sum() + len(z) * 0.5 * math.log(math.tau), z.square()
+        spread, squares = log_std.sum() + len(z) * HALF_LOG_TAU, z.square()
         log_probs = squares.sum(0).mul_(-0.5).sub_(spread)
         pull = self._pull(log_probs, targets)
         torch.mv(squares.sub_(1), pull, out=log_std.grad).sub_(targets.live.sum(), alpha=bonus)

@@ -77,9 +77,11 @@ class Trainer:
         return self.optimiser.state | self.passes.reward_limit.state
 
     def load(self, state: Mapping[str, Tensor]) -> None:
-        """What is missing starts afresh: a best policy has none, and Muon has less than Adam."""
+        """What is missing starts afresh, as with a best policy. So does another optimiser."""
+        ours = self.optimiser.state.keys() - {"learning_rate"}
+        unfit = set() if ours <= state.keys() else ours
         for name, tensor in self.state.items():
-            if name in state and state[name].shape == tensor.shape:
+            if name in state and name not in unfit and state[name].shape == tensor.shape:
                 tensor.copy_(state[name])
 
     def override(self, values: Mapping[str, float]) -> None:

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from ...policy.networks.inputs import interleaved
 from ...protocol.wire.unroll import RESET
 
 
@@ -20,12 +21,9 @@ def stack_frames(frames: Tensor, flags: Tensor, depth: int) -> Tensor:
     if depth != 4:
         stacks = frames.unfold(1, depth, 1) * visible[:, :, None, None]
         return stacks.contiguous().permute(0, 1, 4, 2, 3)
-    # Four bytes make an int32, and shifting those is several times faster than interleaving bytes.
     packed = torch.empty(rows, length, *frames.shape[2:], dtype=torch.int32, device=frames.device)
     keep = (visible.to(torch.uint8) * 255).view(torch.int32)[..., None]
     at_once = 1 if frames.device.type == "cpu" else rows  # A row fits in a CPU's cache.
     for out, part, mask in zip(*(x.split(at_once) for x in (packed, frames, keep)), strict=True):
-        wide = part.int()
-        pairs = torch.add(wide[:, :-1], wide[:, 1:], alpha=1 << 8)
-        torch.add(pairs[:, :-2], pairs[:, 2:], alpha=1 << 16, out=out).bitwise_and_(mask)
+        interleaved(part, out).bitwise_and_(mask)
     return packed[..., None].view(torch.uint8).permute(0, 1, 4, 2, 3)

@@ -15,8 +15,10 @@ _FIRST_GAIN = 1.5  # It makes up for some of the signal that is lost.
 
 
 def first_filters(settings: Settings, model: Model) -> Tensor | None:
-    """The weights that read an ALE game's frames, if Muon trains them."""
-    if settings.optimiser != "muon" or not model.built_in or model.spaces.stacked_frames < 2:
+    """The weights that read an ALE game's frames, if Muon trains them. The first release's runs,
+    which are those that ignore ALE's spec, go on as they began."""
+    frames = model.spaces.stacked_frames > 1 and model.spaces.follows_ale_spec
+    if not (frames and settings.optimiser == "muon" and model.built_in):
         return None
     return next((x.weight for x in model.modules() if isinstance(x, nn.Conv2d)), None)
 

@@ -12,6 +12,17 @@ from ..normalisers import ObservationNormaliser
 _PIXEL_STATISTICS_STRIDE = 5
 
 
+def interleaved(frames: Tensor, out: Tensor | None = None) -> Tensor:
+    """Bytes [N, T + 3, H, W] as int32 [N, T, H, W], each of which holds four frames in a row.
+
+    Shifting those is several times faster than transposing bytes.
+    """
+    wide = frames.int()
+    stride = 2 if frames.shape[1] == 4 else 1  # A lone stack needs no middle pair.
+    pairs = torch.add(wide[:, :-1:stride], wide[:, 1::stride], alpha=1 << 8)
+    return torch.add(pairs[:, : -2 // stride], pairs[:, 2 // stride :], alpha=1 << 16, out=out)
+
+
 class LeafInput(nn.Module):
     """`arrange` lays a raw leaf out once; `forward` turns what it gives into floats."""
 

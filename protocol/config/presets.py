@@ -131,4 +131,4 @@ def resolve(config: Config, preset: str, adapted: Mapping[str, Any] = {}) -> Set
 
 def stored_settings(table: Mapping[str, Any]) -> Settings:
     """The settings in a checkpoint or a Welcome, which may be from an earlier release."""
-    return resolve(Config(**table), "discrete")
+    return resolve(Config(**{"anneal_entropy": False, **table}), "discrete")

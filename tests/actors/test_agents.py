@@ -9,7 +9,7 @@ from pronk.actors.agents.collector import AgentCollector
 from pronk.actors.agents.opponents import Opponents
 from pronk.actors.envs.choice import open_group
 from pronk.actors.envs.make import find_env
-from pronk.actors.envs.roles import role_of
+from pronk.actors.envs.teams.roles import role_of
 from pronk.actors.networks import Networks
 from pronk.actors.weight_store import WeightStore
 from pronk.launch import Config, ConfigError

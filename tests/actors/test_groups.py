@@ -107,6 +107,7 @@ def test_an_observation_that_would_broadcast_is_refused():
         ("CartPole-v1", 32, {}, True, False),
         ("CartPole-v1", 32, dict(frame_stack=2), False, False),
         ("CartPole-v1", 32, dict(log_info=["x"]), False, False),
+        ("CartPole-v1", 32, dict(env_kwargs={"max_episode_steps": -1}), False, False),
         ("Acrobot-v1", 32, {}, False, False),
     ],
 )

@@ -63,6 +63,17 @@ def test_a_curriculum_reaches_replacements_late_joiners_and_a_resumed_run():
     assert set(progress.returns) == {30}
 
 
+def test_a_call_reaches_environments_for_which_a_vector_implementation_stood_in():
+    def end_at_once(metrics, run):
+        if metrics["steps"]:
+            run.call_envs("set_wrapper_attr", "x_threshold", 0.0)
+        return metrics["mean_return"] == 1
+
+    sizes = dict(actors=1, envs=32, unroll_steps=8, batch_steps=256)
+    result = train("CartPole-v1", steps="1B", callback=end_at_once, **sizes)
+    assert result["stopped_by"] == "callback" and not result["actor_restarts"]
+
+
 @pytest.mark.parametrize(
     ("use", "said"),
     [

@@ -26,6 +26,7 @@ from pronk.policy import load_policy
 from pronk.policy.checkpoint import BEST, load_checkpoint
 from pronk.policy.saved import Policy
 from pronk.policy.weights import tensors_sha256
+from pronk.protocol.config.files import read_settings
 from pronk.protocol.config.presets import resolve, stored_settings, suitable_preset
 from pronk.protocol.config.settings import Config
 from pronk.protocol.errors import ConfigError, RunError
@@ -94,10 +95,11 @@ def test_an_edited_settings_file_is_honoured(folder):
 
 
 def test_an_earlier_releases_atari_run_keeps_its_entropy_weight(folder):
-    saved, path = load_checkpoint("run").settings, folder / "config.toml"
+    path = folder / "config.toml"
     path.write_text(path.read_text().replace('preset = "discrete"', 'preset = "atari-fast"'))
-    found = stored_settings(stored_config(folder, saved))
-    assert found.preset == "atari-fast" and not found.anneal_entropy
+    saved = stored_settings(read_settings(path))
+    resumed = resolve(Config(**stored_config(folder, saved)), "atari")
+    assert saved.preset == "atari-fast" and not saved.anneal_entropy and not resumed.anneal_entropy
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])

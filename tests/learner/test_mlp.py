@@ -52,6 +52,14 @@ def test_each_goes_on_from_the_others_checkpoint():
         sides.reverse()
 
 
+def test_adam_starts_afresh_on_muons_checkpoint():
+    rig, _, (update, muon) = both("muon")
+    update(rig.unroll(), 0)
+    rig.settings = dataclasses.replace(rig.settings, optimiser="adam")
+    (adam := rig.trainer()).load(muon.state)
+    assert not any(x.any() for name, x in adam.optimiser.state.items() if "/" in name)
+
+
 @pytest.mark.parametrize("name", ["choice", "muon"])
 def test_a_gradient_that_is_not_finite_moves_nothing(name):
     rig, _, (update, trainer) = both(name)

@@ -7,14 +7,14 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from ...protocol.config.resolved import EnvSettings
-from ...protocol.errors import ConfigError
-from ...protocol.spaces.masks import flat_mask
-from ...protocol.spaces.space import Spaces
-from ...protocol.wire.unroll import FLOAT32_MAX, RESET, TERMINATED, is_sound
-from .group import INVALID, Beat, Group, copied_leaves, env_seeds, scalar_reward
-from .gym import another
-from .make import close_env
+from ....protocol.config.resolved import EnvSettings
+from ....protocol.errors import ConfigError
+from ....protocol.spaces.masks import flat_mask
+from ....protocol.spaces.space import Spaces
+from ....protocol.wire.unroll import FLOAT32_MAX, RESET, TERMINATED, is_sound
+from ..group import INVALID, Beat, Group, copied_leaves, env_seeds, scalar_reward
+from ..gym import another
+from ..make import close_env
 from .roles import describe_agents, possible_agents
 from .worlds import Sight, as_world
 

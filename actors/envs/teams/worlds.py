@@ -4,9 +4,9 @@ import copy
 from collections.abc import Hashable
 from typing import Any, NamedTuple, Protocol
 
-from ...protocol.errors import ConfigError
-from ...protocol.wire.unroll import RESET, TERMINATED
-from .group import ending_flags
+from ....protocol.errors import ConfigError
+from ....protocol.wire.unroll import RESET, TERMINATED
+from ..group import ending_flags
 
 
 class Sight(NamedTuple):

@@ -5,10 +5,10 @@ import re
 from collections.abc import Hashable, Sequence
 from typing import Any
 
-from ...protocol.errors import ConfigError
-from ...protocol.spaces.masks import with_observed_mask
-from ...protocol.spaces.space import Agent, Spaces
-from .describe import describe_space
+from ....protocol.errors import ConfigError
+from ....protocol.spaces.masks import with_observed_mask
+from ....protocol.spaces.space import Agent, Spaces
+from ..describe import describe_space
 
 _MOST_POLICIES = 32
 

@@ -1,0 +1,1 @@
+"""Environments with several agents, as groups of seats."""
