@@ -28,7 +28,7 @@ PEERS = {
 OFFLINE = ["unshare", "--net", "--map-root-user", "sh", "-c", 'ip link set lo up && "$0" "$@"']
 CARTPOLES = (
     "gymnasium.envs.classic_control.cartpole:CartPoleVectorEnv --unroll-steps 32 --epochs 1 "
-    "--no-normalise-observations"
+    "--no-normalise-observations --actors 1"
 )
 # pronk's settings, and the peers that have a script for the same.
 WORKLOADS = {

@@ -6,6 +6,7 @@ last axis.
 """
 
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import torch
@@ -14,11 +15,13 @@ from torch import Tensor, nn
 from ...policy.distribution import HALF_LOG_TAU, ILLEGAL
 from ...policy.model import Model
 from ...protocol.config.resolved import Settings
+from ..device.choice import threads_help
 from ..optim.optimiser import Optimiser
 from .losses import Outputs, ppo_loss
 from .passes import Inputs, flat_actions
 from .targets import Targets
 
+_WORTH_A_THREAD = 8e6  # multiplications in a forward pass of the value tower
 _relu_gradient: Any = torch.ops.aten.threshold_backward.grad_input
 
 
@@ -63,6 +66,9 @@ class MlpEpochs:
         self._settings, self._model, self._optimiser = settings, model, optimiser
         self._policy = _Tower([*model.encoder.modules(), model.policy_head])
         self._value = _Tower([*model.value_encoder.modules(), model.value_head.linear])
+        work = settings.minibatch_steps * sum(x.numel() for x in model.value_encoder.parameters())
+        apart = work >= _WORTH_A_THREAD and settings.learner_threads == "auto"
+        self._helper = ThreadPoolExecutor(1) if apart and not threads_help(model) else None
 
     @torch.inference_mode()
     def __call__(
@@ -101,15 +107,21 @@ class MlpEpochs:
     ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """The log-probabilities, entropies and values before the step, and the gradient's norm."""
         targets, count = Targets(*columns.unbind()), floats.shape[1]
-        values = self._value.forward(floats)
-        errors = (values - targets.normalised_values).mul_(targets.live)
-        self._value.backward(errors.mul_(2 * self._settings.value_weight / count))
+        values = self._helper.submit(self._fit_values, floats, targets) if self._helper else None
         outputs = self._policy.forward(floats)
         if len(discrete):
             scores = self._choice(outputs, masks, discrete.long(), targets, entropy_weight / count)
         else:
             scores = self._numbers(outputs, continuous, targets, entropy_weight / count)
-        return *scores, values[0], self._optimiser.descend()
+        values = values.result() if values else self._fit_values(floats, targets)
+        return *scores, values, self._optimiser.descend()
+
+    @torch.inference_mode()
+    def _fit_values(self, floats: Tensor, targets: Targets) -> Tensor:
+        values = self._value.forward(floats)
+        errors = (values - targets.normalised_values).mul_(targets.live)
+        self._value.backward(errors.mul_(2 * self._settings.value_weight / floats.shape[1]))
+        return values[0]
 
     def _pull(self, log_probs: Tensor, targets: Targets) -> Tensor:
         """The clipped loss's derivative by each log-probability."""

@@ -52,6 +52,15 @@ def test_each_goes_on_from_the_others_checkpoint():
         sides.reverse()
 
 
+def test_a_second_thread_for_the_values_changes_nothing(monkeypatch):
+    rig, _, (alone, expected) = both("choice")
+    monkeypatch.setattr("pronk.learner.algorithms.mlp._WORTH_A_THREAD", 0)
+    (helped, found), data = rig.apart("cpu", autograd=False), rig.unroll()
+    assert found._mlp._helper and not expected._mlp._helper
+    assert_close(helped(data, 0), alone(data, 0), rtol=0, atol=0)
+    assert_close(found.model.state_dict(), expected.model.state_dict(), rtol=0, atol=0)
+
+
 def test_adam_starts_afresh_on_muons_checkpoint():
     rig, _, (update, muon) = both("muon")
     update(rig.unroll(), 0)
