@@ -4,12 +4,13 @@ Further flags go to `pronk train`, for example: learning.py cartpole --seeds 5 -
 """
 
 import argparse
+import contextlib
 import math
 import statistics
 import tempfile
 from pathlib import Path
 
-from harness import evaluate, machine, train
+from harness import evaluate, machine, release, train
 
 # Each task is (environment and settings, mark, step budget).
 TASKS = {
@@ -58,6 +59,7 @@ def main():
     parser.add_argument("--evaluate", type=int, help="score each run on this many episodes")
     parser.add_argument("--keep", type=Path, help="a folder for the runs")
     parser.add_argument("--plot", type=Path, help="a picture of the last task's curves")
+    parser.add_argument("--commit", help="run pronk as it was at this commit")
     args, more = parser.parse_known_args()
     print(machine(), *more)
     for name in args.tasks:
@@ -65,10 +67,11 @@ def main():
         stop = [] if args.to_the_end else ["--stop-at-return", mark]
         runs = []
         for seed in range(args.seeds):
-            with tempfile.TemporaryDirectory() as folder:
+            code = release(args.commit) if args.commit else contextlib.nullcontext(())
+            with tempfile.TemporaryDirectory() as folder, code as prefix:
                 keep = (args.keep or Path(folder)) / f"{name}-{seed}"
                 flags = "--steps", budget, "--seed", seed, *stop, *more
-                runs.append(train(*words.split(), *flags, keep=keep))
+                runs.append(train(*words.split(), *flags, keep=keep, prefix=prefix))
                 scored = args.evaluate and evaluate(keep, "--episodes", args.evaluate)
             run = runs[-1]
             print(
@@ -83,9 +86,11 @@ def main():
             print(f"{name}: median return {median:.4g} at the end (mark {mark})")
         else:
             steps = [r["steps"] if r["stopped_by"] == "stop_at_return" else math.inf for r in runs]
+            seconds = [count / r["steps_per_second"] for count, r in zip(steps, runs, strict=True)]
             print(
                 f"{name}: {sum(map(math.isfinite, steps))} of {len(runs)} reached {mark} within "
-                f"{budget}; median {statistics.median(steps):,.0f} steps, most {max(steps):,.0f}"
+                f"{budget}; median {statistics.median(steps):,.0f} steps, most {max(steps):,.0f}; "
+                f"median {statistics.median(seconds):.2f} s from the first step"
             )
         if args.plot:
             plot(runs, mark, args.plot)

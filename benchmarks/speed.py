@@ -119,6 +119,7 @@ def main():
         found |= {name: run_peer(name, *workload)[0] for name in peers}
         for name, rate in found.items():
             rates.setdefault(name, []).append(rate)
+        print(" ", "; ".join(f"{name} {rate:,.0f}" for name, rate in found.items()), flush=True)
     medians = {name: statistics.median(runs) for name, runs in rates.items()}
     for name, rate in medians.items():
         runs = ", ".join(f"{run:,.0f}" for run in rates[name])
