@@ -5,7 +5,7 @@ equal to that of `losses.ppo_loss`. Each step is a column here, since torch is s
 last axis.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -84,7 +84,7 @@ class MlpEpochs:
         for order in inputs.orders:
             shuffled = table.index_select(0, order).T
             results = [
-                self._step(*columns.contiguous().split_with_sizes(widths), entropy_weight)
+                self._step(columns.contiguous().split_with_sizes(widths), entropy_weight)
                 for columns in shuffled.tensor_split(minibatches, 1)
             ]
         *outputs, norms = zip(*results, strict=True)
@@ -97,15 +97,10 @@ class MlpEpochs:
         return torch.stack([*losses, torch.stack(norms).mean()])
 
     def _step(
-        self,
-        floats: Tensor,
-        masks: Tensor,
-        discrete: Tensor,
-        continuous: Tensor,
-        columns: Tensor,
-        entropy_weight: float,
+        self, parts: Sequence[Tensor], entropy_weight: float
     ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """The log-probabilities, entropies and values before the step, and the gradient's norm."""
+        floats, masks, discrete, continuous, columns = parts
         targets, count = Targets(*columns.unbind()), floats.shape[1]
         values = self._helper.submit(self._fit_values, floats, targets) if self._helper else None
         outputs = self._policy.forward(floats)
