@@ -1,4 +1,7 @@
-"""The Atari recipe on default settings. Each part takes from half an hour to several hours."""
+"""The Atari recipe on default settings. A part takes from minutes to hours.
+
+Further flags go to `pronk train`.
+"""
 
 import argparse
 import statistics
@@ -6,15 +9,12 @@ import sys
 import tempfile
 from pathlib import Path
 
-from harness import evaluate, machine, train
+from curves import plot_breakout, plot_games
+from games import GAMES, iqm
+from harness import evaluate, machine, release, train, train_once
 
-# The usual scores of a random policy and of a human.
-GAMES = {
-    "Pong": (-20.7, 14.6), "Breakout": (1.7, 30.5), "Boxing": (0.1, 12.1),
-    "Qbert": (163.9, 13455), "Seaquest": (68.4, 42054.7), "MsPacman": (307.3, 6951.6),
-    "BattleZone": (2360, 37187.5), "RoadRunner": (11.5, 7845),
-}  # fmt: skip
 TOGETHER = "Pong", "Breakout", "Boxing", "MsPacman"
+FIRST_RELEASE = "4395d64"
 
 
 def described(run):
@@ -22,41 +22,72 @@ def described(run):
     return f"{taken:,} steps taken, at {run['steps_per_second']:,.0f} steps/s"
 
 
-def eight_games(folder, flags):
+def eight_games(folder, flags, picture):
     """With sticky actions, for 500k steps: the interquartile mean of the normalised scores."""
-    scores = []
-    for game, (random, human) in GAMES.items():
-        run = train(f"ALE/{game}-v5", "--steps", "500k", *flags, keep=folder / game)
-        scores.append((run["recent_return"] - random) / (human - random))
+    runs = {}
+    for game in GAMES:
+        runs[game] = run = train_once(
+            f"ALE/{game}-v5", "--steps", "500k", *flags, keep=folder / game
+        )
         print(f"{game}: {run['recent_return']:.1f} in the last 20 games, {described(run)}")
-    print(f"IQM {statistics.fmean(sorted(scores)[2:-2]):.2f}")
+    print(f"IQM {iqm(run['recent_return'] for run in runs.values()):.2f}")
+    if picture:
+        plot_games(runs, picture)
 
 
-def many_envs(folder, flags):
+def breakout(folder, flags, picture):
+    """Without sticky actions, for 5M steps."""
+    run = train_once("BreakoutNoFrameskip-v4", "--steps", "5M", *flags, keep=folder / "breakout")
+    print(f"{run['mean_return']:.1f} in the last 100 games, {described(run)}")
+    for name, games in ("recent_return", 20), ("mean_return", 100):
+        if line := next((x for x in run["metrics"] if (x[name] or 0) >= 400), None):
+            when = f"{line['steps']:,} steps and {line['seconds'] / 60:.0f} minutes"
+            print(f"The last {games} games averaged 400 after {when}")
+    if picture:
+        plot_breakout(run, picture)
+
+
+def many_envs(folder, flags, _):
     """Pong without sticky actions, by pronk eval."""
     for envs, steps in (128, "400k"), (512, "800k"):
         sizes, keep = ("--envs", envs, "--steps", steps), folder / f"pong-{envs}"
-        run = train("PongNoFrameskip-v4", *sizes, *flags, keep=keep)
+        run = train_once("PongNoFrameskip-v4", *sizes, *flags, keep=keep)
         print(f"{envs} environments: {evaluate(keep)['mean_return']:.1f}, {described(run)}")
 
 
-def one_agent(folder, flags):
+def one_agent(folder, flags, _):
     """Four games in one agent, against an agent for each, with 250k steps of each game."""
     names = [f"ALE/{game}-v5" for game in TOGETHER]
-    tasks = train(*names, "--steps", "1M", *flags, keep=folder / "together")["tasks"]
+    tasks = train_once(*names, "--steps", "1M", *flags, keep=folder / "together")["tasks"]
     for game, name in zip(TOGETHER, names, strict=True):
-        alone = train(name, "--steps", "250k", *flags, keep=folder / f"{game}-alone")
+        alone = train_once(name, "--steps", "250k", *flags, keep=folder / f"{game}-alone")
         scores, random = (tasks[name]["recent_return"], alone["recent_return"]), GAMES[game][0]
         share = (scores[0] - random) / (scores[1] - random)
         print(f"{game}: {scores[0]:.1f} together, {scores[1]:.1f} alone, {share:.0%} of the gain")
 
 
-PARTS = {part.__name__.replace("_", "-"): part for part in (eight_games, many_envs, one_agent)}
+def speed(_, flags, __):
+    """The recipe's steps per second, against those of the first release's atari-fast."""
+    words, ratios = ("ALE/Breakout-v5", "--seconds", 20, *flags), []
+    with release(FIRST_RELEASE) as prefix:
+        for _ in range(3):
+            now = train(*words)["steps_per_second"]
+            then = train(*words, "--preset", "atari-fast", prefix=prefix)["steps_per_second"]
+            ratios.append(now / then)
+            print(f"  {now:,.0f} steps/s, and {then:,.0f} in the first release")
+    print(f"The recipe has {statistics.median(ratios):.2f} times the first release's speed")
+
+
+PARTS = {
+    part.__name__.replace("_", "-"): part
+    for part in (eight_games, breakout, many_envs, one_agent, speed)
+}
 parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
 parser.add_argument("part", choices=PARTS)
-parser.add_argument("--keep", type=Path, help="a folder for the runs")
+parser.add_argument("--keep", type=Path, help="a folder for the runs; those in it are not redone")
+parser.add_argument("--plot", type=Path, help="a picture, for eight-games and breakout")
 args, more = parser.parse_known_args()
 sys.stdout.reconfigure(line_buffering=True)
 print(machine(), *more)
 with tempfile.TemporaryDirectory() as temporary:
-    PARTS[args.part](args.keep or Path(temporary), more)
+    PARTS[args.part](args.keep or Path(temporary), more, args.plot)

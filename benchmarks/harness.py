@@ -37,6 +37,11 @@ def train(*words, keep=None, prefix=(), stop_after=None):
         return read_run(Path(run)) | {"output": result.stdout + result.stderr}
 
 
+def train_once(*words, keep):
+    """A run that `keep` already holds is read, and not made again."""
+    return read_run(keep) if (keep / "summary.json").exists() else train(*words, keep=keep)
+
+
 @contextlib.contextmanager
 def release(commit):
     """A `prefix` under which `train` runs the code of another commit, on today's libraries."""

@@ -5,17 +5,15 @@ import math
 import statistics
 from pathlib import Path
 
-from harness import machine, read_run, train
+from harness import machine, train_once
 
 BUDGET, MARKS = 400_000, (-10, 0, 10, 18)
 WORDS = "PongNoFrameskip-v4 --preset atari-fast --deterministic --envs-per-actor 8 --actors 1"
 
 
 def steps_to_the_marks(lag, seed, folder):
-    """A run that the folder already holds is read, and not made again."""
-    kept = folder / f"lag-{lag}-seed-{seed}"
     flags = "--max-lag", lag, "--seed", seed, "--steps", BUDGET, "--stop-at-return", MARKS[-1]
-    run = read_run(kept) if kept.exists() else train(*WORDS.split(), *flags, keep=kept)
+    run = train_once(*WORDS.split(), *flags, keep=folder / f"lag-{lag}-seed-{seed}")
     divergence = statistics.mean(line["lag_kl"] for line in run["metrics"] if "lag_kl" in line)
     print(
         f"  lag {lag}, seed {seed}: {run['recent_return']:+.1f} after {run['steps']:,} steps, "

@@ -15,6 +15,7 @@ _ROUNDS, _POLYNOMIAL = 5, (3.4445, -4.775, 2.0315)
 _MOMENTUM = 0.9
 _STEP_SIZE = 0.6  # the root mean square of a step, in learning rates
 _LEAST_SIDE = 16
+LARGEST_WEIGHTS = 0.16  # as a root mean square, which the Atari recipe nears after 500k steps
 
 
 def suits(weight: Tensor) -> bool:
@@ -52,3 +53,12 @@ def descend(
     step = orthogonalised(direction.flatten(1))
     size = _STEP_SIZE * math.sqrt(max(step.shape))
     weight.addcmul_(basis(step.reshape(direction.shape).movedim(-1, 1)), learning_rate, value=-size)
+
+
+def bound(weight: Tensor) -> None:
+    """Shrink a matrix that has outgrown LARGEST_WEIGHTS.
+
+    Muon's steps keep their size however small the gradient is, so weights grow as the root of
+    their count. The features grow as the product of the layers, and so does the heads' noise.
+    """
+    weight.mul_((LARGEST_WEIGHTS * math.sqrt(weight.numel()) / weight.norm()).clamp_(max=1))

@@ -15,7 +15,7 @@ class Optimiser:
 
     If it is `flat`, Adam's parameters, gradients and moments each become views of one tensor. The
     caller then writes each `grad` in place and calls `descend`, and never calls `step`.
-    `frame_filters` are those of `motion`.
+    `frame_filters` are those of `motion`, and with them Muon's matrices are bounded too.
     """
 
     def __init__(
@@ -60,6 +60,8 @@ class Optimiser:
             gradient.div_(excess).nan_to_num_(0, 0, 0)
             basis = with_faint_stills if weight is self._frame_filters else None
             _muon.descend(weight, momentum, gradient, self.learning_rate * (1 - unsound), basis)
+            if self._frame_filters is not None:
+                _muon.bound(weight)
         adam(
             weights, grads[: len(weights)], first, second, [], counts,
             fused=True, capturable=norm.is_cuda, amsgrad=False, maximize=False,

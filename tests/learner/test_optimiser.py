@@ -73,3 +73,16 @@ def test_only_muon_starts_with_faint_stills(optimiser, share):
     still = filters.mean(1, keepdim=True).expand_as(filters)
     # Of four independent frames' variance, a quarter is in their mean.
     assert still.norm() / (filters - still).norm() == pytest.approx(share / 3**0.5, rel=0.15)
+
+
+@pytest.mark.parametrize("reads_frames", [True, False])
+def test_only_a_network_on_frames_has_its_weights_bounded(reads_frames):
+    layers = torch.nn.ModuleList([torch.nn.Conv2d(4, 16, 3), torch.nn.Linear(32, 16)])
+    filters = layers[0].weight if reads_frames else None
+    optimiser = Optimiser(layers, 0.05, 1.0, muon=True, frame_filters=filters)
+    slopes = [torch.randn_like(layer.weight) for layer in layers]
+    for _ in range(30):
+        optimiser.step(sum((x.weight * s).sum() for x, s in zip(layers, slopes, strict=True)))
+    for layer in layers:
+        size = layer.weight.detach().square().mean().sqrt()
+        assert size == pytest.approx(0.16) if reads_frames else size > 0.5
