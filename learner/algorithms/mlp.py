@@ -17,6 +17,7 @@ from ...policy.model import Model
 from ...protocol.config.resolved import Settings
 from ..device.choice import threads_help
 from ..optim.optimiser import Optimiser
+from ..products import product
 from .losses import Outputs, ppo_loss
 from .passes import Inputs, flat_actions
 from .targets import Targets
@@ -45,16 +46,16 @@ class _Tower:
     def forward(self, x: Tensor) -> Tensor:
         for bias, weight in self._forward:
             self._inputs.append(x.relu_() if self._inputs else x)
-            x = torch.addmm(bias, weight, x)
+            x = product(weight, x, plus=bias)
         return x
 
     def backward(self, gradient: Tensor) -> None:
         for transposed, of_weight, of_bias in self._backward:
             x = self._inputs.pop()
-            torch.mm(gradient, x.T, out=of_weight)
+            of_weight.copy_(product(gradient, x.T))
             torch.sum(gradient, 1, out=of_bias)
             if self._inputs:
-                gradient = torch.mm(transposed, gradient)
+                gradient = product(transposed, gradient)
                 _relu_gradient(gradient, x, 0, grad_input=gradient)
 
 

@@ -7,8 +7,9 @@ far, such as a cue that is seldom seen.
 import math
 from collections.abc import Callable
 
-import torch
 from torch import Tensor
+
+from ..products import product
 
 # Five rounds of this odd polynomial bring any singular value from 0.003 to 1 into 0.65 to 1.25.
 _ROUNDS, _POLYNOMIAL = 5, (3.4445, -4.775, 2.0315)
@@ -26,17 +27,17 @@ def orthogonalised(matrix: Tensor) -> Tensor:
     """Nearly U Vᵀ, where the matrix is U S Vᵀ. The rounds work on the small Gram matrix."""
     if matrix.shape[0] > matrix.shape[1]:
         return orthogonalised(matrix.T).T
-    gram = matrix @ matrix.T
+    gram = product(matrix, matrix.T)
     squared_norm = gram.trace() + 1e-30
     gram, factor = gram / squared_norm, None
     for rounds_left in reversed(range(_ROUNDS)):
-        step = torch.addmm(gram, gram, gram, beta=_POLYNOMIAL[1], alpha=_POLYNOMIAL[2])
+        step = product(gram, gram).mul_(_POLYNOMIAL[2]).add_(gram, alpha=_POLYNOMIAL[1])
         step.diagonal().add_(_POLYNOMIAL[0])
-        factor = step * squared_norm.rsqrt() if factor is None else step @ factor
+        factor = step * squared_norm.rsqrt() if factor is None else product(step, factor)
         if rounds_left:
-            gram = step @ gram @ step
+            gram = product(product(step, gram), step)
     assert factor is not None
-    return factor @ matrix
+    return product(factor, matrix)
 
 
 def descend(
