@@ -26,7 +26,8 @@ GRIDS = {
 }
 # The learner saturates between 16 and 32 actors, and the batch has room for 64 environments.
 ACROSS_THE_KNEE = (
-    "awkward_envs:SlowButAlive --env-kwargs step_seconds=0.004 --epochs 22 --max-lag 3"
+    "awkward_envs:SlowButAlive --env-kwargs step_seconds=0.004 --preset discrete --epochs 60 "
+    "--max-lag 3"
 )
 
 
@@ -68,7 +69,9 @@ def predictions():
     curve = tune(ACROSS_THE_KNEE)[0]["curve"]
     for actors in 1, 2, 4, 8, 16, 24, 32:
         point = curve[actors - 1]
-        run = run_at(ACROSS_THE_KNEE, max(9, 16 // actors), actors, point["envs_per_actor"])
+        layout = "--actors", actors, "--envs-per-actor", point["envs_per_actor"]
+        # The speed leaves out the first two batches. This times about 8 s after them.
+        run = train(*ACROSS_THE_KNEE.split(), *layout, "--steps", 1024 * (2 + 2 * min(actors, 20)))
         speed, memory = run["steps_per_second"], run["metrics"][-1]["memory_bytes"]
         print(
             f"{actors:3} actors: {speed:6,.0f} steps/s, predicted "

@@ -26,19 +26,24 @@ def learn(name, random=3.3, best=10.0, **settings):
     """Train, and check that a fresh evaluation covers two thirds of the way from random to best."""
     aim, least_steps = random + 0.9 * (best - random), settings.pop("least_steps", 0)
 
-    def learned(metrics):
-        return metrics["steps"] > least_steps and (metrics["mean_return"] or random) >= aim
+    def passes(figures):
+        if "env_kwargs" not in settings:
+            plan = Plan(episodes=40, max_steps=1000, greedy=True)
+            figures = score_policy(load_checkpoint("run"), plan)
+        return figures["mean_return"] >= random + 2 / 3 * (best - random)
+
+    def learned(metrics, run):
+        if metrics["steps"] <= least_steps or (metrics["mean_return"] or random) < aim:
+            return False
+        run.save()  # Any one update can set a policy back, so its evaluation is waited for too.
+        return passes(metrics)
 
     result = train(
         f"awkward_envs:{name}", steps="500k", callback=learned, run_dir="run", **settings
     )
     checkpoint = load_checkpoint("run")
     assert all(x.isfinite().all() for x in (checkpoint.model | checkpoint.trainer).values())
-    if "env_kwargs" not in settings:
-        scored = score_policy(checkpoint, Plan(episodes=40, max_steps=1000, greedy=True))
-        assert scored["mean_return"] >= random + 2 / 3 * (best - random)
-    else:
-        assert result["mean_return"] >= random + 2 / 3 * (best - random)
+    assert result["stopped_by"] == "callback" or passes(result)
     return result
 
 
