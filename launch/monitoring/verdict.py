@@ -14,6 +14,7 @@ from .warnings import find_warnings
 from .window import SATURATED, Machine, Window
 
 _WAITING = 0.2  # A side that waits for more than this share of its time is not the limit.
+_IN_STEP = 1 / 3  # Actors that fill every batch may wait this much for the slowest among them.
 _WORTHWHILE = 1.1
 _FURTHEST = 8  # Among many more processes caches are cold, and the measured costs no longer hold.
 _MOST_CALL_SECONDS = 1e-4  # Beyond this, inference is arithmetic, which grows with the group.
@@ -220,6 +221,8 @@ class _Case:
                     "A faster link would help most; a larger --batch-steps needs less of it", gain
                 ),
             )
+        if self.learner_wait > 1 - _WAITING and self.actor_wait < _IN_STEP:
+            return self._actors_limit(self._more_supply(pipeline))
         lag = max(2, 2 * settings.max_lag)
         roomier = dataclasses.replace(pipeline, max_lag=lag)
         gain = min(gain, max(self._rate(roomier) / window.rate, 1.0))

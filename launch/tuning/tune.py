@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import logging
+import statistics
 import sys
 import tempfile
 from pathlib import Path
@@ -160,7 +161,10 @@ def _confirm(forecaster: Forecaster, actors: int) -> dict[str, Any]:
 
 
 def _refit(forecaster: Forecaster, runs: list[dict[str, Any]]) -> Forecaster:
-    """Take from the fastest real run what cannot be measured alone: sharing, and memory."""
+    """Take from the real runs what cannot be measured alone: sharing, and memory.
+
+    The learner's cost is a mean of the runs that kept it busy, as the fastest was partly lucky.
+    """
     run = max(runs, key=lambda run: run["steps_per_second"])
     host = run["hosts"].get("local", {"actors": 0, "actor_memory_bytes": 0})
     envs_memory = run["envs_per_actor"] * forecaster.large.memory // forecaster.large.envs
@@ -169,17 +173,21 @@ def _refit(forecaster: Forecaster, runs: list[dict[str, Any]]) -> Forecaster:
         base_memory=run["memory_bytes"] - host["actors"] * host["actor_memory_bytes"],
         actor_memory=max(0, host["actor_memory_bytes"] - envs_memory),
     )
-    busy, rate = 1 - run["learner_time"]["wait"], run["steps_per_second"]
-    if not rate or busy < 0.5:
+    busy = [r for r in runs if r["steps_per_second"] and r["learner_time"]["wait"] <= 0.5]
+    if not busy:
         return forecaster
     if forecaster.threads_help:
-        actor_cpu = forecaster.pipeline(run["envs_per_actor"]).actor_cpu
-        cpu = max(forecaster.learner_cpu, run["cpu_use"] * forecaster.cores / rate - actor_cpu)
-        return dataclasses.replace(forecaster, learner_cpu=cpu)
-    slower = busy / rate / forecaster.learner_seconds
-    return dataclasses.replace(
-        forecaster, learner_seconds=busy / rate, learner_cpu=slower * forecaster.learner_cpu
+        cpu = statistics.fmean(
+            r["cpu_use"] * forecaster.cores / r["steps_per_second"]
+            - forecaster.pipeline(r["envs_per_actor"]).actor_cpu
+            for r in busy
+        )
+        return dataclasses.replace(forecaster, learner_cpu=max(forecaster.learner_cpu, cpu))
+    seconds = statistics.fmean(
+        (1 - r["learner_time"]["wait"]) / r["steps_per_second"] for r in busy
     )
+    cpu = forecaster.learner_cpu * seconds / forecaster.learner_seconds
+    return dataclasses.replace(forecaster, learner_seconds=seconds, learner_cpu=cpu)
 
 
 def _text(result: dict[str, Any], output: Path | None) -> str:

@@ -74,6 +74,20 @@ def test_tune_starts_at_the_forecast_and_follows_the_real_runs(
     assert [run["actors"] for run in result["runs"]] == tried and result["actors"] == chosen
 
 
+def test_the_learner_s_cost_is_the_mean_of_the_real_runs_that_kept_it_busy(monkeypatch):
+    def confirm(_, actors):
+        rate, wait = {12: (8000, 0.0), 18: (4000, 0.1), 8: (1000, 0.9)}.get(actors, (0, 1.0))
+        return dict(
+            actors=actors, envs_per_actor=1, steps_per_second=rate, hosts={}, memory_bytes=0,
+            learner_time={"wait": wait},
+        )  # fmt: skip
+
+    monkeypatch.setattr(tune, "_measure", lambda _: forecaster(1e-3, 1e-3, 1e-4, 64))
+    monkeypatch.setattr(tune, "_confirm", confirm)
+    seconds = tune.tune(Config(env="any"), Hardware())["seconds_per_step"]["update"]
+    assert seconds == pytest.approx((1 / 8000 + 0.9 / 4000) / 2)
+
+
 def wishes(actors, env, update, cores=16, windows=1, **settings):
     """What the balancer asks for after seeing these ten seconds some times."""
     view = dataclasses.replace(host(actors=actors, cores=cores, env=env), automatic=True)

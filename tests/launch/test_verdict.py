@@ -41,6 +41,12 @@ def test_when_both_sides_wait_it_is_the_link_or_the_lag_bound():
     assert verdict([host(env=10)], update=5, max_lag=0).advice.change == {"max_lag": 2}
 
 
+def test_actors_that_wait_a_little_for_an_idle_learner_are_still_the_limit():
+    found = verdict([host(actors=48, env=370, cpu=5)], update=1, actors=48)
+    assert (found.cause, found.advice.change) == ("simulator", {"batch_steps": 2048, "actors": 96})
+    assert verdict([host(actors=48, env=100, cpu=5)], update=1, actors=48).cause == "max_lag"
+
+
 def test_a_quota_is_named_with_the_gain_of_lifting_it():
     hosts = [host(cores=1, env=20, cpu=9)]
     found = verdict(hosts, update=1, machine=Machine(1, 8, quota=1), actors=2)
