@@ -9,6 +9,9 @@ from torch.optim.adam import adam
 from . import muon as _muon
 from .motion import with_faint_stills
 
+_SWEEP_STEPS = 100
+_NEGLIGIBLE = {"first": 1e-15, "second": 1e-30}
+
 
 class Optimiser:
     """Uses torch's functional form, since its Optimizer class takes over a second to import.
@@ -33,6 +36,7 @@ class Optimiser:
         self.learning_rate = torch.tensor(learning_rate, device=next(iter(named.values())).device)
         self.state: dict[str, Tensor] = {"learning_rate": self.learning_rate}
         self._by_muon: list[tuple[Tensor, Tensor]] = []
+        self._steps = 0
         for name, p in list(named.items()):
             if muon and "_head." not in name and _muon.suits(p):
                 self.state[f"first/{name}"] = momentum = torch.zeros_like(p)
@@ -68,7 +72,19 @@ class Optimiser:
             lr=self.learning_rate, beta1=0.9, beta2=0.999, eps=1e-5, weight_decay=0.0,
             grad_scale=excess, found_inf=unsound,
         )  # fmt: skip
+        self._steps += 1
+        if self._steps % _SWEEP_STEPS == 0 and norm.is_cpu:
+            self._zero_faded_moments()
         return norm
+
+    def _zero_faded_moments(self) -> None:
+        """A dead unit's moments would fade into subnormal numbers, and stay there by rounding.
+
+        Arithmetic on those is many times slower on Intel's processors.
+        """
+        for name, moment in self.state.items():
+            if least := _NEGLIGIBLE.get(name.partition("/")[0]):
+                moment.masked_fill_(moment.abs() < least, 0)
 
     def _apart(self, name: str, p: Tensor) -> tuple[Tensor, ...]:
         state = torch.zeros_like(p), torch.zeros_like(p), torch.zeros((), device=p.device)

@@ -86,3 +86,15 @@ def test_only_a_network_on_frames_has_its_weights_bounded(reads_frames):
     for layer in layers:
         size = layer.weight.detach().square().mean().sqrt()
         assert size == pytest.approx(0.16) if reads_frames else size > 0.5
+
+
+@pytest.mark.parametrize("muon", [False, True])
+def test_a_dead_units_moments_become_zero_and_are_never_subnormal(muon):
+    layer = torch.nn.Linear(16, 16)
+    optimiser, x = Optimiser(layer, 1e-3, 0.5, muon=muon), torch.randn(4, 16)
+    optimiser.step(layer(x).sum())
+    momentum = optimiser.state["first/weight"]
+    for _ in range(900):
+        optimiser.step(layer(x)[:, 1:].sum())
+        assert (momentum[momentum != 0].abs() >= torch.finfo().smallest_normal).all()
+    assert not momentum[0].any() and momentum[1:].all()
