@@ -14,6 +14,7 @@ from games import GAMES, iqm
 from harness import evaluate, machine, release, train, train_once
 
 TOGETHER = "Pong", "Breakout", "Boxing", "MsPacman"
+MANY = {128: "400k", 512: "800k"}  # environments, and their budget of steps
 FIRST_RELEASE = "4395d64"
 
 
@@ -22,20 +23,21 @@ def described(run):
     return f"{taken:,} steps taken, at {run['steps_per_second']:,.0f} steps/s"
 
 
-def eight_games(folder, flags, picture):
+def eight_games(folder, flags, args):
     """With sticky actions, for 500k steps: the interquartile mean of the normalised scores."""
     runs = {}
-    for game in GAMES:
+    for game in args.games:
         runs[game] = run = train_once(
             f"ALE/{game}-v5", "--steps", "500k", *flags, keep=folder / game
         )
         print(f"{game}: {run['recent_return']:.1f} in the last 20 games, {described(run)}")
-    print(f"IQM {iqm(run['recent_return'] for run in runs.values()):.2f}")
-    if picture:
-        plot_games(runs, picture)
+    if len(runs) == len(GAMES):
+        print(f"IQM {iqm(runs[game]['recent_return'] for game in GAMES):.2f}")
+    if args.plot:
+        plot_games(runs, args.plot)
 
 
-def breakout(folder, flags, picture):
+def breakout(folder, flags, args):
     """Without sticky actions, for 5M steps."""
     run = train_once("BreakoutNoFrameskip-v4", "--steps", "5M", *flags, keep=folder / "breakout")
     print(f"{run['mean_return']:.1f} in the last 100 games, {described(run)}")
@@ -43,14 +45,14 @@ def breakout(folder, flags, picture):
         if line := next((x for x in run["metrics"] if (x[name] or 0) >= 400), None):
             when = f"{line['steps']:,} steps and {line['seconds'] / 60:.0f} minutes"
             print(f"The last {games} games averaged 400 after {when}")
-    if picture:
-        plot_breakout(run, picture)
+    if args.plot:
+        plot_breakout(run, args.plot)
 
 
-def many_envs(folder, flags, _):
+def many_envs(folder, flags, args):
     """Pong without sticky actions, by pronk eval."""
-    for envs, steps in (128, "400k"), (512, "800k"):
-        sizes, keep = ("--envs", envs, "--steps", steps), folder / f"pong-{envs}"
+    for envs in args.sizes:
+        sizes, keep = ("--envs", envs, "--steps", MANY[envs]), folder / f"pong-{envs}"
         run = train_once("PongNoFrameskip-v4", *sizes, *flags, keep=keep)
         print(f"{envs} environments: {evaluate(keep)['mean_return']:.1f}, {described(run)}")
 
@@ -86,8 +88,10 @@ parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
 parser.add_argument("part", choices=PARTS)
 parser.add_argument("--keep", type=Path, help="a folder for the runs; those in it are not redone")
 parser.add_argument("--plot", type=Path, help="a picture, for eight-games and breakout")
-args, more = parser.parse_known_args()
+parser.add_argument("--games", nargs="+", choices=GAMES, default=GAMES, help="some of the eight")
+parser.add_argument("--sizes", nargs="+", type=int, choices=MANY, default=MANY, help="of many-envs")
+options, more = parser.parse_known_args()
 sys.stdout.reconfigure(line_buffering=True)
 print(machine(), *more)
 with tempfile.TemporaryDirectory() as temporary:
-    PARTS[args.part](args.keep or Path(temporary), more, args.plot)
+    PARTS[options.part](options.keep or Path(temporary), more, options)

@@ -1,5 +1,8 @@
 """Pictures of the Atari runs' curves, beside published scores."""
 
+import math
+from operator import itemgetter
+
 import numpy as np
 from games import GAMES, PUBLISHED, iqm
 from matplotlib.figure import Figure
@@ -15,9 +18,9 @@ def curve(run, against, score="recent_return"):
     return np.array([(line[against] / unit, line[score]) for line in lines]).T
 
 
-def iqm_curve(runs, against):
-    """A run that has ended keeps its last score, and one with no game yet counts as random."""
-    curves = [curve(runs[game], against) for game in GAMES]
+def iqm_curve(runs):
+    """A run with no game yet counts as random."""
+    curves = [curve(runs[game], "steps") for game in GAMES]
     places = np.linspace(0, max(x[-1] for x, _ in curves), 100)
     pairs = zip(curves, GAMES.values(), strict=True)
     scores = np.array([np.interp(places, *found, left=random) for found, (random, _) in pairs])
@@ -25,14 +28,19 @@ def iqm_curve(runs, against):
 
 
 def plot_games(runs, path):
-    figure = Figure(figsize=(11, 5), layout="constrained")
-    panels = figure.subplots(2, 5)
-    for index, (game, axes) in enumerate(zip(GAMES, panels[:, :4].flat, strict=True)):
-        _against_steps(axes, game, curve(runs[game], "steps"), lambda row, i=index: row[i])
-    _against_steps(panels[0, 4], "IQM", iqm_curve(runs, "steps"), iqm)
-    panels[1, 4].plot(*iqm_curve(runs, "seconds"), color="black")
-    panels[1, 4].set(title="IQM", xlabel="minutes", xlim=(0, None))
-    handles = panels[0, 0].get_legend_handles_labels()
+    """A panel for each game, and one for the IQM if all eight are there."""
+    panels = [
+        (game, curve(run, "steps"), itemgetter(list(GAMES).index(game)), run["steps_per_second"])
+        for game, run in runs.items()
+    ]
+    if len(runs) == len(GAMES):
+        panels.append(("IQM", iqm_curve(runs), iqm, np.mean([rate for *_, rate in panels])))
+    columns = math.ceil(math.sqrt(len(panels)))
+    rows = math.ceil(len(panels) / columns)
+    figure = Figure(figsize=(9, 2.8 * rows), layout="constrained")
+    for index, panel in enumerate(panels):
+        _beside_published(figure.add_subplot(rows, columns, index + 1), *panel)
+    handles = figure.axes[0].get_legend_handles_labels()
     figure.legend(*handles, loc="outside lower center", ncols=4, frameon=False)
     _save(figure, path)
 
@@ -51,13 +59,16 @@ def plot_breakout(run, path):
     _save(figure, path)
 
 
-def _against_steps(axes, title, ours, measure):
+def _beside_published(axes, title, ours, measure, rate):
     axes.plot(*ours, color="black", label="pronk", zorder=3)
     for name, rows in PUBLISHED.items():
         points = {0: [random for random, _ in GAMES.values()]} | rows
         places, scores = np.array(list(points)) / 1000, list(map(measure, points.values()))
         axes.plot(places, scores, "o:", markersize=4, markevery=slice(1, None), label=name)
-    axes.set(title=title, xlabel="thousands of steps", xticks=[0, 500, 1000])
+    axes.set(ylabel=title, xlabel="thousands of steps")
+    minutes = 1000 / rate / 60
+    time = axes.secondary_xaxis("top", functions=(lambda x: x * minutes, lambda x: x / minutes))
+    time.set_xlabel("pronk's minutes")
 
 
 def _save(figure, path):
