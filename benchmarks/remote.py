@@ -8,10 +8,12 @@ import sys
 from harness import machine, train_with_pool
 
 # isort: split
-from network import Network
+from network import Network, missing
 
 WAITING = "awkward_envs:SlowButAlive --env-kwargs step_seconds=0.005 --seconds 20"
 
+if reason := missing("vde_switch", "wirefilter"):
+    sys.exit(f"{reason}. Run it as root, with Debian's iproute2, vde-switch and vde-wirefilter.")
 print(machine())
 for actors in 8, 16:
     near = train_with_pool(*WAITING.split(), actors=actors)["steps_per_second"]
