@@ -2,8 +2,8 @@
 
 import logging
 import math
-import sys
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Protocol
 
@@ -17,13 +17,17 @@ from ...protocol.system.processes import describe_exit
 POOL_COMMAND = module_command("actors.pool.launched")
 REMOTE_STABLE_SECONDS = 2 * FIRST_WAIT_SECONDS  # One that cannot reach us gives up only slowly.
 _MOST_REMOTE_RESTARTS = 30  # With their pauses, these outlast a host's reboot.
-_HOPELESS_RESTARTS = 5
+_MOST_FIRST_TRIES = 5  # If none has ever worked, the set-up is wrong.
 log = logging.getLogger("pronk")
 
 
 class Launcher(Protocol):
     def poll(self) -> None:
-        """Replace pools that have ended. Raises if one cannot be kept going."""
+        """Replace pools that have ended."""
+
+    def hopeless(self, *, has_worked: bool) -> bool:
+        """Whether all its pools keep ending. `has_worked` says that some host has sent steps."""
+        ...
 
     def close(self) -> None: ...
 
@@ -82,12 +86,10 @@ class LocalPool(LaunchedPool):
 
 
 class HostPools:
-    """A pool on each of some hosts. The run fails only if it has no other, and all keep ending."""
+    """A pool on each of some hosts."""
 
-    def __init__(
-        self, commands: dict[str, list[str]], options: PoolOptions, *, alone: bool
-    ) -> None:
-        self._alone, self._pools = alone, []
+    def __init__(self, commands: dict[str, list[str]], options: PoolOptions) -> None:
+        self._pools = []
         for host, command in commands.items():
             restarts = Restarts(REMOTE_STABLE_SECONDS, _MOST_REMOTE_RESTARTS)
             self._pools.append(LaunchedPool(f"The pool on {host}", command, options, restarts))
@@ -95,12 +97,11 @@ class HostPools:
     def poll(self) -> None:
         for pool in self._pools:
             pool.poll()
-        if self._alone and all(x.restarts.in_a_row >= _HOPELESS_RESTARTS for x in self._pools):
-            raise RunError(
-                "No host's pool stays up; the lines above say why. Each host needs pronk at "
-                f"{sys.executable}, a login with no password, and a way to this host's port."
-            )
+
+    def hopeless(self, *, has_worked: bool) -> bool:
+        most = _MOST_REMOTE_RESTARTS if has_worked else _MOST_FIRST_TRIES
+        return all(pool.restarts.in_a_row >= most for pool in self._pools)
 
     def close(self) -> None:
-        for pool in self._pools:
-            pool.close()
+        with ThreadPoolExecutor(len(self._pools)) as threads:  # Each may take seconds.
+            list(threads.map(LaunchedPool.close, self._pools))

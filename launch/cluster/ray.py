@@ -79,10 +79,8 @@ class RayPools:
                     said = type(error).__name__
                 follows = self._restarts[node].ended(started)
                 log.warning("The pool on Ray node %s ended. %s %s", node[:8], said, follows)
-        for entry in self._ray.nodes():
-            node = entry["NodeID"]
-            free = node not in self._running and self._restarts[node].due
-            if free and entry["Alive"] and entry["Resources"].get("CPU") and node != self._skipped:
+        for node in self._usable_nodes():
+            if node not in self._running and self._restarts[node].due:
                 placed = self._task.options(
                     scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False)
                 )
@@ -90,6 +88,15 @@ class RayPools:
                     placed.remote(self._options, sys.path, os.getcwd(), PICKLED),
                     now,
                 )
+
+    def hopeless(self, *, has_worked: bool) -> bool:
+        """A cluster with no node yet may still grow one."""
+        nodes = self._usable_nodes()
+        return bool(nodes) and all(self._restarts[node].exhausted for node in nodes)
+
+    def _usable_nodes(self) -> list[str]:
+        alive = (x for x in self._ray.nodes() if x["Alive"] and x["Resources"].get("CPU"))
+        return [x["NodeID"] for x in alive if x["NodeID"] != self._skipped]
 
     def close(self) -> None:
         for task, _ in self._running.values():

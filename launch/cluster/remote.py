@@ -45,14 +45,12 @@ def open_to_pools(settings: Settings, server: "Server") -> tuple[Settings, Launc
     log.info("To add a host, copy %s to it and run:\n  %s", key_file, shlex.join(words))
     if settings.listen:
         settings = dataclasses.replace(settings, listen=str(bound))
-    options, alone = (
-        PoolOptions(target=bound.for_others(), key=key, allow=None),
-        settings.actors == 0,
-    )
+    options = PoolOptions(target=bound.for_others(), key=key, allow=None)
+    alone = settings.actors == 0
     if settings.cluster == "ray":
         return settings, RayPools(
             options, own_address=bound.for_others() != bound, skip_own_node=not alone
         )
     slurm = settings.cluster == "slurm"
     commands = slurm_commands(skip_own_node=not alone) if slurm else ssh_commands(settings.hosts)
-    return settings, HostPools(commands, options, alone=alone) if commands else None
+    return settings, HostPools(commands, options) if commands else None

@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import logging
+import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -62,7 +63,7 @@ class Session:
             snapshot, share = self._checkpoints.snapshot, parts.server.share_snapshots
             self._league = League(run, learner.progress, snapshot, share)
         self._logs: Logs | None = None
-        self._finished = False
+        self._finished = self._a_host_has_worked = False
         now = time.monotonic()
         self._next_report = now + _REPORT_SECONDS
         self._next_save = now + learner.settings.checkpoint_seconds
@@ -123,6 +124,7 @@ class Session:
             metrics = self._metrics()
             self._balancer.adjust(self._monitor)
             self._watch_local_pool(now, metrics["hosts"].get("local"))
+            self._watch_launchers(metrics["hosts"])
             self._steering.report(metrics, self._write)
         if now >= self._next_save:
             self._learner.timer.enter("save")
@@ -141,6 +143,17 @@ class Session:
         elif self._local and now > self._local_deadline:
             self._local_deadline = now + _FIRST_JOIN_SECONDS
             self._local.kill()
+
+    def _watch_launchers(self, hosts: dict[str, Any]) -> None:
+        """They may fail for good, so long as the run has another source of steps."""
+        self._a_host_has_worked |= any(host["steps_per_second"] for host in hosts.values())
+        if hosts or self._local:
+            return
+        if any(each.hopeless(has_worked=self._a_host_has_worked) for each in self.launchers):
+            raise RunError(
+                "No host's pool stays up; the lines above say why. Each host needs pronk at "
+                f"{sys.executable}, a way to this host's port, and for SSH a login by key."
+            )
 
     def _warn_of_unseen_info(self) -> None:
         while self._learner.unseen_info:

@@ -1,5 +1,6 @@
 """Pools that dial in over TCP, here on the loopback address."""
 
+import os
 import signal
 import socket
 import stat
@@ -235,3 +236,20 @@ def test_a_crash_ends_reproducibility_and_says_so(capsys):
     result = train("awkward_envs:ExitsSometimes", deterministic=True, steps="40k", run_dir="run")
     assert result["steps"] >= 40_000 and not result["reproducible"]
     assert "no longer reproducible" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_a_host_that_keeps_refusing_soon_ends_only_a_run_that_never_had_another(monkeypatch):
+    Path("ssh").write_text("#!/bin/sh\nwhile [ -e hold ]; do sleep 0.1; done\nexit 255\n")
+    Path("ssh").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{Path.cwd()}:{os.environ['PATH']}")
+    train = "train awkward_envs:Plain --actors 0 --hosts down --listen 127.0.0.1:0 --steps 1B"
+    assert "No host's pool stays up" in Command(f"{train} --run-dir alone").finish(1)
+    Path("hold").touch()
+    learner = Command(f"{train} --run-dir run")
+    pool = Command(f"actors {learner.address()} --actors 1 --allow awkward_envs")
+    learner.until_it_trains()
+    pool.stop(signal.SIGTERM)
+    Path("hold").unlink()
+    learner.until(lambda: learner.output.count("The pool on down") > 5, "a sixth try")
+    learner.stop(signal.SIGTERM)
