@@ -29,7 +29,8 @@ class Display(logging.Handler):
         super().__init__()
         self._shown, self._quiet = shown, shown > logging.INFO
         self._live: Live | None = None
-        self._terminal = bool(sys.stdout and sys.stdout.isatty()) and not self._quiet
+        on_terminal = bool(sys.stdout and sys.stdout.isatty()) and not self._quiet
+        self._terminal = on_terminal and sys.stdout.encoding.lower().startswith("utf")
         self._cell = None if self._quiet else notebook_cell()
         self._next_line = 0.0
         self._said: dict[str, object] = {}
@@ -103,10 +104,12 @@ class Display(logging.Handler):
             self._print(text)
 
     def _show_panel(self, metrics: Mapping[str, Any], settings: Settings) -> None:
+        from rich.console import Console
         from rich.live import Live
 
-        if self._live is None:
-            self._live = Live(auto_refresh=False)
+        if self._live is None:  # What the user's code prints goes through this console too.
+            console = Console(markup=False, highlight=False, emoji=False)
+            self._live = Live(console=console, auto_refresh=False)
             self._live.start()
         self._live.update(self._panel.drawn(metrics, settings, self._lag), refresh=True)
 
@@ -120,9 +123,7 @@ class Display(logging.Handler):
         text = printable(text)
         with contextlib.suppress(OSError, ValueError):  # A closed terminal must not end the run.
             if self._live:
-                self._live.console.print(
-                    text, style=style, markup=False, highlight=False, emoji=False, soft_wrap=True
-                )
+                self._live.console.print(text, style=style, soft_wrap=True)
             else:
                 print(text, file=sys.stderr if to_stderr else sys.stdout, flush=True)
 

@@ -34,7 +34,7 @@ def duration(seconds: float | None) -> str:
 
 def size(count: float) -> str:
     for scale, unit in (1e12, "TB"), (1e9, "GB"), (1e6, "MB"), (1e3, "kB"):
-        if count >= scale:
+        if count >= 0.9995 * scale:  # What rounds to 1,000 takes the next unit.
             return f"{count / scale:.3g} {unit}"
     return f"{count:.0f} B"
 

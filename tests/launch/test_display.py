@@ -1,9 +1,13 @@
+import contextlib
+import io
 import json
 import logging
 from pathlib import Path
 
+import pytest
 from pronk.launch import Config
 from pronk.launch.display import display as _display
+from pronk.launch.display.numbers import size
 from pronk.protocol.config.presets import resolve
 from running import read_metrics
 
@@ -16,6 +20,29 @@ def test_the_lag_shown_holds_until_the_next_update(monkeypatch, capsys):
         display.show(line | {"lag": 8.0}, resolve(Config(), "discrete"))
         display.show(line, resolve(Config(), "discrete"))
     assert capsys.readouterr().out.count("lag 8.0") == 2
+
+
+class Screen(io.BytesIO):
+    def isatty(self):
+        return True
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "latin-1"])
+def test_any_terminal_shows_progress_and_the_users_own_text(encoding, monkeypatch):
+    monkeypatch.setenv("TERM", "xterm")
+    line = read_metrics(Path(__file__).parents[1] / "stored" / "format-1" / "run")[-1]
+    line["verdict"]["learning"] = {"state": "rising", "cause": None, "text": "It rises."}
+    terminal = io.TextIOWrapper(Screen(), encoding, write_through=True)
+    with contextlib.redirect_stdout(terminal), _display.Display() as display:
+        display.show(line, resolve(Config(), "discrete"))
+        print("saved to [/tmp/x] :smile:", end="", flush=True)
+    said = terminal.buffer.getvalue()
+    assert ("╭".encode() in said) == (encoding == "utf-8")
+    assert b"steps/s" in said and b"saved to [/tmp/x] :smile:" in said
+
+
+def test_a_size_that_rounds_up_takes_the_next_unit():
+    assert [size(999.4e6), size(999.7e6)] == ["999 MB", "1 GB"]
 
 
 def test_paths_are_quoted_and_text_from_elsewhere_cannot_drive_the_terminal(capsys):
