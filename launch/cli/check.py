@@ -32,6 +32,7 @@ def check(asked: Config) -> int:
                 "If one can take that long, raise stall_seconds."
             ]
         )
+    prepare.check_evaluation(asked, facts, None)
     settings = prepare.complete(asked, facts, trial)
     if trial.steps:
         kind = "computing" if prepare.cpu_share(trial) > 0.5 else "waiting, so many actors help"

@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from ...protocol.config.fields import SETTINGS, parse_setting
 from ...protocol.config.settings import Config
@@ -12,7 +13,7 @@ from ...protocol.system.signals import StopSignals
 from ...protocol.system.trust import allowed_modules
 from .. import api
 from ..display.display import Display, output_discarded
-from .flags import Parser, chosen_settings
+from .flags import Parser, chosen_settings, flag_value
 from .results import evaluation_text, export_text, sweep_text
 
 _RUN_HELP = "a run folder"
@@ -91,14 +92,16 @@ def evaluate(parser: Parser, words: list[str]) -> int:
     parser.switch("--best", _BEST_HELP)
     parser.add_argument("--seed", default="0", metavar="N", help="of environments and actions (0)")
     parser.add_argument("--env", help="one of the run's tasks, or another environment")
-    parser.add_argument("--env-kwargs", metavar="K=V,K=V", help="changes to the run's own")
-    parser.add_argument("--log-info", metavar="A,B", default=(), help="more keys of info to report")
+    repeats: dict[str, Any] = {"action": "append", "default": []}
+    parser.add_argument("--env-kwargs", metavar="K=V,K=V", help="changes to the run's", **repeats)
+    parser.add_argument("--log-info", metavar="A,B", help="more keys of info to report", **repeats)
     parser.add_argument("--opponent", metavar="random|RUN", help="who plays the other side")
     parser.add_argument("--csv", metavar="FILE", help="write a row for each episode")
     parser.add_argument("--video", type=Path, metavar="FILE", help="record an .mp4 or .gif")
     parser.switch("--json", _JSON_HELP)
     parser.allow("the run")
     options = vars(parser.parse(words))
+    options |= {name: flag_value(name, options[name]) for name in ("env_kwargs", "log_info")}
     as_json = options.pop("json")
     os.environ.setdefault("OMP_NUM_THREADS", "1")  # More only slow so small a batch.
     with StopSignals(), output_discarded():

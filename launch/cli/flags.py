@@ -18,6 +18,7 @@ from ...protocol.config.values import positive
 from ...protocol.errors import ConfigError, nearest
 
 _LISTS = ("wrappers", "log_info", "hosts")
+_TABLES = ("env_kwargs", "eval_env_kwargs")
 
 
 class Parser(argparse.ArgumentParser):
@@ -85,7 +86,7 @@ class Parser(argparse.ArgumentParser):
                 and setting.default is not FROM_PRESET
             ):
                 text += f" ({setting.default})"
-            options |= {"action": "append"} if name in _LISTS else {}
+            options |= {"action": "append"} if name in (*_LISTS, *_TABLES) else {}
             groups[section].add_argument(flag, metavar=_metavar(setting.type), help=text, **options)
 
 
@@ -95,9 +96,15 @@ def chosen_settings(arguments: argparse.Namespace) -> dict[str, Any]:
     settings = read_settings(values["config"]) if values.get("config") else {}
     for key, value in values.items():
         if key.startswith("set_"):
-            text = ",".join(value) if isinstance(value, list) else value
-            settings[key[4:]] = parse_setting(key[4:], text)
+            settings[key[4:]] = flag_value(key[4:], value)
     return settings | ({"env": values["env"]} if values.get("env") else {})
+
+
+def flag_value(name: str, typed: Any) -> Any:
+    """A flag for a list or a table may be repeated, and each time adds to it."""
+    if name in _TABLES:
+        return {key: x for text in typed for key, x in parse_setting(name, text).items()}
+    return parse_setting(name, ",".join(typed) if name in _LISTS else typed)
 
 
 def _plain_flag(word: str) -> str:

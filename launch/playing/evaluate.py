@@ -18,7 +18,7 @@ import torch
 from ...actors.actor import seed_global_generators
 from ...policy.checkpoint import Checkpoint
 from ...protocol.errors import ConfigError
-from ...protocol.system.files import write_atomically
+from ...protocol.system.files import write_output
 from .episodes import Plan, Played, means, networks_of, play_alone, play_games
 from .video import recorder
 
@@ -47,7 +47,7 @@ def score_policy(
             else:
                 played[task] = play_alone(checkpoint.task(index), plan, None if index else record)
     if table:
-        write_atomically(table, _csv_text(played).encode())
+        write_output(table, _csv_text(played).encode())
     result = _summary([episode for episodes in played.values() for episode in episodes])
     if len(tasks) > 1:
         result["tasks"] = {task: _summary(episodes) for task, episodes in played.items()}

@@ -16,7 +16,7 @@ from ...policy.model import Model
 from ...policy.saved import Policy, restore_model
 from ...protocol.errors import ConfigError, RunError
 from ...protocol.spaces.actions import ActionDecoder
-from ...protocol.system.files import check_output, write_atomically
+from ...protocol.system.files import check_output, write_output
 
 FORMAT = 1
 _OPSET = 20  # torch's own choice changes with its version.
@@ -95,7 +95,7 @@ def write_onnx(checkpoint: Checkpoint, path: Path) -> dict[str, Any]:
     data = program.model_proto.SerializeToString()
     session = onnxruntime.InferenceSession(data, providers=["CPUExecutionProvider"])
     _verify(session, greedy, samples)
-    write_atomically(path, data)
+    write_output(path, data)
     tables = {"inputs": session.get_inputs(), "outputs": session.get_outputs()}
     return {"onnx": str(path), "verified_steps": _VERIFIED_STEPS} | {
         label: {value.name: {"type": value.type, "shape": value.shape} for value in values}

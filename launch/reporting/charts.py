@@ -1,6 +1,7 @@
 """The report's charts, as SVG."""
 
 import io
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -45,7 +46,7 @@ def setting_chart(name: str, trials: Sequence[SweptTrial]) -> str:
     def draw(axes: Any) -> None:
         places = values
         if not numeric:
-            labels = sorted(set(map(setting, values)), key=lambda text: (len(text), text))
+            labels = list(dict.fromkeys(map(setting, sorted(values, key=_order))))
             places = [labels.index(setting(value)) for value in values]
             axes.set_xticks(range(len(labels)), labels)
             axes.margins(x=0.2)
@@ -60,6 +61,12 @@ def setting_chart(name: str, trials: Sequence[SweptTrial]) -> str:
         axes.set_ylabel("score")
 
     return _svg(name, draw)
+
+
+def _order(value: Any) -> tuple[float, int, str]:
+    """Numbers by size, and then the rest by length, which puts 64,64 before 256,256."""
+    text = setting(value)
+    return value if type(value) in (int, float) else math.inf, len(text), text
 
 
 def _svg(x_label: str, draw: Callable[[Any], None]) -> str:

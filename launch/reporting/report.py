@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ...protocol.system.files import check_output, write_atomically
+from ...protocol.system.files import check_output, write_atomically, write_output
 from ..display.numbers import amount, duration, score, setting
 from ..monitoring.window import ACTOR_PHASES, LEARNER_PHASES
 from .charts import COLOURS, GREY, curve_chart, setting_chart
@@ -43,6 +43,7 @@ svg { width: 100%; height: auto } .differs { background: #fff6dc } .warning { co
 
 def write_report(names: Sequence[str], output: Path | None) -> Path:
     runs, sweeps = read_all(names)
+    write = write_output if output else write_atomically
     output = output or (Path(names[0]).expanduser() if len(names) == 1 else Path()) / "report.html"
     check_output(output)
     groups = sorted(grouped(runs), key=_rank)
@@ -58,7 +59,7 @@ def write_report(names: Sequence[str], output: Path | None) -> Path:
 <meta name="viewport" content="width=device-width"><title>pronk report</title>
 <style>{_STYLE}</style><h1>pronk report</h1><p>{escape("; ".join(envs))}</p>{"".join(parts)}
 <h2>Runs</h2>{_overview(members)}{verdicts}<h2>Settings</h2>{_settings(runs)}</html>"""
-    write_atomically(output, page.encode(errors="replace"))
+    write(output, page.encode(errors="replace"))
     return output
 
 
@@ -69,8 +70,13 @@ def _final(group: RunGroup, key: str) -> np.ndarray:
 
 def _rank(group: RunGroup) -> float:
     """The best come first, and get the colours."""
-    for key in "self_play/win_rate_against_random", "mean_return":
-        if len(values := _final(group, key)):
+    evaluated = (run.latest.best_eval_return for run in group.runs)
+    for values in (
+        _final(group, "self_play/win_rate_against_random"),
+        np.array([value for value in evaluated if value is not None]),
+        _final(group, "mean_return"),
+    ):
+        if len(values):
             return -float(with_interval(values)[0])
     return np.inf
 
@@ -210,7 +216,7 @@ def _verdict(run: Run, colour: str) -> str:
 
 
 def _settings(runs: Sequence[Run]) -> str:
-    names = dict.fromkeys(name for run in runs for name in run.settings if name != "format")
+    names = dict.fromkeys(name for run in runs for name in run.settings)
     values = {
         name: list(
             dict.fromkeys(setting(run.settings[name]) for run in runs if name in run.settings)

@@ -2,8 +2,8 @@
 
 import contextlib
 import json
+import os
 import sys
-import tomllib
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,6 +13,7 @@ from typing import Any
 import msgspec
 
 from ...learner.logs import LOGGED, flat_numbers, metric_lines
+from ...protocol.config.files import read_settings
 from ...protocol.errors import ConfigError
 from ...protocol.spaces.space import Finite
 from ...protocol.system.files import decode_text
@@ -20,7 +21,7 @@ from ..display.numbers import setting
 from ..folder import CONFIG, SWEEP, read_summary, require_run
 
 _MOST_POINTS = 500
-_NOT_OF_A_GROUP = ("format", "seed", "run_dir", "listen", "device")
+_NOT_OF_A_GROUP = ("seed", "run_dir", "listen")
 
 
 class Learning(msgspec.Struct):
@@ -81,20 +82,22 @@ class RunGroup:
 def read_all(names: Sequence[str]) -> tuple[list[Run], list[Sweep]]:
     """A sweep's folder stands for its runs too."""
     folders, sweeps = [], []
-    for name in names:
+    for name in _each_once(names):
         if (path := Path(name).expanduser() / SWEEP).is_file():
             sweeps.append(_read_sweep(path))
             folders += sorted(str(config.parent) for config in path.parent.glob(f"*/{CONFIG}"))
         else:
             folders.append(name)
-    return [_read(name) for name in dict.fromkeys(folders)], sweeps
+    return [_read(name) for name in _each_once(folders)], sweeps
+
+
+def _each_once(names: Sequence[str]) -> list[str]:
+    return list({os.path.realpath(os.path.expanduser(name)): name for name in names}.values())
 
 
 def grouped(runs: Sequence[Run]) -> list[RunGroup]:
     """Each group is named by the settings in which the groups differ."""
-    tables = [
-        {k: setting(x) for k, x in run.settings.items() if k not in _NOT_OF_A_GROUP} for run in runs
-    ]
+    tables = [_group_settings(run) for run in runs]
     names = dict.fromkeys(name for table in tables for name in table)
     differing = [
         name
@@ -106,6 +109,11 @@ def grouped(runs: Sequence[Run]) -> list[RunGroup]:
         label = ", ".join(f"{name}={table.get(name, '')}" for name in differing)
         groups[label or table.get("env", "")].append(run)
     return [RunGroup(name, members) for name, members in groups.items()]
+
+
+def _group_settings(run: Run) -> dict[str, str]:
+    table = {k: setting(x) for k, x in run.settings.items() if k not in _NOT_OF_A_GROUP}
+    return table | {"device": table.get("device", "auto").partition(":")[0]}  # Any GPU will do.
 
 
 def _only_some(name: str, tables: list[dict[str, str]]) -> bool:
@@ -126,10 +134,7 @@ def _read_sweep(path: Path) -> Sweep:
 
 def _read(name: str) -> Run:
     folder = require_run(name)
-    try:
-        settings = tomllib.loads(decode_text((folder / CONFIG).read_bytes()))
-    except ValueError as error:
-        raise ConfigError(f"{folder / CONFIG} is damaged: {error}") from None
+    settings = read_settings(folder / CONFIG)
     kept, logged, stride, line, index = [], {}, 1, b"{}", 0
 
     def keep() -> None:

@@ -16,7 +16,7 @@ from ...protocol.config.fields import given, storable
 from ...protocol.config.files import settings_text
 from ...protocol.config.settings import Config, chosen_by_user
 from ...protocol.errors import ConfigError, RunError, shell_word
-from ...protocol.system.files import check_output, write_atomically
+from ...protocol.system.files import check_output, write_atomically, write_output
 from ...protocol.system.imports import shared
 from ...protocol.system.signals import Interrupted, StopSignals, stopped_by
 from .. import folder
@@ -49,6 +49,7 @@ def run_sweep(search: Search, output: Path | None, allow: frozenset[str]) -> dic
             prepare.check_evaluation(config, probe.facts(config.stall_seconds), None)
         with _sweep_folder(config) as path, _optuna_silenced():
             sweep = _Sweep(search, path, allow)
+            sweep.save()
             try:
                 sweep.run()
             except Interrupted as interruption:
@@ -62,7 +63,7 @@ def run_sweep(search: Search, output: Path | None, allow: frozenset[str]) -> dic
     if output:
         settings = chosen_by_user(config) | result["best"]
         settings.pop("run_dir", None)
-        write_atomically(output, settings_text(settings).encode())
+        write_output(output, settings_text(settings).encode())
     return result
 
 

@@ -19,7 +19,7 @@ from ...protocol.config.fields import given
 from ...protocol.config.files import settings_text
 from ...protocol.config.settings import Config, chosen_by_user
 from ...protocol.errors import ConfigError, shell_word
-from ...protocol.system.files import check_output, write_atomically
+from ...protocol.system.files import check_output, write_output
 from ...protocol.system.machine import usable_cores
 from ..display.display import output_discarded
 from ..display.numbers import amount, counted, size
@@ -51,7 +51,7 @@ def tune_command(config: Config, hardware: Hardware, output: Path | None, *, as_
         settings = chosen_by_user(config)
         chosen = result["forecast"] or result
         settings |= {name: chosen[name] for name in ("actors", "envs_per_actor")}
-        write_atomically(output, settings_text(settings).encode())
+        write_output(output, settings_text(settings).encode())
     print(json.dumps(result) if as_json else _text(result, output))
 
 

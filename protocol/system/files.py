@@ -51,7 +51,15 @@ class WriteError(RunError):
 
 def check_output(path: Path) -> None:
     """Refuse a file that a user names for a result, if it cannot be written or holds a policy."""
-    if not path.parent.is_dir():
+    if path.exists() and not path.is_file():
+        raise ConfigError(f"Cannot write {path}: it is a folder, a pipe or a device. Name a file.")
+    target = Path(os.path.realpath(path))
+    if not target.parent.is_dir():
         raise ConfigError(f"Cannot write {path}: its folder does not exist.")
-    if path.suffix == ".safetensors" and path.exists():
+    if ".safetensors" in (path.suffix, target.suffix) and path.exists():
         raise ConfigError(f"{path} is a checkpoint, and is not written over. Name another file.")
+
+
+def write_output(path: Path, data: bytes) -> None:
+    """Write a file that a user named. Unlike a link in a run's folder, theirs is followed."""
+    write_atomically(Path(os.path.realpath(path)), data)

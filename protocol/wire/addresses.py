@@ -3,6 +3,7 @@
 import re
 import socket
 from dataclasses import dataclass
+from typing import Any
 
 from ..errors import ConfigError
 
@@ -34,7 +35,9 @@ class Address:
             found = socket.getaddrinfo(self.host, self.port, type=socket.SOCK_STREAM)
         except (OSError, UnicodeError):
             return []
-        hosts = dict.fromkeys(str(entry[4][0]) for entry in sorted(found, key=lambda e: e[0]))
+        places: list[Any] = [entry[4] for entry in sorted(found, key=lambda entry: entry[0])]
+        numeric = socket.NI_NUMERICHOST | socket.NI_NUMERICSERV  # This keeps an IPv6 zone.
+        hosts = dict.fromkeys(socket.getnameinfo(place, numeric)[0] for place in places)
         return [Address(host, self.port) for host in hosts]
 
     def for_others(self) -> "Address":

@@ -1,4 +1,5 @@
 import json
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -9,8 +10,11 @@ import numpy as np
 import pytest
 import torch
 from parts import Rig
+from pronk.launch.cli.flags import Parser, chosen_settings
 from pronk.launch.cli.main import run
+from pronk.launch.cli.results import sweep_text
 from pronk.launch.playing.evaluate import student_t
+from pronk.protocol.config.fields import SETTINGS, storable
 from running import pronk
 
 
@@ -56,6 +60,8 @@ class Unbuildable(awkward_envs.Plain):
         ("eval absent --episodes 0", "above 0"),
         ("resume absent", "not a run folder"),
         ("report absent", "not a run folder"),
+        ("eval absent --csv .", "a folder, a pipe or a device"),
+        ("tune CartPole-v1 --output .", "a folder, a pipe or a device"),
         pytest.param(
             "train CartPole-v1 --device cuda",
             "device is cuda, but",
@@ -106,6 +112,29 @@ def test_check_explains_what_it_finds(words, status, said, capsys):
     assert run(["check", *words.split()]) == status
     output = capsys.readouterr().out
     assert all(text in output for text in said), output
+
+
+def test_check_tries_the_evaluation_environment_too(capsys):
+    assert run(["check", "CartPole-v1", "--eval-env-kwargs", "nonsense=1"]) == 2
+    assert "With eval_env_kwargs" in capsys.readouterr().err
+
+
+def settings_from(line):
+    parser = Parser()
+    parser.settings([name for name in SETTINGS if name != "env"])
+    return chosen_settings(parser.parse(shlex.split(line)))
+
+
+def test_a_repeated_flag_adds_to_a_list_or_a_table():
+    line = """--env-kwargs a=1,b=1 --log-info x --env-kwargs '{"b": 2}' --log-info y"""
+    assert settings_from(line) == {"env_kwargs": {"a": 1, "b": 2}, "log_info": ("x", "y")}
+
+
+def test_a_sweeps_best_settings_can_be_pasted_as_flags():
+    best = dict(lstm=False, clip_rewards=False, hidden=(8, 8), wrappers=("m:W(k=1)",), gamma=0.9)
+    best["env_kwargs"] = {"split": "a b; $x", "range": (1, 2)}
+    text = sweep_text({"best": storable(best), "trials": [], "run_dir": "sweep"}, None)
+    assert settings_from(text.split("Best: ")[1].splitlines()[0]) == best
 
 
 def test_eval_gives_an_interval_and_records_a_video(capsys, monkeypatch):

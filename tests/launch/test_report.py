@@ -1,16 +1,21 @@
 """Groups of seeds in a report, and one point for each evaluation."""
 
+import json
+import os
+import re
 from pathlib import Path
 
 import numpy as np
 import pytest
 from pronk.launch.folder import write_config
+from pronk.launch.reporting.charts import setting_chart
 from pronk.launch.reporting.curves import band, interquartile_mean, points, with_interval
 from pronk.launch.reporting.report import write_report
-from pronk.launch.reporting.runs import grouped, read_all
+from pronk.launch.reporting.runs import SweptTrial, grouped, read_all
 from pronk.learner.logs import Logs
 from pronk.protocol.config.presets import resolve
 from pronk.protocol.config.settings import Config
+from pronk.protocol.errors import ConfigError
 from running import read_metrics
 
 
@@ -43,6 +48,45 @@ def test_runs_that_differ_only_in_their_seed_are_one_curve():
     assert curve.middle == pytest.approx(3 * curve.x / 100) and (curve.high > curve.middle).all()
     page = write_report(names, Path("page.html")).read_text()
     assert "episode/profit against wall time" in page and "&lt;b&gt;own against steps" in page
+
+
+def test_a_run_counts_once_and_devices_differ_but_gpus_do_not():
+    for name, device in ("a", "cpu"), ("b", "cuda:0"), ("c", "cuda:1"):
+        made_up(name, 1, device=device)
+    config = Path("b/config.toml")
+    config.write_text(config.read_text().replace("steps = 1000000", "steps = 1M"))
+    groups = grouped(read_all(["a", "b", "c", "./a/"])[0])
+    assert [(x.name, len(x.runs)) for x in groups] == [("device=cpu", 1), ("device=cuda", 2)]
+
+
+def test_an_evaluation_ranks_groups_before_the_training_return_does():
+    for name, level, gamma, evaluated in ("overfit", 9, 0.5, 10), ("sound", 1, 0.9, 90):
+        made_up(name, level, gamma=gamma)
+        Path(name, "summary.json").write_text(
+            json.dumps({"format": 1, "best_eval_return": evaluated})
+        )
+    page = write_report(["overfit", "sound"], None).read_text()
+    assert page.index("gamma=0.9") < page.index("gamma=0.5")
+
+
+def test_a_settings_few_values_are_charted_by_size():
+    rates = [1e-3, 1e-4, 3e-3, 3e-4]
+    trials = [SweptTrial(n, {"rate": x}, "complete", 10 * n) for n, x in enumerate(rates)]
+    labels = re.findall(r">(0\.00\d+)<", setting_chart("rate", trials))
+    assert list(map(float, labels)) == sorted(rates)
+
+
+def test_only_a_link_that_the_user_names_is_followed_and_a_pipe_is_kept():
+    Path("target").write_text("old")
+    Path(made_up("run", 1), "report.html").symlink_to("../target")
+    write_report(["run"], None)
+    assert Path("target").read_text() == "old"
+    Path("link").symlink_to("target")
+    write_report(["run"], Path("link"))
+    assert Path("link").is_symlink() and "pronk report" in Path("target").read_text()
+    os.mkfifo("pipe")
+    with pytest.raises(ConfigError, match="Name a file"):
+        write_report(["run"], Path("pipe"))
 
 
 def test_each_evaluation_is_one_point_though_lines_repeat_it():
