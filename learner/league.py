@@ -8,6 +8,7 @@ from pathlib import Path
 from ..policy.checkpoint import Checkpoint, DamagedError
 from ..policy.saved import restore_models
 from ..policy.weights import weights_layout
+from ..protocol.config.resolved import Settings
 from ..protocol.wire.messages import MOST_SNAPSHOTS, RANDOM_PLAYER
 from .progress import Progress
 
@@ -19,6 +20,7 @@ class League:
     def __init__(
         self,
         run: Path,
+        settings: Settings,
         progress: Progress,
         snapshot: Callable[[], Checkpoint],
         share: Callable[[dict[int, bytes]], None],
@@ -30,7 +32,7 @@ class League:
             progress,
             progress.rating.opponents,
         )
-        self._snapshot, self._share = snapshot, share
+        self._settings, self._snapshot, self._share = settings, snapshot, share
         self._folder.mkdir(exist_ok=True)
         self._blocks: dict[int, bytes] = {}
         self._paths: dict[int, Path] = {}
@@ -65,7 +67,7 @@ class League:
         self._share(dict(self._blocks))
 
     def _keep(self, version: int, rating: float, policy: Checkpoint, path: Path) -> None:
-        block = weights_layout(policy.settings, restore_models(policy)).pack()
+        block = weights_layout(self._settings, restore_models(policy)).pack()
         self._blocks[version], self._paths[version] = block.numpy().tobytes(), path
         self._ratings[version] = rating
 

@@ -65,6 +65,13 @@ class Progress:
         if len(self.curves) != len(settings.tasks):
             self.curves = [Curve(not (self.steps or settings.init_from)) for _ in settings.tasks]
 
+    def forget_returns(self) -> None:
+        """For a run that goes on in another environment."""
+        self.returns, self.lengths, self.episode_info, self.curves = [], [], {}, []
+        self.best_return, self.best_scores = None, {}
+        for part in self._parts:
+            part.returns = []
+
     def record(self) -> dict[str, Any]:
         return msgspec.to_builtins(self, str_keys=True)
 
@@ -137,7 +144,7 @@ class Progress:
     @property
     def proven_return(self) -> float | None:
         """`recent_return`, once enough episodes have ended for it to count."""
-        fewest = min((task.episodes for task in self.tasks.values()), default=self.episodes)
+        fewest = min((len(x.returns) for x in self.tasks.values()), default=len(self.returns))
         return self.recent_return if fewest >= RECENT_EPISODES else None
 
     def figures(self) -> dict[str, Any]:

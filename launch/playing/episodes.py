@@ -95,10 +95,13 @@ def play_games(
                     played.append(
                         _game(game, side, spaces, int(steps[world]), capped, bool(opponents))
                     )
+                if game.episodes:  # A game in which the side took no part is passed over.
                     numbers[world] += len(numbers)
                 elif (spoilt := spoilt + 1) > 100 + 10 * games:
                     raise ConfigError(_NANS)
                 steps[world] = 0
+    if not played:
+        raise ConfigError("The policy's side took part in no game. Play more episodes.")
     return played
 
 

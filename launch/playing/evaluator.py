@@ -30,6 +30,7 @@ class Evaluator:
     def __init__(self, settings: Settings, run: Path, checkpoints: Checkpoints) -> None:
         self._seconds, self._checkpoints = settings.eval_seconds or math.inf, checkpoints
         self._chooses_best = bool(settings.eval_env_kwargs)
+        self._loads_once = settings.envs_per_actor == 1  # Its simulator may, in a process.
         self._log = run / "logs" / "evaluation.log"
         self._child: ChildProcess | None = None
         self._under_way: Checkpoint | None = None
@@ -77,6 +78,8 @@ class Evaluator:
                 self._under_way = None
                 if self._chooses_best:
                     self._checkpoints.offer_best("eval_return", score, lambda: policy)
+                if self._loads_once:
+                    self.close()
         elif code is not None:
             log.warning("An evaluation %s; see %s.", describe_exit(code), self._log)
             self.close()

@@ -9,6 +9,7 @@ import torch
 
 from ...actors.probing.probe import EnvFacts
 from ...learner.algorithms.trainer import Trainer
+from ...learner.checkpoints import resumed_progress
 from ...learner.device.graph import capture_cuda_graph
 from ...learner.learner import Learner
 from ...learner.progress import Progress
@@ -52,7 +53,7 @@ def assemble(
         if source and resumed:
             for policy, trainer in enumerate(trainers):
                 trainer.load(of_policy(source.trainer, policy))
-            progress = Progress.stored(source.progress)
+            progress = resumed_progress(source, settings)
             progress.resumes += 1
         server = Server(
             settings, spaces, choice.device, progress, cpu_share,

@@ -3,6 +3,7 @@
 import copy
 import inspect
 import logging
+import math
 import numbers
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
@@ -66,7 +67,8 @@ class Control:
                 or name.startswith(("info/", "episode/"))
             ):
                 raise ConfigError(f"run.log names {name!r}, which is pronk's own. Rename it.")
-            number = value.item() if np.size(value) == 1 and hasattr(value, "item") else value
+            single = hasattr(value, "item") and math.prod(np.shape(value)) == 1
+            number = value.item() if single else value
             if not isinstance(number, numbers.Real):
                 raise ConfigError(f"run.log got {value!r:.60} for {name}. Pass one number.")
             if name not in self._names and len(self._names) == _MOST_NAMES:

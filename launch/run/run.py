@@ -111,15 +111,20 @@ def resume_run(
 
 
 def _summary_if_finished(run: Path, config: Config, source: "Checkpoint") -> dict[str, Any] | None:
-    from ...learner.progress import Progress
+    from ...learner.checkpoints import resumed_progress
 
-    goal = Progress.stored(source.progress).goal_reached(resolve(config, "discrete"))
+    settings = resolve(config, "discrete")
+    goal = resumed_progress(source, settings).goal_reached(settings)
     if goal and (summary := folder.read_summary(run)).get("stopped_by") not in (
         None,
         "error",
         "signal",
     ):
-        return summary | {"stopped_by": goal, "steps": source.progress["steps"]}
+        return summary | {
+            "stopped_by": goal,
+            "steps": source.progress["steps"],
+            "run_dir": str(run),
+        }
     return None
 
 

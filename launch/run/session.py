@@ -61,7 +61,7 @@ class Session:
         self._league = None
         if learner.settings.self_play:
             snapshot, share = self._checkpoints.snapshot, parts.server.share_snapshots
-            self._league = League(run, learner.progress, snapshot, share)
+            self._league = League(run, learner.settings, learner.progress, snapshot, share)
         self._logs: Logs | None = None
         self._finished = self._a_host_has_worked = False
         now = time.monotonic()

@@ -12,7 +12,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from ...protocol.config.fields import given, storable
+from ...protocol.config.fields import given, parse_setting, storable
 from ...protocol.config.files import settings_text
 from ...protocol.config.settings import Config, chosen_by_user
 from ...protocol.errors import ConfigError, RunError, shell_word
@@ -61,7 +61,7 @@ def run_sweep(search: Search, output: Path | None, allow: frozenset[str]) -> dic
     if result["best"] is None:
         raise RunError(f"No trial finished, so there is no best. {result['trials'][0]['problem']}")
     if output:
-        settings = chosen_by_user(config) | result["best"]
+        settings = _with_varied(chosen_by_user(config), result["best"])
         settings.pop("run_dir", None)
         write_output(output, settings_text(settings).encode())
     return result
@@ -135,7 +135,7 @@ class _Sweep:
 
     def _start(self, trial: optuna.Trial, slot: Slot) -> RunningTrial | None:
         try:
-            config = Config(**given(self._search.config) | self._settings(trial))
+            config = Config(**_with_varied(given(self._search.config), self._settings(trial)))
         except ConfigError as error:
             return self._end(trial, "failed", [], str(error))
         if "device" in self._search.varied:
@@ -191,6 +191,15 @@ class _Sweep:
                 "Repeat its command to go on with it, or set another run_dir."
             )
         self._study.set_user_attr("asked", asked)
+
+
+def _with_varied(fixed: dict[str, Any], varied: dict[str, Any]) -> dict[str, Any]:
+    """A varied table, such as `env_kwargs`, adds to the fixed one."""
+    settings = dict(fixed)
+    for name, stored in varied.items():
+        value = parse_setting(name, stored)
+        settings[name] = fixed.get(name, {}) | value if isinstance(value, dict) else value
+    return settings
 
 
 @contextlib.contextmanager

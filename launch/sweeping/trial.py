@@ -36,11 +36,12 @@ def train(orders: Orders, send: Callable[[object], None]) -> None:
     os.sched_setaffinity(0, orders.cores)
     run, level = Path(orders.settings["run_dir"]), logging.WARNING
     try:
+        config = Config(**orders.settings)
         if (run / CONFIG).exists():
-            machine = {"device": orders.settings["device"]}
-            outcome = resume_run(run, machine, report, shown=level, allow=orders.allow)
+            allow = orders.allow | config.user_modules  # The sweep's own command names these.
+            outcome = resume_run(run, {"device": config.device}, report, shown=level, allow=allow)
         else:
-            outcome = start_run(Config(**orders.settings), report, shown=level, allow=orders.allow)
+            outcome = start_run(config, report, shown=level, allow=orders.allow)
     except (ConfigError, RunError) as error:
         return send(Finished(None, str(error)))
     if not outcome.signal:

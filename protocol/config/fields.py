@@ -143,6 +143,11 @@ class Fields:
         return [name.partition("(")[0].strip() for name in names if isinstance(name, str)]
 
     @property
+    def user_modules(self) -> set[str]:
+        """The modules that these settings would have a process import."""
+        return {name.partition(":")[0] for name in self.code_names if ":" in name}
+
+    @property
     def has_remote_pools(self) -> bool:
         return bool(self.listen or self.hosts or self.cluster)
 

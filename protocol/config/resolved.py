@@ -55,11 +55,6 @@ class Settings(Fields):
         return EnvSettings.of(self, self.frame_stack)
 
     @property
-    def user_modules(self) -> set[str]:
-        """The modules that these settings would have a pool import."""
-        return {name.partition(":")[0] for name in self.code_names if ":" in name}
-
-    @property
     def batch_unrolls(self) -> int:
         """Single-environment unrolls in a batch."""
         return self.batch_steps // self.unroll_steps

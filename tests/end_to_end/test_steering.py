@@ -3,6 +3,7 @@
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch
 import user_envs
 from parts import in_one_process
 from pronk.actors.envs.calls import call_env
@@ -25,7 +26,7 @@ def test_a_curriculum_reaches_replacements_late_joiners_and_a_resumed_run():
     stages, saves = [], []
 
     def steer(metrics, run):
-        run.log(stage=len(stages))
+        run.log(stage=torch.tensor(len(stages)))
         if not stages and metrics["steps"]:
             run.call_envs("set_level", 7)
             run.call_envs("set_level", 3)

@@ -13,6 +13,7 @@ from pronk.launch.cli.main import run
 from pronk.launch.playing.episodes import Played
 from pronk.launch.playing.evaluate import _csv_text, _game_name
 from pronk.policy import Policy, load_policy
+from running import latest, pronk
 
 
 def test_another_split_is_scored_with_each_episodes_last_info(capsys):
@@ -70,6 +71,20 @@ def test_both_seats_are_played_equally_often_and_other_games_are_refused(capsys)
             evaluate(strong, opponent=opponent)
     with pytest.raises(ConfigError, match="single agent"):
         evaluate(saved(in_one_process("CartPole-v1", steps=1)), opponent="random")
+
+
+def test_a_side_that_takes_no_part_is_passed_over():
+    result = evaluate(
+        saved(in_one_process("games:EmptyChair", steps=1)), opponent="random", episodes=9
+    )
+    assert sorted(result["returns"]) == [21] * 3 + [42] * 3
+
+
+@pytest.mark.slow
+def test_a_simulator_that_never_unloads_is_evaluated_to_the_end():
+    sizes = "--envs 1 --envs-per-actor 1 --actors 1 --steps 4096 --run-dir run"
+    pronk(f"train user_envs:NeverUnloaded {sizes} --eval-env-kwargs split=x --eval-seconds 0.1")
+    assert latest()["eval_at_steps"] == 4096
 
 
 def test_each_role_learns_and_has_its_own_policy_and_score():

@@ -14,12 +14,13 @@ import safetensors.torch
 from gymnasium import spaces
 from parts import Rig
 from pronk.actors.envs.describe import describe_space
+from pronk.launch import resume
 from pronk.launch.cli.main import run
 from pronk.launch.folder import write_config
 from pronk.launch.run import memory
 from pronk.launch.run.memory import device_that_fits
 from pronk.launch.run.stored import stored_config
-from pronk.learner.checkpoints import Checkpoints
+from pronk.learner.checkpoints import Checkpoints, resumed_progress
 from pronk.learner.logs import Logs
 from pronk.learner.progress import Progress
 from pronk.policy import load_policy
@@ -62,6 +63,36 @@ def test_an_older_checkpoint_does_not_lower_the_bar_for_best(folder):
     checkpoints.note_best()
     checkpoints.save()
     assert (folder / "checkpoints" / BEST).read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("change", "aside"),
+    [
+        ({"env_kwargs": {"size": 2}}, "best-until-61440.safetensors"),
+        ({"eval_env_kwargs": {"size": 2}}, "best-until-61440.safetensors"),
+        ({}, "best.damaged"),
+    ],
+)
+def test_a_best_that_is_damaged_or_of_other_settings_is_kept_and_replaced(folder, change, aside):
+    source, trainer = load_checkpoint("run"), Rig("awkward_envs:Plain").trainer()
+    trainer.settings = dataclasses.replace(trainer.settings, **change)
+    path = folder / "checkpoints" / BEST
+    path.write_bytes(before := path.read_bytes()[: None if change else 100])
+    progress = resumed_progress(source, trainer.settings)
+    assert (progress.mean_return is None) == ("env_kwargs" in change)
+    progress.best_scores["eval_return"] = 99
+    checkpoints = Checkpoints(folder, [trainer], progress)
+    assert path.with_name(aside).read_bytes() == before and not progress.best_scores
+    progress.returns = [1.0] * 20
+    checkpoints.note_best()
+    if "eval_env_kwargs" in change:
+        checkpoints.offer_best("eval_return", 1.0, checkpoints.snapshot)
+    checkpoints.save()
+    assert load_checkpoint("run", best=True).progress["returns"] == [1.0] * 20
+
+
+def test_a_finished_run_that_was_moved_names_its_present_folder(folder):
+    assert resume(folder.rename("moved"))["run_dir"] == "moved"
 
 
 def test_no_output_is_written_over_a_checkpoint_and_a_finished_run_stays_as_it_is(folder):

@@ -1,6 +1,8 @@
 """What a sweep varies, and its loop on runs whose scores are made up."""
 
 import json
+import os
+import signal
 from multiprocessing import Pipe
 from pathlib import Path
 
@@ -13,6 +15,7 @@ from pronk.launch.sweeping import slots as _slots
 from pronk.launch.sweeping.messages import Finished, Reading
 from pronk.launch.sweeping.space import Search
 from pronk.launch.sweeping.sweep import _Sweep
+from running import Command, pronk
 
 
 def search(*vary, trials=None, seeds=1, **asked):
@@ -110,6 +113,32 @@ def test_a_sweep_over_ranges_can_be_given_more_trials(started):
     first = result_of(search("epochs=1:1000", trials=5))["trials"]
     both = result_of(search("epochs=1:1000", trials=10))["trials"]
     assert all(trial in both for trial in first) and len({x["score"] for x in both}) > 7
+
+
+def test_varied_arguments_are_added_to_the_fixed_ones(started):
+    result_of(
+        search("env_kwargs=fee=1,fee=2", "epochs=1", "lstm=no", env_kwargs={"fee": 0, "a": 7})
+    )
+    assert sorted((x["env_kwargs"]["fee"], x["env_kwargs"]["a"]) for x in started) == [
+        (1, 7),
+        (2, 7),
+    ]
+
+
+@pytest.mark.slow
+def test_a_trial_goes_on_with_the_code_that_the_sweeps_command_names(monkeypatch):
+    Path("site-packages").mkdir()
+    Path("site-packages/simulator.py").write_text(
+        "from awkward_envs import Plain\ndef make():\n    return Plain()"
+    )
+    monkeypatch.setenv(
+        "PYTHONPATH", f"{Path('site-packages').absolute()}:{os.environ['PYTHONPATH']}"
+    )
+    words = "sweep simulator:make --vary gamma=0.9 --steps 1B --seconds 40 --run-dir sweep"
+    first = Command(words)
+    first.until_it_trains("sweep/trial-0-seed-0")
+    first.stop(signal.SIGTERM)
+    assert "Best: --gamma 0.9" in pronk(words)
 
 
 def test_each_gpu_gets_one_trial_at_a_time(monkeypatch):

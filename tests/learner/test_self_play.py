@@ -15,6 +15,7 @@ from pronk.learner.scores.rating import Rating, expected_score
 from pronk.learner.server.hosts import Host
 from pronk.learner.server.publisher import Publisher
 from pronk.policy.checkpoint import load_checkpoint
+from pronk.policy.weights import weights_layout
 from pronk.protocol.config.presets import resolve
 from pronk.protocol.config.settings import Config
 from pronk.protocol.wire.messages import MOST_SNAPSHOTS, RANDOM_PLAYER
@@ -46,7 +47,7 @@ def test_snapshots_are_capped_span_the_run_and_survive_a_resumption():
     learner = in_one_process("games:Nim", steps=1, self_play=True, hidden=[4])
     progress, shared = learner.progress, []
     snapshot = Checkpoints(Path(), learner.trainers, progress).snapshot
-    league = League(Path(), progress, snapshot, shared.append)
+    league = League(Path(), learner.settings, progress, snapshot, shared.append)
     progress.rating.games = 1000
     for version in range(1000):
         progress.version = progress.steps = progress.rating.value = version
@@ -56,9 +57,21 @@ def test_snapshots_are_capped_span_the_run_and_survive_a_resumption():
     assert np.diff([0, *kept, 1000]).max() < 150
 
     earlier = Progress.stored(json.loads(json.dumps(progress.record())) | {"version": kept[5]})
-    League(Path(), earlier, snapshot, shared.append)
+    League(Path(), learner.settings, earlier, snapshot, shared.append)
     assert shared[-1] == {version: shared[-2][version] for version in kept[:6]}
     assert earlier.rating.opponents == {RANDOM_PLAYER: 0} | {x: x for x in kept[:6]}
+
+
+def test_stored_snapshots_are_packed_in_the_present_precision():
+    learner = in_one_process("games:Nim", steps=1, self_play=True, hidden=[256, 256])
+    progress, shared = learner.progress, []
+    snapshot = Checkpoints(Path(), learner.trainers, progress).snapshot
+    progress.rating.games = progress.version = 1000
+    League(Path(), learner.settings, progress, snapshot, shared.append).poll()
+    wide = dataclasses.replace(learner.settings, precision="float32")
+    League(Path(), wide, progress, snapshot, shared.append)
+    size = weights_layout(wide, [learner.trainer.model]).size
+    assert len(shared[-1][1000]) == size > len(shared[-2][1000])
 
 
 def test_a_host_gets_each_snapshot_once_and_at_most_one_with_each_version():

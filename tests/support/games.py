@@ -60,6 +60,18 @@ class OverAtOnce(Turns):
     script = [("a_0", {"a_0": 1, "a_1": -1}, {"a_0": "ended", "a_1": "ended"})]
 
 
+class EmptyChair(Turns):
+    """The third agent is possible, but never there."""
+
+    possible_agents = ["a_0", "a_1", "a_2"]
+
+    def reset(self, seed=None, options=None):
+        super().reset()
+        self.agents.remove("a_2")
+        for table in self.rewards, self._cumulative_rewards, self.terminations, self.truncations:
+            del table["a_2"]
+
+
 class Nim(Turns):
     """Take one or two of 7 sticks, and win by taking the last. The mask is in info."""
 

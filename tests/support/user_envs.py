@@ -45,6 +45,14 @@ class OnePerProcess(Plain):
         OnePerProcess.loaded = False
 
 
+class NeverUnloaded(OnePerProcess):
+    def __init__(self, split: str = "train") -> None:
+        super().__init__()
+
+    def close(self) -> None:
+        pass
+
+
 class OwnPort(Plain):
     """Each live copy on a host needs a number of its own. A file lock stands for its port."""
 
