@@ -14,6 +14,8 @@ from ...protocol.spaces.space import Spaces
 from ..display.numbers import score
 
 _LEAST_BATCHES = 20  # Before these, a run that has not risen has hardly begun.
+_LEAST_BATCHES_OF_IMAGES = 200  # Healthy Atari runs have taken over 100 to rise.
+_LIKE_A_SLOW_START = ("short_horizon", "values_explain_nothing", "no_memory", "unclear")
 _URGENCY: tuple[State, ...] = ("falling", "improving", "unknown", "flat")
 
 
@@ -65,6 +67,10 @@ def judge_learning(
     if trend.state == "falling":
         course = f"is falling, from {before} to {now}"
     found = next(_diagnoses(trend, progress, settings, spaces))
+    images = any(leaf.image_axes for leaf in spaces.observation.leaves)
+    early = images and stuck[index] and progress.version < _LEAST_BATCHES_OF_IMAGES
+    if early and found.cause in _LIKE_A_SLOW_START:
+        return LearningVerdict("unknown", f"{what} {course}. With images that is usual so early.")
     advice = found.otherwise or f"Try {' '.join(map(_flag, found.change.items()))}."
     text = f"{what} {course}. {found.evidence}. {advice}"
     return LearningVerdict(trend.state, text, found.cause, found.change)

@@ -3,10 +3,11 @@
 import numpy as np
 import pytest
 import torch
-from parts import in_one_process
+from parts import Rig, in_one_process
 from planted import PLANTED
 from pronk.launch.monitoring.learning import judge_learning
 from pronk.learner.algorithms.targets import common_error
+from pronk.learner.progress import Progress
 from pronk.learner.scores.curve import Curve
 from pronk.protocol.wire.unroll import RESET, TRUNCATED
 
@@ -69,6 +70,18 @@ def test_a_fall_is_put_down_to_what_the_statistics_show(signs, cause):
         progress.curves[0].add(1024, [-batch, -batch - 1.0] * 5)
     found = judge_learning(progress, learner.settings, learner.trainer.model.spaces)
     assert (found.state, found.cause) == ("falling", cause) and found.change
+
+
+@pytest.mark.parametrize(
+    ("batches", "kl", "cause"), [(100, 0.01, None), (100, 1, "large_kl"), (200, 0.01, "no_memory")]
+)
+def test_a_slow_start_on_images_gets_no_guess_at_a_cause(batches, kl, cause):
+    rig = Rig("ALE/Boxing-v5", rows=1)
+    signs = dict(highest_kl=kl, explained_variance=0.9, first_entropy=2.9, entropy=2.5)
+    progress = Progress(version=batches, signs=signs, curves=[Curve()])
+    for _ in range(batches):
+        progress.curves[0].add(1024, [-1.0, 1.0])
+    assert judge_learning(progress, rig.settings, rig.spaces).cause == cause
 
 
 @pytest.mark.parametrize(
