@@ -101,7 +101,7 @@ def chosen_settings(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 def flag_value(name: str, typed: Any) -> Any:
-    """A flag for a list or a table may be repeated, and each time adds to it."""
+    """Repeats of a flag in _LISTS or _TABLES add up."""
     if name in _TABLES:
         return {key: x for text in typed for key, x in parse_setting(name, text).items()}
     return parse_setting(name, ",".join(typed) if name in _LISTS else typed)

@@ -26,7 +26,7 @@ def test_a_curriculum_reaches_replacements_late_joiners_and_a_resumed_run():
     stages, saves = [], []
 
     def steer(metrics, run):
-        run.log(stage=torch.tensor(len(stages)))
+        run.log(stage=len(stages), loss=torch.tensor(1.0))
         if not stages and metrics["steps"]:
             run.call_envs("set_level", 7)
             run.call_envs("set_level", 3)
