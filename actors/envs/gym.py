@@ -100,6 +100,11 @@ class GymGroup(EnvGroup):
                 self.finals.pop(index, None)
             self._flag_invalid()
 
+    def cut(self, index: int) -> None:
+        """Give up an environment's episode, and begin its next."""
+        self._store(index, *self.envs[index].reset())
+        self._flag_invalid()
+
     def render(self) -> np.ndarray | None:
         try:
             return self.envs[0].render()

@@ -12,6 +12,7 @@ import torch
 from ...actors.agents.players import Mover, Player
 from ...actors.envs.choice import open_group
 from ...actors.envs.group import INVALID, EnvGroup
+from ...actors.envs.gym import GymGroup
 from ...actors.envs.teams.seats import Seat, SeatGroup, WorldEpisode
 from ...actors.networks import Networks
 from ...policy.checkpoint import Checkpoint
@@ -55,7 +56,8 @@ def networks_of(checkpoint: Checkpoint) -> Networks:
 def play_alone(checkpoint: Checkpoint, plan: Plan, record: Record | None) -> list[Played]:
     networks, rng, played = networks_of(checkpoint), np.random.default_rng(plan.seed), []
     round_number = 0
-    while left := plan.episodes - len(played):  # A capped episode ends its environment's round.
+    # A vector environment cannot reset one member, so there a capped episode ends its round.
+    while left := plan.episodes - len(played):
         with _opened(checkpoint, plan, left, round_number, record) as group:
             assert isinstance(group, EnvGroup)
             played += _round(group, networks, left, plan, rng, None if round_number else record)
@@ -140,10 +142,13 @@ def _round(
         ended = group.flags & RESET > 0
         for row in np.flatnonzero((ended | (lengths >= plan.max_steps)) & (quota > 0)).tolist():
             if not group.flags[row] & (INVALID | FILLER):
-                if not ended[row]:
+                if capped := not ended[row]:
                     group.info.end_episode(row)
                 info = group.info.last.get(row, {})
-                yield Played(float(returns[row]), int(lengths[row]), not ended[row], info)
+                yield Played(float(returns[row]), int(lengths[row]), capped, info)
+                if capped and isinstance(group, GymGroup):
+                    group.cut(row)
+                    ended[row] = True
                 quota[row] = quota[row] - 1 if ended[row] else 0
         spoilt += np.count_nonzero(group.flags & INVALID)
         if spoilt > 100 + 10 * episodes:

@@ -46,6 +46,13 @@ def test_a_vector_environments_last_info_is_of_the_episode_that_ended(mode):
     assert rig.group.info.take()[1] == {"profit": returns} and len(set(returns)) > 1
 
 
+def test_a_simulator_that_never_unloads_goes_on_after_a_capped_episode(monkeypatch):
+    folder = saved(in_one_process("user_envs:Splits", steps=1, envs_per_actor=1))
+    monkeypatch.setattr(user_envs.OnePerProcess, "loaded", False)
+    result = evaluate(folder, env="user_envs:NeverUnloaded", episodes=9, max_steps=3)
+    assert (result["capped_episodes"], result["mean_episode_steps"]) == (9, 3)
+
+
 def test_a_name_stays_text_in_a_spreadsheet():
     played = {"=1+1": [Played(-1.0, 3, False, {"@x": -2.0})], "b": []}
     assert _csv_text(played).split() == [
