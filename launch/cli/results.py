@@ -1,11 +1,9 @@
 """Commands' results as text."""
 
-import shlex
 from typing import Any
 
-from ...protocol.config.fields import SETTINGS
 from ...protocol.errors import shell_word
-from ..display.numbers import score, setting
+from ..display.numbers import as_flags, score, setting
 
 
 def evaluation_text(result: dict[str, Any], max_steps: int) -> str:
@@ -46,18 +44,11 @@ def sweep_text(result: dict[str, Any], output: str | None) -> str:
         rows.append([str(trial["number"]), *values, shown, trial["state"]])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-    best = " ".join(_as_flag(name, value) for name, value in result["best"].items())
+    best = as_flags(result["best"])
     lines += ["", f"Best: {best}", f"Next: pronk report {shell_word(result['run_dir'])}"]
     if output:
         lines.append(f"Wrote {output}. Use it: pronk train --config {shell_word(output)}")
     return "\n".join(lines)
-
-
-def _as_flag(name: str, value: object) -> str:
-    flag = name.replace("_", "-")
-    if SETTINGS[name].type is bool:
-        return f"--{flag}" if value else f"--no-{flag}"
-    return f"--{flag} {shlex.quote(setting(value))}"
 
 
 def _mean_text(result: dict[str, Any]) -> str:

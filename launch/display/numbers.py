@@ -1,7 +1,10 @@
 """Numbers as people read them."""
 
+import shlex
 from collections.abc import Mapping
 from typing import Any
+
+from ...protocol.config.fields import SETTINGS
 
 
 def amount(value: float | None) -> str:
@@ -44,6 +47,18 @@ def setting(value: object) -> str:
     if isinstance(value, list | tuple):
         return ",".join(map(setting, value))
     return str(value).lower() if isinstance(value, bool | None) else str(value)
+
+
+def as_flags(settings: Mapping[str, object]) -> str:
+    """Settings as they are typed in a shell."""
+    words = []
+    for name, value in settings.items():
+        flag = name.replace("_", "-")
+        if SETTINGS[name].type is bool:
+            words.append(f"--{flag}" if value else f"--no-{flag}")
+        else:
+            words += [f"--{flag}", setting(value)]
+    return shlex.join(words)
 
 
 def speed(figures: Mapping[str, Any]) -> str:

@@ -11,7 +11,7 @@ from ...learner.progress import Progress
 from ...learner.scores.curve import State, Trend
 from ...protocol.config.resolved import Settings
 from ...protocol.spaces.space import Spaces
-from ..display.numbers import score
+from ..display.numbers import as_flags, score
 
 _LEAST_BATCHES = 20  # Before these, a run that has not risen has hardly begun.
 _LEAST_BATCHES_OF_IMAGES = 200  # Healthy Atari runs have taken over 100 to rise.
@@ -71,7 +71,7 @@ def judge_learning(
     early = images and stuck[index] and progress.version < _LEAST_BATCHES_OF_IMAGES
     if early and found.cause in _LIKE_A_SLOW_START:
         return LearningVerdict("unknown", f"{what} {course}. With images that is usual so early.")
-    advice = found.otherwise or f"Try {' '.join(map(_flag, found.change.items()))}."
+    advice = found.otherwise or f"Try {as_flags(found.change)}."
     text = f"{what} {course}. {found.evidence}. {advice}"
     return LearningVerdict(trend.state, text, found.cause, found.change)
 
@@ -131,11 +131,6 @@ def _diagnoses(
         evidence = "No action looks better than another, so the task may need a memory"
         yield _Diagnosis("no_memory", evidence, {"lstm": True})
     yield _Diagnosis("unclear", "No one cause stands out", {}, "Try pronk sweep on this task.")
-
-
-def _flag(setting: tuple[str, Any]) -> str:
-    name, value = setting
-    return f"--{name.replace('_', '-')}" + ("" if value is True else f" {value:g}")
 
 
 def _rounded(value: float) -> float:
