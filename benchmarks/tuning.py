@@ -8,10 +8,12 @@ import subprocess
 import sys
 import time
 import timeit
+from statistics import median
 
 from harness import PRONK, machine, train
 from pronk.protocol.system.timing import PhaseTimer
 
+ROUNDS = 3
 # Each is (environment and settings, seconds for a run, the grid's (actors, environments each)).
 SMALL = [(1, 8), (1, 16), (1, 32), (2, 8), (2, 16), (4, 4)]
 GRIDS = {
@@ -45,22 +47,33 @@ def run_at(words, seconds, actors, envs):
     return train(*words.split(), "--seconds", seconds, "--actors", actors, "--envs-per-actor", envs)
 
 
+def settled_auto(words, seconds):
+    """Its steps per second once it has had time to choose, and its last number of actors."""
+    lines = train(*words.split(), "--seconds", seconds + 16)["metrics"]
+    first, last = next(line for line in lines if line["seconds"] > 14), lines[-1]
+    return (last["steps"] - first["steps"]) / (last["seconds"] - first["seconds"]), last["actors"]
+
+
+def spread(rates):
+    return f"{median(rates):,.0f} steps/s ({min(rates):,.0f} to {max(rates):,.0f})"
+
+
 def grid(name):
+    """In rounds, since a machine's speed drifts, and the best of single runs is the luckiest."""
     words, seconds, points = GRIDS[name]
     tuned, took = tune(words)
     chosen = tuned["actors"], tuned["envs_per_actor"]
-    rates = {
-        point: run_at(words, seconds, *point)["steps_per_second"]
-        for point in dict.fromkeys([*points, chosen])
-    }
-    best = max(rates.values())
-    lines = train(*words.split(), "--seconds", seconds + 16)["metrics"]
-    settled = next(line for line in lines if line["seconds"] > 14)
-    auto = (lines[-1]["steps"] - settled["steps"]) / (lines[-1]["seconds"] - settled["seconds"])
-    print(f"{name}: " + ", ".join(f"{a}x{e} {rate:,.0f}" for (a, e), rate in rates.items()))
+    rates, automatic = {point: [] for point in [*points, chosen]}, []
+    for _ in range(ROUNDS):
+        for point, found in rates.items():
+            found.append(run_at(words, seconds, *point)["steps_per_second"])
+        automatic.append(settled_auto(words, seconds))
+    best = max(map(median, rates.values()))
+    auto, actors = zip(*automatic, strict=True)
+    print(name, *(f"  {a}x{e}: {spread(found)}" for (a, e), found in rates.items()), sep="\n")
     print(
-        f"  tuned in {took:.0f} s to {chosen[0]}x{chosen[1]}: {rates[chosen] / best:.0%} "
-        f"of the best; auto {auto / best:.0%}, with actors {[line['actors'] for line in lines]}",
+        f"  auto: {spread(auto)}, with {actors} actors: {median(auto) / best:.0%} of the best\n"
+        f"  tuned in {took:.0f} s to {chosen[0]}x{chosen[1]}: {median(rates[chosen]) / best:.0%}",
         flush=True,
     )
 
