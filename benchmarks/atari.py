@@ -86,7 +86,7 @@ PARTS = {
 }
 parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
 parser.add_argument("part", choices=PARTS)
-parser.add_argument("--keep", type=Path, help="a folder for the runs; those in it are not redone")
+parser.add_argument("--keep", type=Path, help="a folder for the runs; unfinished ones resume")
 parser.add_argument("--plot", type=Path, help="a picture, for eight-games and breakout")
 parser.add_argument("--games", nargs="+", choices=GAMES, default=GAMES, help="some of the eight")
 parser.add_argument("--sizes", nargs="+", type=int, choices=MANY, default=MANY, help="of many-envs")

@@ -38,8 +38,13 @@ def train(*words, keep=None, prefix=(), stop_after=None):
 
 
 def train_once(*words, keep):
-    """A run that `keep` already holds is read, and not made again."""
-    return read_run(keep) if (keep / "summary.json").exists() else train(*words, keep=keep)
+    """A run that `keep` already holds is not made again, but resumed if it was cut short."""
+    if not (keep / "config.toml").exists():
+        return train(*words, keep=keep)
+    result = subprocess.run([*PRONK, "resume", str(keep)], capture_output=True, text=True)
+    if result.returncode:
+        sys.exit(f"pronk resume {keep} failed:\n{result.stderr}")
+    return read_run(keep)
 
 
 @contextlib.contextmanager
