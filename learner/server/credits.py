@@ -5,6 +5,7 @@ v + max_lag. Every credit reserves a place in the stream of rows, and is given o
 place lies early enough.
 """
 
+import math
 from collections import Counter
 from collections.abc import Callable
 
@@ -15,6 +16,7 @@ from .hosts import ActorState, Host
 
 _PATIENCE = 3.0  # times the usual unroll
 _LEAST_PATIENCE_SECONDS = 0.05
+_SPARE_SHARE = 0.005  # of all rows, which may be dropped to line unrolls up with batches
 
 VersionFor = Callable[[Host, int], int]
 """Send a host this version if its link is free, and return the newest it will have."""
@@ -27,6 +29,7 @@ class Credits:
         self._queue: list[Delivery] = []
         self._stale: list[Delivery] = []
         self._queued = self._promised = self._at_work = self._tickets = 0
+        self._spare_rows = 0.0
         self._usual_seconds: float | None = None
         # Actors by their number of credits, longest-waiting first. A second credit hides the link.
         self._holding: list[dict[ActorState, None]] = [{}, {}, {}]
@@ -39,6 +42,7 @@ class Credits:
         """Take back the credits of an actor that is gone."""
         del self._holding[len(actor.credits)][actor]
         self._at_work -= actor.envs
+        self._spare_rows = self._width  # Its last rows may not suit the groups that follow.
         self._promised -= self._promise(actor)
 
     def grant(
@@ -84,6 +88,8 @@ class Credits:
         if rows:
             self._queue.append(rows)
             self._queued += len(rows)
+            if len(rows) == actor.envs:
+                self._spare_rows = min(self._width, self._spare_rows + _SPARE_SHARE * len(rows))
             self._set_stale_aside([rows])
 
     def write_off_overdue(self, now: float) -> None:
@@ -107,16 +113,17 @@ class Credits:
         if self._would_strand(older_than=self._queue[count - 1].version):
             return None
         batch, self._queue = self._queue[:count], self._queue[count:]
+        self._queued -= self._width
         if total > self._width:
             batch[-1], rest = batch[-1].split(len(batch[-1]) - (total - self._width))
-            self._queue.insert(0, rest)
-        self._queued -= self._width
+            if rest := self._lined_up(rest):
+                self._queue.insert(0, rest)
         self.next_batch += 1
         self._set_stale_aside(self._queue)
         return batch
 
     def take_stale(self) -> list[Delivery]:
-        """Rows that became too old to train on."""
+        """Rows that became too old to train on, or were in the way."""
         stale, self._stale = self._stale, []
         return stale
 
@@ -131,6 +138,22 @@ class Credits:
         ahead = self._queued + self._promised
         room = (version + lag + 1 - self.next_batch) * self._width
         return ahead + actor.envs <= room or (ahead < self._width and self.next_batch <= version)
+
+    def _lined_up(self, rest: Delivery) -> Delivery:
+        """What to keep of an unroll that did not fit into its batch.
+
+        After a spoilt row or a change of group size, each batch would leave the same odd rows
+        over. If the actors need that room, they would wait out every update from then on.
+        """
+        sizes = [actor.envs for actors in self._holding for actor in actors]
+        odd = self._queued % math.gcd(self._width, *sizes)
+        crowded = self._at_work + odd > self._max_lag * self._width
+        if crowded and 0 < odd <= min(len(rest), self._spare_rows):
+            rest, dropped = rest.split(len(rest) - odd)
+            self._stale.append(dropped)
+            self._queued -= odd
+            self._spare_rows -= odd
+        return rest
 
     def _would_strand(self, older_than: int) -> bool:
         """Whether older rows still under way would find no batch, were this one taken now."""

@@ -34,8 +34,11 @@ def simulate(max_lag, unroll_seconds, size, update_seconds, batches=300):
     return run_actors(config, actors, [x / size for x in unroll_seconds], update_seconds, batches)
 
 
-def run_actors(config, actors, row_seconds, update_seconds, batches):
-    """Return the lags, the rows dropped, each actor's unrolls and the time taken."""
+def run_actors(config, actors, row_seconds, update_seconds, batches, left_behind=0, spoilt=()):
+    """Return the lags, the rows dropped, each actor's unrolls and the time taken.
+
+    An actor that is gone has `left_behind` some rows, and the `spoilt` unrolls each lack a row.
+    """
     layout = UnrollLayout(config, Spaces(*[Space("multibinary", (1,), "int8")] * 2))
     credits, order, rng = Credits(config, 0), itertools.count(), random.Random(0)
     unroll = functools.cache(layout.allocate)
@@ -43,6 +46,11 @@ def run_actors(config, actors, row_seconds, update_seconds, batches):
     def size_of(actor):
         return actor.assignment.groups[actor.credits[0].group].envs
 
+    if left_behind:
+        credits.admit(gone := ActorState(host(1), Assignment(-1, (Group(0, left_behind, 0),))))
+        credits.grant(0, lambda _, newest: newest, 0.0)
+        credits.settle(gone, Delivery(unroll(left_behind), 0), 0, 1.0)
+        credits.dismiss(gone)
     for actor in actors:
         credits.admit(actor)
     events, working, lags, served = [], set(), [], Counter()
@@ -72,7 +80,8 @@ def run_actors(config, actors, row_seconds, update_seconds, batches):
         else:
             working.remove(actor)
             served[actor.id] += 1
-            credits.settle(actor, Delivery(unroll(size_of(actor)), used), version, now)
+            rows = unroll(size_of(actor) - (served.total() in spoilt))
+            credits.settle(actor, Delivery(rows, used), version, now)
     return lags, dropped, served, now
 
 
@@ -143,6 +152,32 @@ def test_at_any_size_under_one_percent_is_dropped_and_stepping_overlaps_training
             assert seconds / batches < 1.1 * max(stepping, training) + 0.5 * min(
                 stepping, training
             ), case
+
+
+def one_batch_of_envs(actors, **mishaps):
+    """The rows dropped and the seconds for each batch, where either side needs 1 for it."""
+    config, size = resolve(Config(max_lag=1), "discrete"), 16 // actors
+    states = [ActorState(host(1), Assignment(i, (Group(0, size, 0),))) for i in range(actors)]
+    _, dropped, _, seconds = run_actors(config, states, [1 / size] * actors, 1.0, 600, **mishaps)
+    return dropped, seconds / 600
+
+
+@pytest.mark.parametrize("actors", [1, 2, 4])
+@pytest.mark.parametrize("left_behind", [1, 4, 8, 15])
+def test_overlap_survives_a_change_of_group_size(actors, left_behind):
+    dropped, seconds = one_batch_of_envs(actors, left_behind=left_behind)
+    assert dropped == left_behind % (16 // actors) and seconds < 1.15
+
+
+@pytest.mark.parametrize("actors", [1, 2, 4])
+def test_overlap_survives_a_spoilt_row(actors):
+    dropped, seconds = one_batch_of_envs(actors, spoilt={200 * actors})
+    assert dropped == 16 // actors - 1 and seconds < 1.15
+
+
+@pytest.mark.parametrize("every", [1, 2, 7, 50])
+def test_frequent_spoilt_rows_cost_under_one_percent_more(every):
+    assert one_batch_of_envs(1, spoilt=range(0, 1000, every))[0] < 0.01 * 600 * 16
 
 
 def test_a_fixed_vector_environment_larger_than_a_batch_waits_rather_than_wastes():
