@@ -53,7 +53,7 @@ def plot_breakout(run, path):
     for name, score in BREAKOUT.items():
         by_steps.plot(10, score, "o", label=f"{name}'s PPO")
     by_steps.set(xlabel="millions of steps", ylabel="mean of the last 100 games")
-    by_steps.legend(frameon=False, loc="lower right")
+    figure.legend(loc="outside lower center", ncols=3, frameon=False)
     by_time.plot(*curve(run, "seconds", "mean_return"), color="black")
     by_time.set(xlabel="minutes")
     _save(figure, path)
