@@ -88,7 +88,7 @@ class Credits:
         if rows:
             self._queue.append(rows)
             self._queued += len(rows)
-            if len(rows) == actor.envs:
+            if len(rows) == actor.envs:  # Unrolls that keep varying in size cannot be lined up.
                 self._spare_rows = min(self._width, self._spare_rows + _SPARE_SHARE * len(rows))
             self._set_stale_aside([rows])
 

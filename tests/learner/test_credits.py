@@ -27,11 +27,12 @@ def host(wanted, cores=2.0):
     return Host(None, b"", Hello("", "", cores, wanted), "", True, 0.0, wanted)
 
 
-def simulate(max_lag, unroll_seconds, size, update_seconds, batches=300):
+def simulate(max_lag, unroll_seconds, size, update_seconds, batches=300, **mishaps):
     assignments = (Assignment(i, (Group(0, size, 0),)) for i in range(len(unroll_seconds)))
     actors = [ActorState(host(1), assignment) for assignment in assignments]
     config = resolve(Config(max_lag=max_lag), "discrete")
-    return run_actors(config, actors, [x / size for x in unroll_seconds], update_seconds, batches)
+    row_seconds = [x / size for x in unroll_seconds]
+    return run_actors(config, actors, row_seconds, update_seconds, batches, **mishaps)
 
 
 def run_actors(config, actors, row_seconds, update_seconds, batches, left_behind=0, spoilt=()):
@@ -156,9 +157,7 @@ def test_at_any_size_under_one_percent_is_dropped_and_stepping_overlaps_training
 
 def one_batch_of_envs(actors, **mishaps):
     """The rows dropped and the seconds for each batch, where either side needs 1 for it."""
-    config, size = resolve(Config(max_lag=1), "discrete"), 16 // actors
-    states = [ActorState(host(1), Assignment(i, (Group(0, size, 0),))) for i in range(actors)]
-    _, dropped, _, seconds = run_actors(config, states, [1 / size] * actors, 1.0, 600, **mishaps)
+    _, dropped, _, seconds = simulate(1, [1.0] * actors, 16 // actors, 1.0, 600, **mishaps)
     return dropped, seconds / 600
 
 
