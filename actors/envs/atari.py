@@ -14,7 +14,7 @@ from ...protocol.spaces.space import Spaces
 from ...protocol.wire.unroll import RESET, TERMINATED, TRUNCATED
 from .describe import describe_space
 from .emulators import Emulators
-from .group import Beat, EnvGroup, env_seeds
+from .group import Beat, EnvGroup, agreed, env_seeds
 
 # The flags and frame stacks below depend on these.
 _FIXED: dict[str, Any] = dict(
@@ -64,7 +64,7 @@ class AtariGroup(EnvGroup):
         seed: int,
         beat: Beat,
         *,
-        follow_spec: bool,
+        expected: Spaces | None,
         repeatable: bool = True,
     ) -> None:
         from ale_py import ALEInterface, LoggerMode
@@ -80,6 +80,7 @@ class AtariGroup(EnvGroup):
                 f"{did_you_mean(nearest(min(unknown), known))} "
                 f"The choices are {', '.join(sorted(known))}."
             )
+        follow_spec = expected is None or expected.follows_ale_spec
         sticky = spec.kwargs.get("repeat_action_probability", 0.0)
         options: dict[str, Any] = dict(
             num_threads=1, life_loss_info=True, repeat_action_probability=sticky, stack_num=stack
@@ -93,11 +94,8 @@ class AtariGroup(EnvGroup):
             self.env = AtariVectorEnv(spec.kwargs["game"], size, **options)
         observation = describe_space(self.env.single_observation_space, "observation")
         action = describe_space(self.env.single_action_space, "action")
-        super().__init__(
-            Spaces(observation, action, stacked_frames=stack, follows_ale_spec=follow_spec),
-            size,
-            settings.log_info,
-        )
+        found = Spaces(observation, action, stacked_frames=stack, follows_ale_spec=follow_spec)
+        super().__init__(agreed(found, expected), size, settings.log_info)
         self._beat = beat
         # A seed makes the native emulators load their game again, which doubles the time to build.
         seeded = repeatable or isinstance(self.env, Emulators)

@@ -10,12 +10,11 @@ from gymnasium.vector import VectorEnv
 
 from ...protocol.config.resolved import EnvSettings
 from ...protocol.errors import ConfigError
-from ...protocol.spaces.masks import with_observed_mask
 from ...protocol.spaces.space import Spaces
 from ...protocol.wire.messages import Call
 from .atari import AtariGroup, is_ale_game, why_not_preprocessed
 from .calls import call_env
-from .group import Beat, EnvGroup, env_seeds
+from .group import Beat, EnvGroup, Misfit, env_seeds
 from .gym import GymGroup
 from .make import find_env, has_agents, make_env, vector_twin
 from .tasks import TaskGroup
@@ -76,6 +75,16 @@ def open_group(
 def _open_task(
     settings: EnvSettings, size: int, seed: int, orders: _Orders
 ) -> EnvGroup | SeatGroup:
+    try:
+        return _build(settings, size, seed, orders)
+    except Misfit as difference:
+        raise ConfigError(
+            f"{settings.env} does not fit the policy that is to act in it: {difference}. "
+            "Use the same version of the environment as the learner or the stored run."
+        ) from None
+
+
+def _build(settings: EnvSettings, size: int, seed: int, orders: _Orders) -> EnvGroup | SeatGroup:
     source, expected, beat = find_env(settings.env), orders.expected, orders.beat
     plain = why_not_preprocessed(settings, source) if is_ale_game(source) else None
     has_all_actions = expected and expected.choice_counts == (_ALE_ACTIONS,)
@@ -84,9 +93,8 @@ def _open_task(
         settings = dataclasses.replace(settings, env_kwargs=kwargs)
     if is_ale_game(source) and (expected.stacked_frames if expected else not plain):
         group = AtariGroup(
-            settings, source, size, seed, beat, repeatable=orders.repeatable,
-            follow_spec=expected is None or expected.follows_ale_spec,
-        )  # fmt: skip
+            settings, source, size, seed, beat, expected=expected, repeatable=orders.repeatable
+        )
         for call in orders.calls:
             call_env(group.env, call)
     else:
@@ -95,19 +103,12 @@ def _open_task(
         )
         twin = None if orders.repeatable or orders.calls else vector_twin(settings, source, size)
         if isinstance(first := twin or make(), VectorEnv):
-            group = VectorGroup(first, seed, settings.log_info, beat)
+            group = VectorGroup(first, seed, settings.log_info, beat, expected)
             group.stands_in = twin is not None
         elif has_agents(first):
-            group = SeatGroup(first, make, size, seed, settings, beat)
+            group = SeatGroup(first, make, size, seed, settings, beat, expected)
         else:
-            group = GymGroup(first, make, size, seed, settings.log_info, beat)
-    if expected and (difference := expected.difference(group.spaces)):
-        group.close()
-        raise ConfigError(
-            f"{settings.env} does not fit the policy that is to act in it: {difference}. "
-            "Use the same version of the environment as the learner or the stored run."
-        )
-    group.spaces = expected or with_observed_mask(group.spaces)
+            group = GymGroup(first, make, size, seed, settings.log_info, beat, expected)
     if plain and not group.spaces.stacked_frames and "obs_type" not in plain:
         group.notices["atari"] = (
             f"{settings.env} gets none of the usual Atari preprocessing (a frame skip of 4, grey "

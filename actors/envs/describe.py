@@ -1,5 +1,7 @@
 """Gymnasium spaces as the protocol's plain data."""
 
+import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -28,7 +30,8 @@ def describe_space(space: Any, role: str, path: str = "") -> Space:
     if isinstance(space, spaces.Box) and all(shape):
         if role == "observation":
             return Space("box", shape, dtype, height_axis=_board_axis(shape))
-        return Space("box", shape, dtype, _bounds(space.low), _bounds(space.high))
+        low, high = _bounds(space.low), _bounds(space.high)
+        return Space("box", shape, dtype, low, high, scales_any_range=True)
     if isinstance(space, spaces.Discrete):
         return Space("discrete", (), dtype, _bounds(space.start), counts=(int(space.n),))
     if isinstance(space, spaces.MultiDiscrete) and all(shape):
@@ -46,6 +49,31 @@ def describe_space(space: Any, role: str, path: str = "") -> Space:
         f"The {role} space{path} is {what}. Use Box, Discrete, MultiDiscrete or MultiBinary, "
         "alone or in a Dict or Tuple, none of them empty; a wrapper can convert or remove the rest."
     )
+
+
+def carried(space: Space, observations: Sequence[Sequence[Any]]) -> Space:
+    """Give each Box the type that carries it unchanged, judging by the leaves of real observations.
+
+    Environments often return another type than they declare, so both count.
+    """
+    leaves = []
+    for index, leaf in enumerate(space.leaves):
+        if leaf.kind == "box":
+            real = {np.asarray(parts[index]).dtype for parts in observations}
+            leaf = dataclasses.replace(leaf, carried_as=_carrier(leaf.dtype, real))
+        leaves.append(leaf)
+    return space.with_leaves(iter(leaves))
+
+
+def _carrier(declared: str, real: set[np.dtype]) -> str:
+    floats = any(dtype.kind == "f" for dtype in real)
+    if declared in ("uint8", "bool"):
+        return "float32" if floats else ""
+    if declared in ("int64", "uint64") and not floats:
+        return "int64"
+    # float32 holds 24 bits of a number, which is enough for the types of two bytes or fewer.
+    wide = (x.itemsize > (4 if x.kind == "f" else 2) for x in (np.dtype(declared), *real))
+    return "float64" if any(wide) else ""
 
 
 def _bounds(values: Any) -> tuple[float | None, ...]:

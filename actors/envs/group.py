@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ...protocol.errors import ConfigError
-from ...protocol.spaces.masks import flat_mask
+from ...protocol.spaces.masks import flat_mask, with_observed_mask
 from ...protocol.spaces.space import Space, Spaces
 from ...protocol.wire.unroll import FLOAT32_MAX, RESET, TERMINATED, TRUNCATED, is_sound
 from .info import InfoLog
@@ -60,7 +60,8 @@ class EnvGroup(Group):
         self.observations = [
             np.zeros((size, *leaf.shape), leaf.stored_dtype) for leaf in spaces.observation.leaves
         ]
-        self._masks = np.ones((size, sum(spaces.choice_counts)), bool) if spaces.masked else None
+        options = sum(spaces.choice_counts)
+        self._masks = np.ones((size, options), bool) if spaces.mask_apart else None
         self.rewards = np.zeros(size)
         self.flags = np.zeros(size, np.uint8)
         self.finals: dict[int, list[np.ndarray]] = {}
@@ -95,6 +96,20 @@ class EnvGroup(Group):
                 array[wrong] = 0
         self.flags[list(bad)] |= INVALID
         return sorted(bad)
+
+
+class Misfit(ConfigError):
+    """An environment's spaces are not those of the policy. The message says how they differ."""
+
+
+def agreed(found: Spaces, expected: Spaces | None) -> Spaces:
+    """The spaces that a group works with. Those of a run also say how it carries observations,
+    scales actions and reads masks, so they take the place of the ones found."""
+    if expected is None:
+        return found if found.agents else with_observed_mask(found)
+    if difference := expected.difference(found):
+        raise Misfit(difference)
+    return expected
 
 
 def leaves_of(space: Space, observation: Any, *batch: int) -> list[Any]:

@@ -11,11 +11,12 @@ from ...protocol.errors import ConfigError, RunError
 from ...protocol.spaces.actions import ActionDecoder
 from ...protocol.spaces.space import Spaces
 from ...protocol.wire.unroll import RESET, TERMINATED, TRUNCATED
-from .describe import describe_space
+from .describe import carried, describe_space
 from .group import (
     INVALID,
     Beat,
     EnvGroup,
+    agreed,
     checked_reset,
     copied_leaves,
     ending_flags,
@@ -36,6 +37,7 @@ class GymGroup(EnvGroup):
         seed: int,
         log_info: Sequence[str],
         beat: Beat,
+        expected: Spaces | None,
     ) -> None:
         self.envs, self._beat = [first], beat
         try:
@@ -49,13 +51,15 @@ class GymGroup(EnvGroup):
                 self._mask_sources.append(mask_source(self.envs[index]))
                 if not index:
                     masked = "action_mask" in info or self._mask_sources[0] is not None
-                    super().__init__(Spaces(observation, action, masked), size, log_info)
+                    observation = carried(observation, [leaves_of(observation, start)])
+                    spaces = agreed(Spaces(observation, action, masked), expected)
+                    super().__init__(spaces, size, log_info)
                 self._store(index, start, info)
                 beat()
         except BaseException:
             self.close()
             raise
-        self._decoder = ActionDecoder(action)
+        self._decoder = ActionDecoder(self.spaces.action)
         self._flag_invalid()
 
     @property

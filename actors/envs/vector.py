@@ -10,10 +10,11 @@ from ...protocol.errors import ConfigError
 from ...protocol.spaces.actions import ActionDecoder
 from ...protocol.spaces.space import Spaces
 from ...protocol.wire.unroll import FILLER, RESET, TERMINATED, TRUNCATED
-from .describe import describe_space
+from .describe import carried, describe_space
 from .group import (
     Beat,
     EnvGroup,
+    agreed,
     checked_reset,
     copied_leaves,
     ending_flags,
@@ -28,7 +29,9 @@ from .make import close_env
 class VectorGroup(EnvGroup):
     """In next-step mode, the step after an ending only resets, and is flagged FILLER."""
 
-    def __init__(self, env: Any, seed: int, log_info: Sequence[str], beat: Beat) -> None:
+    def __init__(
+        self, env: Any, seed: int, log_info: Sequence[str], beat: Beat, expected: Spaces | None
+    ) -> None:
         self.env, self._beat = env, beat
         try:
             # The metadata dict can be shared between classes, so the attribute is trusted first.
@@ -43,12 +46,14 @@ class VectorGroup(EnvGroup):
             start, info = checked_reset(env.reset(seed=int(env_seeds(seed, 1)[0]) // 2))
             self._mask_source = mask_source(env) or _each_mask(env)
             masked = "action_mask" in info or self._mask_source is not None
-            super().__init__(Spaces(observation, action, masked), env.num_envs, log_info)
+            observation = carried(observation, [leaves_of(observation, start, env.num_envs)])
+            spaces = agreed(Spaces(observation, action, masked), expected)
+            super().__init__(spaces, env.num_envs, log_info)
             self._store(start, info)
         except BaseException:
             close_env(env)
             raise
-        self._decoder = ActionDecoder(action)
+        self._decoder = ActionDecoder(self.spaces.action)
         self._resetting = np.zeros(0, np.int64)
         self._flag_invalid()
 

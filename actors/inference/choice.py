@@ -16,11 +16,12 @@ def fastest_inference(
     """Try the fast path that fits the model against the plain one, on real observations."""
     plain, leaf = Inference(model), model.leaves[0]
     alone = model.built_in and len(model.leaves) == 1 and leaf.leaf.kind == "box"
+    in_bytes = leaf.pixels and leaf.leaf.stored_dtype == "uint8"
     if alone and not leaf.axes and not leaf.pixels and model.memory is None:
         kind = NumpyInference
     elif settings.precision != "auto" or settings.deterministic:
         return plain
-    elif alone and leaf.axes and leaf.pixels and can_quantise(model.encoder.cnns[0]):  # pyright: ignore
+    elif alone and leaf.axes and in_bytes and can_quantise(model.encoder.cnns[0]):  # pyright: ignore
         kind = Int8Inference
     else:
         if any(leaf.pixels for leaf in model.leaves):

@@ -7,7 +7,7 @@ import numpy as np
 
 from .space import Space, Spaces
 
-_UNBOUNDED = 1e6  # A range wider than this only stands in for infinity, so it sets no scale.
+_WIDE_RANGE = 1e6
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,18 @@ class LeafRule:
     high: np.ndarray
 
 
+def _sets_scale(leaf: Space, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """For each element of a Box, whether -1 and 1 stand for its bounds."""
+    narrow = high - low < _WIDE_RANGE
+    if not leaf.scales_any_range:
+        return narrow
+    finite = np.isfinite(high - low)
+    if "int" in leaf.dtype:  # Gymnasium writes an integer type's extremes for infinity.
+        limits = np.iinfo(leaf.dtype)
+        finite &= (high < float(limits.max)) & ((low > float(limits.min)) | (low == 0))
+    return narrow | finite
+
+
 class ActionDecoder:
     def __init__(self, space: Space) -> None:
         self.space = space
@@ -34,7 +46,7 @@ class ActionDecoder:
             low = np.array([-np.inf if x is None else x for x in leaf.low or [0] * leaf.size])
             high = np.array([np.inf if x is None else x for x in leaf.high or [None] * leaf.size])
             if box:
-                bounded = high - low < _UNBOUNDED
+                bounded = _sets_scale(leaf, low, high)
                 scale = np.where(bounded, (high - low) / 2, 1.0)
                 offset = np.where(bounded, low + scale, np.clip(0.0, low + 1, high - 1))
             else:

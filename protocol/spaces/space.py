@@ -9,7 +9,7 @@ import itertools
 import math
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Annotated, Any
 
@@ -34,6 +34,11 @@ class Space:
     children: tuple["Space", ...] = ()
     height_axis: int | None = field(default=None, compare=False)
     """Set for a board whose sides are not its two largest neighbouring axes."""
+    carried_as: str = field(default="", compare=False)
+    """The type in which a Box's observations travel, where the usual one would change them."""
+    scales_any_range: bool = field(default=False, compare=False)
+    """Whether a Box action's bounds set its scale however far apart they are. Runs of earlier
+    releases took a range of a million or more as unbounded."""
 
     def __post_init__(self) -> None:
         """A space may come from a file or from the wire."""
@@ -50,6 +55,8 @@ class Space:
                 and len(self.high) == len(self.low) * (not chosen)
                 and not (chosen and None in self.low)
                 and self.height_axis in (None, *range(len(self.shape) - 1))
+                and self.carried_as in ("", "float32", "float64", "int64")
+                and (self.kind == "box" or not self.carried_as)
             )
         if not sound:
             raise ValueError(f"this {self.kind!r:.20} space is malformed")
@@ -67,6 +74,8 @@ class Space:
     @property
     def stored_dtype(self) -> np.dtype:
         """The type in which observations of this leaf travel."""
+        if self.carried_as:
+            return np.dtype(self.carried_as)
         if self.counts:
             return np.dtype(np.int64)
         small = self.kind == "multibinary" or self.dtype in ("uint8", "bool")
@@ -109,6 +118,12 @@ class Space:
             return next(parts)
         values = tuple(child.assemble(parts) for child in self.children)
         return dict(zip(self.keys, values, strict=True)) if self.kind == "dict" else values
+
+    def with_leaves(self, leaves: Iterator["Space"]) -> "Space":
+        """The same tree with other leaves."""
+        if self.kind not in ("dict", "tuple"):
+            return next(leaves)
+        return replace(self, children=tuple(child.with_leaves(leaves) for child in self.children))
 
     def __str__(self) -> str:
         if self.kind == "dict":

@@ -2,13 +2,15 @@
 
 import dataclasses
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 from ....protocol.errors import ConfigError
 from ....protocol.spaces.masks import with_observed_mask
 from ....protocol.spaces.space import Agent, Spaces
-from ..describe import describe_space
+from ..describe import carried, describe_space
+from ..group import leaves_of
+from .worlds import Sight
 
 _MOST_POLICIES = 32
 
@@ -24,8 +26,9 @@ def possible_agents(env: Any) -> Sequence[Hashable]:
     return agents
 
 
-def describe_agents(env: Any, sharing: str, *, mask_in_info: bool) -> Spaces:
-    """`sharing` is the setting `policies`."""
+def describe_agents(env: Any, sharing: str, sights: Sequence[Sight]) -> Spaces:
+    """`sharing` is the setting `policies`, and `sights` are those after a reset."""
+    mask_in_info = any(isinstance(x.info, Mapping) and "action_mask" in x.info for x in sights)
     policies: list[Spaces] = []
     founders: list[Agent] = []
     agents = []
@@ -55,6 +58,18 @@ def describe_agents(env: Any, sharing: str, *, mask_in_info: bool) -> Spaces:
             )
         policies.append(spaces)
         founders.append(agents[-1])
+    policies = [_with_carriers(spaces, env, sights) for spaces in policies]
     return dataclasses.replace(
         policies[0], agents=tuple(agents), other_policies=tuple(policies[1:])
     )
+
+
+def _with_carriers(spaces: Spaces, env: Any, sights: Sequence[Sight]) -> Spaces:
+    """Any agent with the same observation space shows which types it really holds."""
+    seen = [
+        leaves_of(spaces.observation, sight.observation)
+        for sight in sights
+        if sight.observation is not None
+        and describe_space(env.observation_space(sight.agent), "observation") == spaces.observation
+    ]
+    return dataclasses.replace(spaces, observation=carried(spaces.observation, seen))

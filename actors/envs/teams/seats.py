@@ -12,7 +12,7 @@ from ....protocol.errors import ConfigError
 from ....protocol.spaces.masks import flat_mask
 from ....protocol.spaces.space import Spaces
 from ....protocol.wire.unroll import FLOAT32_MAX, RESET, TERMINATED, is_sound
-from ..group import INVALID, Beat, Group, copied_leaves, env_seeds, scalar_reward
+from ..group import INVALID, Beat, Group, agreed, copied_leaves, env_seeds, scalar_reward
 from ..gym import another
 from ..make import close_env
 from .roles import describe_agents, possible_agents
@@ -93,6 +93,7 @@ class SeatGroup(Group):
         seed: int,
         settings: EnvSettings,
         beat: Beat,
+        expected: Spaces | None,
     ) -> None:
         self.worlds, self._beat = [as_world(first)], beat
         self.outcomes: list[Outcome] = []
@@ -102,9 +103,7 @@ class SeatGroup(Group):
             seeds = env_seeds(seed, size).tolist()
             starts = [self.worlds[0].reset(seeds[0])]
             self.seats_each = max(1, len(first.agents))
-            infos = [sight.info for sight in starts[0] if isinstance(sight.info, Mapping)]
-            masked = any("action_mask" in info for info in infos)
-            spaces = describe_agents(first, settings.policies, mask_in_info=masked)
+            spaces = agreed(describe_agents(first, settings.policies, starts[0]), expected)
             super().__init__(spaces, size, settings.log_info)
             for world_seed in seeds[1 : size // self.seats_each]:
                 self.worlds.append(as_world(another(make)))
