@@ -19,7 +19,7 @@ from .gym import GymGroup
 from .make import find_env, has_agents, make_env, vector_twin
 from .tasks import TaskGroup
 from .teams.seats import SeatGroup
-from .vector import VectorGroup
+from .vector import VectorGroup, vector_seed
 
 _ALE_ACTIONS = 18
 
@@ -31,6 +31,7 @@ class _Orders(NamedTuple):
     repeatable: bool
     calls: Sequence[Call]
     one_of_several: bool
+    ignore_late_mask: bool
 
 
 def open_group(
@@ -43,6 +44,7 @@ def open_group(
     render: bool = False,
     repeatable: bool = True,
     calls: Sequence[Call] = (),
+    ignore_late_mask: bool = False,
 ) -> EnvGroup | SeatGroup:
     """Build and reset `size` environments; a vector environment may have a size of its own.
 
@@ -50,8 +52,11 @@ def open_group(
     masks and preprocessing recorded there, which may be those of an earlier release.
     Unless they are to be `repeatable`, ALE's emulators keep the random seeds that they start with,
     and an id's own vector implementation may stand in for single environments.
+    A step that brings a mask which the spaces lack raises, unless it is to `ignore_late_mask`.
     """
-    orders = _Orders(expected, beat, render, repeatable, calls, len(settings.tasks) > 1)
+    orders = _Orders(
+        expected, beat, render, repeatable, calls, len(settings.tasks) > 1, ignore_late_mask
+    )
     if not orders.one_of_several:
         return _open_task(settings, size, seed, orders)
     parts, each = [], max(1, size // len(settings.tasks))
@@ -85,7 +90,11 @@ def _open_task(
 
 
 def _build(settings: EnvSettings, size: int, seed: int, orders: _Orders) -> EnvGroup | SeatGroup:
-    source, expected, beat = find_env(settings.env), orders.expected, orders.beat
+    source, expected, beat = (
+        find_env(settings.env, settings.env_kwargs),
+        orders.expected,
+        orders.beat,
+    )
     plain = why_not_preprocessed(settings, source) if is_ale_game(source) else None
     has_all_actions = expected and expected.choice_counts == (_ALE_ACTIONS,)
     if is_ale_game(source) and (orders.one_of_several or has_all_actions):
@@ -99,7 +108,13 @@ def _build(settings: EnvSettings, size: int, seed: int, orders: _Orders) -> EnvG
             call_env(group.env, call)
     else:
         make = functools.partial(
-            make_env, settings, source, size, render=orders.render, calls=orders.calls
+            make_env,
+            settings,
+            source,
+            size,
+            seed=vector_seed(seed),
+            render=orders.render,
+            calls=orders.calls,
         )
         twin = None if orders.repeatable or orders.calls else vector_twin(settings, source, size)
         if isinstance(first := twin or make(), VectorEnv):
@@ -109,6 +124,7 @@ def _build(settings: EnvSettings, size: int, seed: int, orders: _Orders) -> EnvG
             group = SeatGroup(first, make, size, seed, settings, beat, expected)
         else:
             group = GymGroup(first, make, size, seed, settings.log_info, beat, expected)
+    group.ignores_late_mask = orders.ignore_late_mask
     if plain and not group.spaces.stacked_frames and "obs_type" not in plain:
         group.notices["atari"] = (
             f"{settings.env} gets none of the usual Atari preprocessing (a frame skip of 4, grey "

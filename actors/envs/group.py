@@ -1,7 +1,8 @@
 """What the unroll loop needs of a group of environments."""
 
+import dataclasses
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,8 @@ class Group(ABC):
         self.info = InfoLog(log_info, self.notices)
         self.stands_in = False
         """Whether an id's vector implementation takes the place of its single environments."""
+        self.ignores_late_mask = True
+        """Whether to pass over a mask that the spaces do not expect, instead of raising."""
 
     @property
     @abstractmethod
@@ -43,10 +46,13 @@ class Group(ABC):
     def close(self) -> None: ...
 
     def _note_late_mask(self) -> None:
-        self.notices["mask"] = (
-            "info holds an action_mask after a step, but held none after reset, so it is ignored. "
-            "Return it from reset too."
-        )
+        if not self.ignores_late_mask:
+            raise Outgrown(
+                "info holds an action_mask now, but held none after reset or in the first random "
+                "steps, so this run has no mask and would make illegal moves. Return the mask "
+                "from reset too, with all ones where every action is legal, and start a new run.",
+                _masked,
+            )
 
 
 class EnvGroup(Group):
@@ -62,6 +68,7 @@ class EnvGroup(Group):
         ]
         options = sum(spaces.choice_counts)
         self._masks = np.ones((size, options), bool) if spaces.mask_apart else None
+        self._could_be_masked = bool(options) and not spaces.masked
         self.rewards = np.zeros(size)
         self.flags = np.zeros(size, np.uint8)
         self.finals: dict[int, list[np.ndarray]] = {}
@@ -102,11 +109,34 @@ class Misfit(ConfigError):
     """An environment's spaces are not those of the policy. The message says how they differ."""
 
 
+class Outgrown(ConfigError):
+    """A step showed what the first observation did not. The probe can still `revise` the spaces."""
+
+    def __init__(self, message: str, revise: Callable[[Spaces], Spaces]) -> None:
+        super().__init__(message)
+        self.revise = revise
+        """It takes the spaces of one policy."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ConfigError, self.args
+
+
+def with_policies(policies: Sequence[Spaces]) -> Spaces:
+    return dataclasses.replace(policies[0], other_policies=tuple(policies[1:]))
+
+
+def _masked(spaces: Spaces) -> Spaces:
+    return dataclasses.replace(spaces, masked=True) if spaces.choice_counts else spaces
+
+
 def agreed(found: Spaces, expected: Spaces | None) -> Spaces:
     """The spaces that a group works with. Those of a run also say how it carries observations,
     scales actions and reads masks, so they take the place of the ones found."""
     if expected is None:
         return found if found.agents else with_observed_mask(found)
+    if len(found.policies) == len(expected.policies):  # A mask may be missing from any step.
+        pairs = zip(found.policies, expected.policies, strict=True)
+        found = with_policies([_masked(x) if y.mask_apart else x for x, y in pairs])
     if difference := expected.difference(found):
         raise Misfit(difference)
     return expected
@@ -122,7 +152,29 @@ def leaves_of(space: Space, observation: Any, *batch: int) -> list[Any]:
             "Make the two agree."
         ) from None
     named = zip(space.observation_paths, space.leaves, parts, strict=True)
-    return [shaped(part, (*batch, *leaf.shape), path) for path, leaf, part in named]
+    leaves = []
+    for path, leaf, part in named:
+        part = shaped(part, (*batch, *leaf.shape), path)
+        leaves.append(_whole(part, leaf, path) if leaf.carried_as == "int64" else part)
+    return leaves
+
+
+def _whole(part: Any, leaf: Space, path: str) -> np.ndarray:
+    """Refuse to round a leaf that has held integers so far."""
+    array = np.asarray(part)
+    if array.dtype.kind != "f" or (np.isfinite(array).all() and (array == np.rint(array)).all()):
+        return array
+
+    def revise(spaces: Spaces) -> Spaces:
+        wide = dataclasses.replace(leaf, carried_as="float64")
+        leaves = (wide if x == leaf else x for x in spaces.observation.leaves)
+        return dataclasses.replace(spaces, observation=spaces.observation.with_leaves(leaves))
+
+    raise Outgrown(
+        f"The {path} holds {array!s:.60}, but its space says {leaf.dtype}, and it held whole "
+        "numbers at first. Declare it as float64, and start a new run.",
+        revise,
+    )
 
 
 def copied_leaves(space: Space, observation: Any) -> list[np.ndarray]:
@@ -163,6 +215,10 @@ def checked_reset(result: Any) -> tuple[Any, dict[str, Any]]:
     if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
         raise ConfigError(OLD_API.format("reset returns no info"))
     return result
+
+
+def mask_in(info: Any) -> Any:
+    return info.get("action_mask") if isinstance(info, Mapping) else None
 
 
 def mask_source(env: Any) -> Callable[[], Any] | None:

@@ -22,6 +22,7 @@ from .group import (
     ending_flags,
     env_seeds,
     leaves_of,
+    mask_in,
     mask_source,
     scalar_reward,
 )
@@ -70,7 +71,8 @@ class GymGroup(EnvGroup):
         self.finals.clear()
         self.flags[:] = 0
         rewards, beat = self.rewards, self._beat
-        plain = not self.spaces.observation.children and self._masks is None
+        space = self.spaces.observation
+        plain = not space.children and self._masks is None and space.carried_as != "int64"
         only_leaf = self.observations[0]
         shape = only_leaf.shape[1:]
         for index, action in enumerate(self._decoder.each(discrete, continuous)):
@@ -83,15 +85,14 @@ class GymGroup(EnvGroup):
             if self.info.keys:
                 self.info.add_all(index, info)
             if terminated or truncated:
-                if self._masks is None and isinstance(info, dict) and "action_mask" in info:
-                    self._note_late_mask()
                 self.flags[index] = flags = ending_flags(terminated, truncated)
                 if flags & TRUNCATED:
                     self.finals[index] = copied_leaves(self.spaces.observation, observation)
                 self.info.end_episode(index)
                 beat()
                 observation, info = env.reset()
-            if plain and getattr(observation, "shape", None) == shape:
+            bare = plain and not (info and "action_mask" in info)
+            if bare and getattr(observation, "shape", None) == shape:
                 only_leaf[index] = observation
             else:
                 self._store(index, observation, info)
@@ -108,6 +109,11 @@ class GymGroup(EnvGroup):
         """Give up an environment's episode, and begin its next."""
         self._store(index, *self.envs[index].reset())
         self._flag_invalid()
+
+    def restart(self) -> None:
+        """Give up every episode."""
+        for index in range(self.size):
+            self.cut(index)
 
     def render(self) -> np.ndarray | None:
         try:
@@ -127,7 +133,9 @@ class GymGroup(EnvGroup):
             array[index] = part
         if self._masks is not None:
             source = self._mask_sources[index]
-            self._set_mask(index, source() if source else info.get("action_mask"))
+            self._set_mask(index, source() if source else mask_in(info))
+        elif self._could_be_masked and mask_in(info) is not None:
+            self._note_late_mask()
 
 
 def another(make: Callable[[], Any]) -> Any:

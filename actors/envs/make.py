@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import inspect
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -23,6 +24,7 @@ from ...protocol.system.trust import Trust
 from ...protocol.wire.messages import Call
 from .calls import call_env
 from .index import claim_index
+from .pools import PREFIX, find_pool, is_pool, load_opengl, reseeded
 
 EnvFactory = Callable[..., Any]
 _CLAIMS: dict[int, contextlib.ExitStack] = {}  # each live environment's hold on its `env_index`
@@ -35,8 +37,10 @@ OLD_API = (
 )
 
 
-def find_env(name: str) -> EnvSpec | EnvFactory:
-    """Resolve a Gymnasium or PettingZoo id, `module:Id` or `module:callable`."""
+def find_env(name: str, kwargs: dict[str, Any] | None = None) -> EnvSpec | EnvFactory:
+    """Resolve a Gymnasium, PettingZoo or EnvPool id, `module:Id` or `module:callable`."""
+    if name.startswith(PREFIX):
+        return find_pool(name, kwargs or {})
     if name in PICKLED or name.startswith((UNNAMED, "__main__:")):
         return import_callable(name)
     module, _, rest = name.rpartition(":")
@@ -89,15 +93,19 @@ def make_env(
     source: EnvSpec | EnvFactory,
     num_envs: int = 1,
     *,
+    seed: int = 0,
     render: bool = False,
     calls: Sequence[Call] = (),
 ) -> Any:
-    """An environment with its wrappers, or a vector environment if the user's code makes one."""
+    """An environment with its wrappers, or a vector environment if the user's code makes one.
+
+    `seed` is for a vector environment that takes one when it is built.
+    """
     with contextlib.ExitStack() as undo:
         kwargs = dict(settings.env_kwargs)
         if "env_index" not in kwargs and takes(_constructor(source), "env_index"):
             kwargs["env_index"] = undo.enter_context(claim_index())
-        env = _bare_env(settings, source, kwargs, num_envs, render)
+        env = _bare_env(settings, source, kwargs, num_envs, seed, render)
         claims = undo.pop_all()
     try:
         env = _wrapped(env, settings)
@@ -140,6 +148,7 @@ def _bare_env(
     source: EnvSpec | EnvFactory,
     kwargs: dict[str, Any],
     num_envs: int,
+    seed: int,
     render: bool,
 ) -> Any:
     if isinstance(source, EnvSpec):
@@ -155,14 +164,38 @@ def _bare_env(
     else:
         if takes(source, "num_envs"):
             kwargs.setdefault("num_envs", num_envs)
-        env, what = None, f"{settings.env} with env_kwargs {settings.env_kwargs}"
-        if render:  # PettingZoo's own callables take it only as one of **kwargs.
-            with contextlib.suppress(TypeError):
-                env = source(**kwargs | {"render_mode": "rgb_array"})
-        env = _call(source, what, **kwargs) if env is None else env
+        env = _from_callable(settings, source, kwargs, seed, render)
     if not (hasattr(env, "step") and hasattr(env, "reset")):
         raise ConfigError(f"{settings.env} gave {env!r:.60}. It must return an environment.")
     return env
+
+
+def _from_callable(
+    settings: EnvSettings, source: EnvFactory, kwargs: dict[str, Any], seed: int, render: bool
+) -> Any:
+    """Only a vector environment gets the seed. A single one's may mean something else, such as
+    which maze it is, and `reset` seeds its episodes."""
+
+    def build(**more: Any) -> Any:
+        if render:  # PettingZoo's own callables take it only as one of **kwargs.
+            with contextlib.suppress(TypeError):
+                return source(**kwargs | more | {"render_mode": "rgb_array"})
+        what = f"{settings.env} with env_kwargs {settings.env_kwargs}"
+        return _call(source, what, **kwargs | more)
+
+    if "envpool" in sys.modules:
+        load_opengl()
+    if "seed" in kwargs or not takes(source, "seed"):
+        return reseeded(build(), seed)
+    if isinstance(source, type):
+        known = issubclass(source, gym.vector.VectorEnv)
+    else:  # A function that cannot do without a seed gets one, whatever it returns.
+        known = takes(source, "num_envs") or not _accepts(source, **kwargs)
+    if not known:
+        if not isinstance(env := build(), gym.vector.VectorEnv):
+            return env
+        env.close()
+    return build(seed=seed)
 
 
 def close_env(env: Any) -> None:
@@ -195,7 +228,13 @@ def _wrapped(env: Any, settings: EnvSettings) -> Any:
     if not _accepts(env.reset, seed=0):
         raise ConfigError(OLD_API.format("reset takes no seed"))
     for name, text in zip(settings.wrapper_names, settings.wrappers, strict=True):
-        env = _call(import_callable(name), f"The wrapper {text}", env, **_wrapper_arguments(text))
+        wrapper = import_callable(name)
+        if is_pool(env) and isinstance(wrapper, type) and issubclass(wrapper, gym.Wrapper):
+            raise ConfigError(
+                f"The wrapper {text} is for a single environment, but {settings.env} is a vector "
+                "environment. Name a vector wrapper, such as gymnasium.wrappers.vector:ClipReward."
+            )
+        env = _call(wrapper, f"The wrapper {text}", env, **_wrapper_arguments(text))
     if settings.frame_stack and settings.frame_stack > 1:
         if isinstance(env, gym.vector.VectorEnv):
             raise ConfigError("frame_stack cannot wrap a vector environment. Stack inside it.")

@@ -4,19 +4,19 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from gymnasium.vector import AutoresetMode
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
 from ...protocol.errors import ConfigError
 from ...protocol.spaces.actions import ActionDecoder
 from ...protocol.spaces.space import Spaces
 from ...protocol.wire.unroll import FILLER, RESET, TERMINATED, TRUNCATED
 from .describe import carried, describe_space
+from .finals import protect_finals, read_finals
 from .group import (
     Beat,
     EnvGroup,
     agreed,
     checked_reset,
-    copied_leaves,
     ending_flags,
     env_seeds,
     leaves_of,
@@ -24,10 +24,20 @@ from .group import (
     shaped,
 )
 from .make import close_env
+from .pools import is_pool, render_pool
+
+
+_DECLARE = (
+    "Declare how it resets, as metadata = {'autoreset_mode': AutoresetMode.SAME_STEP} or NEXT_STEP."
+)
 
 
 class VectorGroup(EnvGroup):
-    """In next-step mode, the step after an ending only resets, and is flagged FILLER."""
+    """In next-step mode, the step after an ending only resets, and is flagged FILLER.
+
+    In doubt the mode is same-step. That mistake adds one idle step to an episode, while the
+    opposite one would throw its first step away.
+    """
 
     def __init__(
         self, env: Any, seed: int, log_info: Sequence[str], beat: Beat, expected: Spaces | None
@@ -36,14 +46,17 @@ class VectorGroup(EnvGroup):
         try:
             # The metadata dict can be shared between classes, so the attribute is trusted first.
             mode = getattr(env.unwrapped, "autoreset_mode", env.metadata.get("autoreset_mode"))
-            self._mode = AutoresetMode(mode or AutoresetMode.NEXT_STEP)
+            self._pool = is_pool(env.unwrapped)
+            self._mode = AutoresetMode(mode or AutoresetMode.SAME_STEP)
             if self._mode == AutoresetMode.DISABLED:
                 raise ConfigError(
                     "The vector environment has autoreset disabled. Use NEXT_STEP or SAME_STEP."
                 )
+            if self._mode == AutoresetMode.SAME_STEP:
+                protect_finals(env)
             observation = describe_space(env.single_observation_space, "observation")
             action = describe_space(env.single_action_space, "action")
-            start, info = checked_reset(env.reset(seed=int(env_seeds(seed, 1)[0]) // 2))
+            start, info = checked_reset(env.reset(seed=None if self._pool else vector_seed(seed)))
             self._mask_source = mask_source(env) or _each_mask(env)
             masked = "action_mask" in info or self._mask_source is not None
             observation = carried(observation, [leaves_of(observation, start, env.num_envs)])
@@ -55,6 +68,13 @@ class VectorGroup(EnvGroup):
             raise
         self._decoder = ActionDecoder(self.spaces.action)
         self._resetting = np.zeros(0, np.int64)
+        # These keep to their mode, although a wrapper may add a reward to their reset steps.
+        self._trusted = self._pool or isinstance(env.unwrapped, SyncVectorEnv | AsyncVectorEnv)
+        if not mode:
+            self.notices["autoreset"] = (
+                "The vector environment declares no autoreset mode, so it is taken to reset "
+                f"within the step that ends an episode. {_DECLARE}"
+            )
         self._flag_invalid()
 
     @property
@@ -65,27 +85,33 @@ class VectorGroup(EnvGroup):
         actions = self.spaces.action.assemble(iter(self._decoder.batched(discrete, continuous)))
         observations, rewards, terminated, truncated, info = self.env.step(actions)
         self._beat()
-        self._store(observations, info)
         rewards = shaped(rewards, (self.size,), "vector environment's reward")
         terminated = shaped(terminated, (self.size,), "vector environment's terminated")
         truncated = shaped(truncated, (self.size,), "vector environment's truncated")
         self.rewards[:], self.flags[:] = rewards, 0
         self.finals.clear()
         endings = np.logical_or(terminated, truncated)
+        if self._resetting.size and not self._trusted:
+            self._check_mode(endings)
         if self._resetting.size:
             self.rewards[self._resetting], endings[self._resetting] = 0, False
             self.flags[self._resetting] = FILLER | TERMINATED | RESET
         (ended,) = endings.nonzero()
+        cut = []
         for index in ended.tolist():
             self.flags[index] = flags = ending_flags(terminated[index], truncated[index])
-            if flags & TRUNCATED and self._mode == AutoresetMode.SAME_STEP:
-                self.finals[index] = copied_leaves(
-                    self.spaces.observation, info["final_obs"][index]
-                )
-            elif flags & TRUNCATED:
-                self.finals[index] = [array[index].copy() for array in self.observations]
+            if flags & TRUNCATED:
+                cut.append(index)
         if self._mode == AutoresetMode.NEXT_STEP:
+            self._store(observations, info)
+            self._keep_as_finals(cut)
             self._resetting = ended
+        else:
+            if cut:  # Where info has no final observation, the one before it stands in.
+                self._keep_as_finals(cut)
+                space = self.spaces.observation
+                self.finals |= read_finals(info, space, self.size, ended.tolist(), cut)
+            self._store(observations, info)
         for table in (info, info.get("final_info")) if self.info.keys else ():
             for key in self.info.keys if isinstance(table, dict) else ():
                 if key in table:
@@ -94,14 +120,35 @@ class VectorGroup(EnvGroup):
             self.info.end_episode(index)
         self._flag_invalid()
 
+    def restart(self) -> None:
+        """Give up every episode."""
+        self._store(*self.env.reset())
+        self._resetting = self._resetting[:0]
+        self._flag_invalid()
+
     def render(self) -> np.ndarray | None:
         try:
-            return (self.env.render() or [None])[0]
+            pictures = render_pool(self.env) if self._pool else self.env.render()
         except NotImplementedError:
             return None
+        return pictures[0] if pictures is not None and len(pictures) else None
 
     def close(self) -> None:
-        close_env(self.env)
+        env, self.env, self._mask_source = self.env, None, None  # A pool's threads end with it.
+        close_env(env)
+
+    def _check_mode(self, endings: np.ndarray) -> None:
+        """A step that only resets cannot pay or end an episode."""
+        if endings[self._resetting].any() or (np.abs(self.rewards[self._resetting]) > 0).any():
+            self._mode, self._resetting = AutoresetMode.SAME_STEP, self._resetting[:0]
+            self.notices["autoreset"] = (
+                "The vector environment declares next-step autoreset, but the step after an ending "
+                f"paid or ended an episode, so it is taken to reset within the step. {_DECLARE}"
+            )
+
+    def _keep_as_finals(self, rows: list[int]) -> None:
+        for index in rows:
+            self.finals[index] = [array[index].copy() for array in self.observations]
 
     def _store(self, observations: Any, info: dict[str, Any]) -> None:
         for array, part in zip(
@@ -117,9 +164,12 @@ class VectorGroup(EnvGroup):
                     f"The action mask has {len(masks)} rows, but there are {self.size} "
                     "environments. Give one row for each."
                 )
+            # Gymnasium fills the rows of environments that gave no mask with zeros.
+            present = None if self._mask_source else info.get("_action_mask")
             for index in range(self.size):
-                self._set_mask(index, None if masks is None else masks[index])
-        elif "action_mask" in info:
+                missing = masks is None or (present is not None and not present[index])
+                self._set_mask(index, None if missing else masks[index])
+        elif self._could_be_masked and info.get("action_mask") is not None:
             self._note_late_mask()
 
     def _log_each(self, key: str, values: Any, present: Any) -> None:
@@ -130,6 +180,11 @@ class VectorGroup(EnvGroup):
         for index, value in enumerate(np.asarray(values).tolist()):
             if present is None or present[index]:
                 self.info.add(index, key, value)
+
+
+def vector_seed(seed: int) -> int:
+    """A seed of 30 bits, since a vector environment adds each member's index to it."""
+    return int(env_seeds(seed, 1)[0]) // 2
 
 
 def _each_mask(env: Any) -> Any:

@@ -16,9 +16,10 @@ BUILD_SECONDS = 120.0
 """Building a simulator may take longer than any step."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class EnvFacts:
     spaces: Spaces
+    """The trial may revise these, as when a mask first appears after a step."""
     atari: bool
     mujoco: bool
     fixed_size: int | None
@@ -53,6 +54,8 @@ class Trial:
     """Their mean, for one agent."""
     short_episodes: ShortEpisodes | None = None
     game: Literal["zero-sum", "cooperative"] | None = None
+    spaces: Spaces | None = None
+    """As they stand after the trial."""
 
 
 @dataclass(frozen=True)
@@ -71,6 +74,7 @@ class Probe:
 
     def __init__(self, orders: ProbeOrders) -> None:
         self._env = orders.settings.env
+        self._facts: EnvFacts | None = None
         self._child = ChildProcess(module_command("actors.probing.trial"), orders)
 
     def facts(self, stall_seconds: float) -> EnvFacts:
@@ -80,14 +84,18 @@ class Probe:
                 f"{self._env} was not built and reset within {limit:g} s. "
                 "If it is that slow, raise stall_seconds."
             )
+        self._facts = answer
         return answer
 
     def trial(self, patience_seconds: float) -> Trial | None:
-        """None if a step is still under way after that long."""
+        """None if a step is still under way after that long. It updates the facts' spaces."""
         try:
-            return self._answer(patience_seconds)
+            trial = self._answer(patience_seconds)
         except RunError as error:
             return Trial(problems=[str(error)])
+        if trial and trial.spaces and self._facts:
+            self._facts.spaces = trial.spaces
+        return trial
 
     def __enter__(self) -> "Probe":
         return self

@@ -1,9 +1,11 @@
 """Trying an environment with random actions. This runs in the probe's process."""
 
+import dataclasses
+import itertools
 import signal
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -11,13 +13,15 @@ import numpy as np
 
 from ...protocol.config.resolved import EnvSettings
 from ...protocol.errors import ConfigError, RunError
+from ...protocol.spaces.space import Spaces
 from ...protocol.system.child import as_child
 from ...protocol.system.machine import queued_seconds
 from ..envs.atari import AtariGroup
 from ..envs.choice import open_group
-from ..envs.group import EnvGroup
+from ..envs.group import EnvGroup, Outgrown, with_policies
 from ..envs.gym import GymGroup
 from ..envs.make import check_stored, find_env, takes
+from ..envs.pools import is_mujoco_pool
 from ..envs.tasks import TaskGroup
 from ..envs.teams.seats import SeatGroup
 from ..envs.vector import VectorGroup
@@ -25,6 +29,7 @@ from .play import RandomPlay
 from .probe import EnvFacts, ProbeOrders, Trial
 
 _QUICK_STEPS, _QUICK_SECONDS = 300, 0.25
+_MOST_REVISIONS = 8
 
 
 def examine(orders: ProbeOrders, send: Callable[[object], None]) -> None:
@@ -34,20 +39,18 @@ def examine(orders: ProbeOrders, send: Callable[[object], None]) -> None:
         check_stored(settings, orders.trust)
     group = open_group(settings, 1, orders.seed, expected=orders.expected)
     try:
-        parts = group.parts if isinstance(group, TaskGroup) else [group]
-        fixed = any(
-            isinstance(part, VectorGroup) and not _is_resizable(task, settings)
-            for task, part in zip(settings.tasks, parts, strict=True)
-        )
-        env = parts[0].envs[0] if isinstance(parts[0], GymGroup) else None
-        kinds = type(getattr(env, "unwrapped", env)).__mro__
-        send(EnvFacts(
-            group.spaces, isinstance(parts[0], AtariGroup),
-            any(kind.__name__ == "MujocoEnv" for kind in kinds), group.size if fixed else None,
-            group.seats_each if isinstance(group, SeatGroup) else 0,
-        ))  # fmt: skip
-        trial = _try_steps(settings, group, seconds, thorough)
-        for part in parts:
+        send(facts := _facts(settings, group))
+        for revisions in itertools.count():
+            try:
+                trial = _try_steps(settings, group, seconds, thorough)
+                break
+            except Outgrown as surprise:
+                if revisions == _MOST_REVISIONS:
+                    raise
+                facts.spaces = with_policies([*map(surprise.revise, facts.spaces.policies)])
+                group.close()
+                group = open_group(settings, 1, orders.seed, expected=facts.spaces)
+        for part in _parts(group):
             if isinstance(part, GymGroup) and not trial.problems:
                 trial.remarks.extend(_space_remarks(part.envs[0], part))
         if thorough:  # In training, the actors tell of these.
@@ -56,12 +59,33 @@ def examine(orders: ProbeOrders, send: Callable[[object], None]) -> None:
         handler = signal.signal(signal.SIGTERM, signal.SIG_IGN)
         group.close()
         signal.signal(signal.SIGTERM, handler)
-    if thorough and not trial.problems and not _obeys_seed(settings):
+    if thorough and not trial.problems and not _obeys_seed(settings, facts.spaces):
         trial.remarks.append(
             "Two copies with one seed and the same actions behaved differently, so runs cannot "
             "be repeated. Call super().reset(seed=seed), and draw from self.np_random."
         )
-    send(trial)
+    send(dataclasses.replace(trial, spaces=facts.spaces))
+
+
+def _parts(group: EnvGroup | SeatGroup) -> Sequence[EnvGroup | SeatGroup]:
+    return group.parts if isinstance(group, TaskGroup) else [group]
+
+
+def _facts(settings: EnvSettings, group: EnvGroup | SeatGroup) -> EnvFacts:
+    parts = _parts(group)
+    fixed = any(
+        isinstance(part, VectorGroup) and not _is_resizable(task, settings)
+        for task, part in zip(settings.tasks, parts, strict=True)
+    )
+    first = parts[0].members[0]
+    env = getattr(first, "unwrapped", first)
+    return EnvFacts(
+        group.spaces,
+        atari=isinstance(parts[0], AtariGroup),
+        mujoco=is_mujoco_pool(env) or any(x.__name__ == "MujocoEnv" for x in type(env).__mro__),
+        fixed_size=group.size if fixed else None,
+        seats=group.seats_each if isinstance(group, SeatGroup) else 0,
+    )
 
 
 def _is_resizable(task: str, settings: EnvSettings) -> bool:
@@ -157,10 +181,12 @@ def _space_remarks(env: Any, group: EnvGroup) -> list[str]:
     return remarks
 
 
-def _obeys_seed(settings: EnvSettings) -> bool:
+def _obeys_seed(settings: EnvSettings, spaces: Spaces | None = None) -> bool:
     histories = []
     for _ in range(2):
-        play = RandomPlay(group := open_group(settings, 1, 1))
+        play = RandomPlay(
+            group := open_group(settings, 1, 1, expected=spaces, ignore_late_mask=True)
+        )
         history, deadline = [], time.monotonic() + 0.5
         try:
             while len(history) < 50 and (not history or time.monotonic() < deadline):

@@ -19,21 +19,21 @@ def check(asked: Config) -> int:
     """Print the findings. Return 1 if one of them would spoil training, else 0."""
     with prepare.start_probe(asked, _SECONDS, thorough=True) as probe:
         facts = probe.facts(asked.stall_seconds)
-        settings, spaces = prepare.complete(asked, facts), facts.spaces
-        for index, own in enumerate(spaces.policies):
-            if names := [agent.name for agent in spaces.agents if agent.policy == index]:
-                print(printable(f"agents       {textwrap.shorten(', '.join(names), 85)}"))
-            print(f"observation  {own.observation}")
-            print(f"action       {own.action}{', with a mask' * own.masked}")
-        print(f"preset       {settings.preset}", flush=True)
+        prepare.complete(asked, facts)  # to refuse bad settings at once
         trial = probe.trial(_SECONDS + settings.stall_seconds) or Trial(
             problems=[
                 f"A step did not return within {settings.stall_seconds:g} s. "
                 "If one can take that long, raise stall_seconds."
             ]
         )
+    settings, spaces = prepare.complete(asked, facts, trial), facts.spaces
+    for index, own in enumerate(spaces.policies):
+        if names := [agent.name for agent in spaces.agents if agent.policy == index]:
+            print(printable(f"agents       {textwrap.shorten(', '.join(names), 85)}"))
+        print(f"observation  {own.observation}")
+        print(f"action       {own.action}{', with a mask' * own.masked}")
+    print(f"preset       {settings.preset}", flush=True)
     prepare.check_evaluation(asked, facts, None)
-    settings = prepare.complete(asked, facts, trial)
     if trial.steps:
         kind = "computing" if prepare.cpu_share(trial) > 0.5 else "waiting, so many actors help"
         print(

@@ -115,7 +115,7 @@ def _opened(
     most = 1 if settings.envs_per_actor == 1 else most  # A process may hold no more.
     group = open_group(
         settings.environment, min(wanted, most), _SEED_OFFSET + 1000 * plan.seed + round_number,
-        expected=checkpoint.spaces, render=record is not None,
+        expected=checkpoint.spaces, render=record is not None, ignore_late_mask=True,
     )  # fmt: skip
     return contextlib.closing(group)
 

@@ -12,7 +12,7 @@ from ....protocol.errors import ConfigError
 from ....protocol.spaces.masks import flat_mask
 from ....protocol.spaces.space import Spaces
 from ....protocol.wire.unroll import FLOAT32_MAX, RESET, TERMINATED, is_sound
-from ..group import INVALID, Beat, Group, agreed, copied_leaves, env_seeds, scalar_reward
+from ..group import INVALID, Beat, Group, agreed, copied_leaves, env_seeds, mask_in, scalar_reward
 from ..gym import another
 from ..make import close_env
 from .roles import describe_agents, possible_agents
@@ -191,7 +191,7 @@ class SeatGroup(Group):
             if not seat.sound:
                 seat.observation, sound = list(map(np.zeros_like, seat.observation)), False
         if not sight.flags:
-            mask = sight.info.get("action_mask") if isinstance(sight.info, Mapping) else None
+            mask = mask_in(sight.info)
             if spaces.mask_apart:
                 seat.mask = flat_mask(mask, spaces)
             elif mask is not None and spaces.choice_counts and not spaces.masked:
