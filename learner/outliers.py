@@ -1,4 +1,4 @@
-"""Telling the user of the glitches that were kept out of the statistics."""
+"""Telling the user of rewards and observations that may be glitches."""
 
 import logging
 
@@ -18,12 +18,12 @@ class OutlierWarnings:
 
     def warn(self) -> None:
         """Name the rewards, and each leaf's elements, the first time that they have one."""
-        reward = float(self._trainer.passes.reward_limit.worst_outlier.max())
+        reward = float(self._trainer.passes.reward_scale.worst_outlier.max())
         if reward and "reward" not in self._named:
             self._named.add("reward")
             log.warning(
-                "A reward of size %.3g is an outlier, far beyond those before it. Training cuts "
-                "such rewards down unless they keep coming. The returns shown include them whole.",
+                "A reward of size %.3g is an outlier, far beyond those before it. It is trained "
+                "on whole, and may outweigh the others for a while. If it is a glitch, fix it.",
                 reward,
             )
         model = self._trainer.model

@@ -8,6 +8,7 @@ VECTOR_CLIP = 10.0
 _OUTLIER_STDS = 30.0
 _LEAST_REACH, _REACH_OF_A_CONSTANT = 2.0, 30.0  # A flag that is rarely set is no outlier.
 _REAL_SHARE = 0.02
+_LEAST_CHANGE, _ROUNDING_STEPS = 1e-12, 2  # Less than either is rounding, and no change.
 _LARGEST, _FURTHEST = 4e18, 1e16  # Squares of these, and their sums, fit in float32.
 
 
@@ -18,9 +19,21 @@ def _blend(mean: Tensor, variance: Tensor, new_mean: Tensor, new_var: Tensor, ra
     mean.add_(rate * gap)
 
 
-class ObservationNormaliser(nn.Module):
-    """Standardises each element by the statistics of all batches so far, without glitches."""
+def _octiles(samples: Tensor) -> tuple[Tensor, ...]:
+    """Each element's first octile, median and last octile, among 64 well-spread samples."""
+    spread_out = torch.arange(64, device=samples.device) * 0.618034 % 1 * len(samples)
+    return samples[spread_out.long()].sort(0).values[8::24].unbind()
 
+
+class ObservationNormaliser(nn.Module):
+    """Standardises each element by the statistics of all batches so far, without glitches.
+
+    An element that has never varied gives 0 whatever its value, since no weight was trained on it.
+    """
+
+    origin: Tensor
+    """A typical observation. It is subtracted before the cast to float32, which would round a
+    small signal on a large offset away. The other statistics are relative to it."""
     mean: Tensor
     variance: Tensor
     scale: Tensor
@@ -29,10 +42,13 @@ class ObservationNormaliser(nn.Module):
     worst_outlier: Tensor
     """For each element, the largest distance from its mean that was far beyond its reach."""
 
-    def __init__(self, shape: tuple[int, ...], *, pixels: bool) -> None:
+    def __init__(
+        self, shape: tuple[int, ...], *, pixels: bool, dtype: torch.dtype = torch.float32
+    ) -> None:
         super().__init__()
-        # A pixel that never changes should not blow up when it first does.
-        self.floor = 1.0 if pixels else 1e-12
+        dtype = torch.float32 if dtype == torch.uint8 else dtype
+        self.register_buffer("origin", torch.zeros(() if pixels else shape, dtype=dtype))
+        self._rounding = _ROUNDING_STEPS * torch.finfo(dtype).eps if dtype.is_floating_point else 0
         self.clip = IMAGE_CLIP if pixels else VECTOR_CLIP
         self.register_buffer("mean", torch.zeros(shape))
         self.register_buffer("variance", torch.ones(shape))
@@ -44,23 +60,43 @@ class ObservationNormaliser(nn.Module):
 
     @torch.no_grad()
     def update(self, samples: Tensor) -> None:
-        samples = samples.to(torch.float32, copy=True)
-        if not self._pixels:
-            samples = self._without_outliers(samples.clamp_(-_LARGEST, _LARGEST))
+        if self._pixels:
+            self._follow(samples.to(torch.float32, copy=True))
+            self.scale.copy_((self.variance + 1).rsqrt())  # A still pixel may change later.
+            return
+        first = self.batches == 0
+        if not self._updated_here:
+            middle = _octiles(samples.to(self.origin.dtype))[1]
+            self.origin.copy_(torch.where(first, middle, self.origin))
+        samples = self._centred(samples).clamp_(-_LARGEST, _LARGEST)
+        furthest = samples.abs().amax(0)
+        changed = furthest > (self._rounding * self.origin.abs()).clamp(min=_LEAST_CHANGE)
+        self._follow(self._without_outliers(samples))
+        # The last term hides float32's rounding, should the mean lie far from the origin.
+        scale = (self.variance + _LEAST_CHANGE**2 + (1e-5 * self.mean).square()).rsqrt()
+        # An element that has only changed by outliers has no variance, but must be seen.
+        before = self.scale * ~first
+        least_seen = torch.where(changed, before.maximum(self.clip / furthest), before)
+        scale = torch.where(self.variance > 0, scale, least_seen)
+        self.scale.copy_(scale * (changed | (before > 0)))
+
+    def _follow(self, samples: Tensor) -> None:
         mean = samples.mean(0)
         variance = samples.sub_(mean).square_().mean(0)
         self.batches.add_(1)
         _blend(self.mean, self.variance, mean, variance, self.batches.reciprocal())
-        # The last term hides float32's rounding of a large constant.
-        self.scale.copy_((self.variance + self.floor + (1e-5 * self.mean).square()).rsqrt())
+
+    def _centred(self, x: Tensor) -> Tensor:
+        if self._pixels:
+            return x.to(torch.float32, copy=True)
+        return (x.to(self.origin.dtype) - self.origin).float()
 
     def _without_outliers(self, samples: Tensor) -> Tensor:
         """Put the mean in each outlier's place, unless outliers have been common for a while."""
         centre, variance = self.mean, self.variance
         if not self._updated_here:  # The very first batch can be judged only by its own bulk.
             self._updated_here, first = True, self.batches == 0
-            spread_out = torch.arange(64, device=samples.device) * 0.618034 % 1 * len(samples)
-            low, middle, high = samples[spread_out.long()].sort(0).values[8::24].unbind()
+            low, middle, high = _octiles(samples)
             centre = torch.where(first, middle, centre)
             variance = torch.where(first, ((high - low) / 2.3).square(), variance)
         rounding = 1e-5 * centre.abs() + 1e-6
@@ -78,8 +114,7 @@ class ObservationNormaliser(nn.Module):
         )
 
     def forward(self, x: Tensor) -> Tensor:
-        x = x.to(torch.float32, copy=True)
-        return x.sub_(self.mean).mul_(self.scale).clamp_(-self.clip, self.clip)
+        return self._centred(x).sub_(self.mean).mul_(self.scale).clamp_(-self.clip, self.clip)
 
 
 class ValueHead(nn.Module):
@@ -115,6 +150,14 @@ class ValueHead(nn.Module):
     def in_reward_units(self, features: Tensor, tasks: Tensor | None = None) -> Tensor:
         mean, std = self.scale(tasks)
         return self(features, tasks) * std + mean
+
+    @torch.no_grad()
+    def restart(self, tasks: Tensor) -> None:
+        """Where `tasks` is true, predict 0 and take the next targets' scale, as at the start."""
+        for tensor in *self.buffers(), self.linear.bias:
+            tensor.mul_(~tasks)
+        size = self.linear.weight.norm(dim=1, keepdim=True) + 1e-30
+        self.linear.weight.mul_(torch.where(tasks.reshape(-1, 1), 0.1 / size, 1.0))
 
     @torch.no_grad()
     def update(

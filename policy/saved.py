@@ -1,6 +1,5 @@
 """A trained policy, for use in a program."""
 
-import warnings
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -40,8 +39,9 @@ def restore_models(checkpoint: Checkpoint) -> list[Model]:
 
 
 def load_weights(model: Model, checkpoint: Checkpoint) -> None:
-    try:
-        model.load_state_dict(checkpoint.model)
+    origins = {name: x for name, x in model.state_dict().items() if name.endswith("ser.origin")}
+    try:  # A checkpoint without origins has its statistics relative to 0.
+        model.load_state_dict(origins | checkpoint.model)
     except RuntimeError as error:
         raise ConfigError(
             f"The saved policy has another network: {str(error).splitlines()[1].strip()[:200]} "
@@ -84,7 +84,6 @@ class Policy:
         self._sampler = Sampler(_model.distribution)
         self._decoder = ActionDecoder(_model.spaces.action)
         self._rng = np.random.default_rng(_seed)
-        self._warned_of_mask = False
         self._state: torch.Tensor | None = None
 
     def reset(self, rows: Any = None) -> None:
@@ -121,17 +120,16 @@ class Policy:
         self, leaves: list[np.ndarray], masks: np.ndarray | None, greedy: bool
     ) -> tuple[np.ndarray, np.ndarray]:
         spaces, count = self._model.spaces, len(leaves[0])
-        with torch.inference_mode():
-            outputs, self._state = self._model.act(self._arranged(leaves), self._memory(count))
         if masks is None and spaces.mask_leaves:
             masks = spaces.observed_mask(leaves)
-        elif masks is None and spaces.masked and not self._warned_of_mask:
-            self._warned_of_mask = True
-            warnings.warn(
+        elif masks is None and spaces.masked:
+            raise ConfigError(
                 "This policy was trained with action masks, and without one it may choose an "
-                "illegal action. Pass mask= to act, or masks= to act_batch.",
-                stacklevel=3,
+                "illegal action. Pass mask= to act, or masks= to act_batch. If every action is "
+                "legal, pass a mask of ones."
             )
+        with torch.inference_mode():
+            outputs, self._state = self._model.act(self._arranged(leaves), self._memory(count))
         noise = 0.0 if greedy else self._sampler.noise(self._rng, count)
         return self._sampler.choose(outputs.numpy(), masks, noise)
 

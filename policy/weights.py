@@ -33,17 +33,21 @@ class WeightsLayout:
 
     def __init__(self, *models: Model, narrow: bool) -> None:
         self.size = 0
-        places = [place for model in models for place in self._places(model, narrow)]
+        self._models = models
+        places = [list(self._places(model, narrow)) for model in models]
         device = models[0].policy_head.bias.device
         self._block = torch.zeros(self.size, dtype=torch.uint8, device=device)
-        self._entries = [
-            (tensor, self._view(place), self._view(scales) if scales else None)
-            for tensor, place, scales in places
+        self._views = [
+            [
+                (name, self._view(place), scales and self._view(scales))
+                for name, place, scales in own
+            ]
+            for own in places
         ]
 
     def pack(self) -> Tensor:
         """The model's weights as bytes on its device, valid until the next call."""
-        for tensor, view, scales_view in self._entries:
+        for tensor, view, scales_view in self._entries():
             if scales_view is not None:
                 tensor, scales = in_whole_steps(tensor)
                 scales_view.copy_(scales[:, None])
@@ -60,12 +64,18 @@ class WeightsLayout:
                 f"{self.size}. Use the same network code on both hosts."
             )
         self._block.numpy()[:] = block
-        for tensor, view, scales_view in self._entries:
+        for tensor, view, scales_view in self._entries():
             tensor.copy_(view)
             if scales_view is not None:
                 tensor.mul_(scales_view)
 
-    def _places(self, model: Model, narrow: bool) -> Iterator[tuple[Tensor, _Place, _Place | None]]:
+    def _entries(self) -> Iterator[tuple[Tensor, Tensor, Tensor | None]]:
+        """The tensors are looked up each time, since a network may move them, as RNNs do."""
+        for model, views in zip(self._models, self._views, strict=True):
+            tensors = model.state_dict()
+            yield from ((tensors[name], view, scales) for name, view, scales in views)
+
+    def _places(self, model: Model, narrow: bool) -> Iterator[tuple[str, _Place, _Place | None]]:
         parameters = dict(model.named_parameters())
         one_image = len(model.leaves) == 1 and model.leaves[0].pixels
         for name, tensor in model.state_dict().items():
@@ -75,10 +85,10 @@ class WeightsLayout:
             large = narrow and name in parameters and tensor.numel() >= _NARROW_FROM
             if large and one_image and name.startswith("encoder.cnns.") and tensor.ndim == 2:
                 whole = self._place(torch.int8, tensor.shape)
-                yield tensor, whole, self._place(tensor.dtype, (len(tensor), 1))
+                yield name, whole, self._place(tensor.dtype, (len(tensor), 1))
             elif tensor.numel():
                 dtype = torch.float16 if large else tensor.dtype
-                yield tensor, self._place(dtype, tensor.shape), None
+                yield name, self._place(dtype, tensor.shape), None
 
     def _place(self, dtype: torch.dtype, shape: tuple[int, ...]) -> _Place:
         span = slice(self.size, self.size + math.prod(shape) * dtype.itemsize)

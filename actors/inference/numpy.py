@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 from ...policy.model import Model
 from ...policy.networks.encoders import BuiltInEncoder
+from ...policy.normalisers import VECTOR_CLIP
 from .plain import Inference, Observations
 
 
@@ -18,7 +19,9 @@ class NumpyInference(Inference):
         super().__init__(model)
         self._statistics = None
         if (normaliser := model.leaves[0].normaliser) is not None:  # These views follow the model.
-            self._statistics = normaliser.mean.numpy(), normaliser.scale.numpy(), normaliser.clip
+            self._statistics = [
+                x.numpy() for x in (normaliser.origin, normaliser.mean, normaliser.scale)
+            ]
         self.refresh(())
 
     def refresh(self, sample: Observations) -> None:
@@ -39,8 +42,10 @@ class NumpyInference(Inference):
     def _features(self, observations: Observations) -> np.ndarray:
         x = observations[0].reshape(len(observations[0]), -1)
         if self._statistics:
-            mean, scale, clip = self._statistics
-            x = np.minimum(np.maximum((x - mean) * scale, -clip), clip)
+            origin, mean, scale = self._statistics
+            x = (x.astype(origin.dtype, copy=False) - origin).astype(np.float32, copy=False)
+            x = np.minimum(np.maximum((x - mean) * scale, -VECTOR_CLIP), VECTOR_CLIP)
+        x = x.astype(np.float32, copy=False)
         for weight, bias in self._hidden:
             x = x @ weight
             np.maximum(np.add(x, bias, out=x), 0, out=x)

@@ -15,7 +15,7 @@ from ...policy.checkpoint import Checkpoint
 from ...policy.model import Model
 from ...policy.saved import Policy, restore_model
 from ...protocol.errors import ConfigError, RunError
-from ...protocol.spaces.actions import ActionDecoder
+from ...protocol.spaces.actions import ActionDecoder, LeafRule
 from ...protocol.system.files import check_output, write_output
 
 FORMAT = 1
@@ -50,16 +50,37 @@ class _Greedy(nn.Module):
         choices = distribution.options(outputs, mask).argmax(-1) if distribution.counts else means
         actions = []
         for rule in self.rules:
-            offset = torch.from_numpy(rule.offset)
             if rule.leaf.kind == "box":
-                part = means[:, rule.columns].double() * torch.from_numpy(rule.scale) + offset
-                part = part.maximum(torch.from_numpy(rule.low)).minimum(torch.from_numpy(rule.high))
+                dtype = torch.float64 if _needs_float64(rule) else torch.float32
+                numbers = rule.scale, rule.offset, rule.low, rule.high
+                scale, offset, low, high = (torch.tensor(x, dtype=dtype) for x in numbers)
+                part = (
+                    (means[:, rule.columns].to(dtype) * scale + offset).maximum(low).minimum(high)
+                )
                 part = part if rule.leaf.dtype.startswith("float") else part.round()
             else:
-                part = choices[:, rule.columns] + offset
+                part = choices[:, rule.columns] + torch.from_numpy(rule.offset)
             actions.append(part.to(getattr(torch, rule.leaf.dtype)).reshape(-1, *rule.leaf.shape))
         results = *actions, model.value_head.in_reward_units(value)
         return (*results, state) if model.memory is not None else results
+
+
+def _needs_float64(rule: LeafRule) -> bool:
+    """Some runtimes lack float64, so it is used only where the action's own type needs it."""
+    if rule.leaf.dtype.startswith("float"):
+        return np.dtype(rule.leaf.dtype).itemsize > 4
+    bounds = np.abs([rule.low, rule.high])
+    return bool((bounds[np.isfinite(bounds)] > 2**24).any())
+
+
+def _with_declared_inputs(model: Model) -> Model:
+    """Round each origin to float32 where the model's input has no more digits than that."""
+    for source in model.leaves:
+        if (normaliser := source.normaliser) and np.can_cast(source.leaf.dtype, np.float32):
+            rounded = normaliser.origin.float()
+            normaliser.mean.add_(normaliser.origin - rounded.double())
+            normaliser.origin = rounded
+    return model
 
 
 def write_onnx(checkpoint: Checkpoint, path: Path) -> dict[str, Any]:
@@ -73,7 +94,7 @@ def write_onnx(checkpoint: Checkpoint, path: Path) -> dict[str, Any]:
         ) from None
     check_output(path)
     model = restore_model(checkpoint).to(memory_format=torch.contiguous_format)  # pyright: ignore[reportCallIssue]
-    greedy = _Greedy(model).eval()
+    greedy = _Greedy(_with_declared_inputs(model)).eval()
     samples = _sample_inputs(model, _VERIFIED_STEPS)
     example = [torch.from_numpy(array[:3].copy()) for array in samples]
     batch = torch.export.Dim("batch")
@@ -117,8 +138,9 @@ def _sample_inputs(model: Model, count: int) -> list[np.ndarray]:
             values = rng.integers(0, 256 if leaf.dtype == "uint8" else 2, shape)
         else:
             values = rng.standard_normal(shape)
-            if source.normaliser is not None and not source.axes:
-                values = values / source.normaliser.scale.numpy() + source.normaliser.mean.numpy()
+            if (normaliser := source.normaliser) is not None and not source.axes:
+                scale, mean = normaliser.scale.numpy(), normaliser.mean.numpy()
+                values = values / np.where(scale, scale, np.inf) + mean + normaliser.origin.numpy()
         arrays.append(values.astype(leaf.dtype).reshape(count, *leaf.shape))
     if model.spaces.mask_apart:
         counts = model.spaces.choice_counts

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import time
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import psutil
@@ -107,9 +108,12 @@ def measure_learner(trainer: Trainer, seconds: float) -> LearnerCosts:
     for _ in range(WARM_UP_UPDATES if trainer.graph else 1):
         trainer.update(stager.stage([rows], 0), 0, 0.0).tolist()
     start, cpu, steps = time.monotonic(), time.process_time(), 0
-    while not steps or time.monotonic() < start + seconds:
-        trainer.update(stager.stage([rows], 0), 0, 0.0).tolist()
-        steps += settings.batch_steps
+    with ThreadPoolExecutor(1) as server:  # As in a run, the next batch is staged meanwhile.
+        staged = server.submit(stager.stage, [rows], 0)
+        while not steps or time.monotonic() < start + seconds:
+            batch, steps = staged.result(), steps + settings.batch_steps
+            staged = server.submit(stager.stage, [rows], steps // settings.batch_steps)
+            trainer.update(batch, 0, 0.0).tolist()
     wall, cpu = time.monotonic() - start, time.process_time() - cpu
     memory = sum(need.size for need in memory_needs(settings, model.spaces) if need.on_device)
     return LearnerCosts(wall / steps, cpu / steps, memory)

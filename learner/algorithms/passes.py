@@ -11,7 +11,7 @@ from ...protocol.wire.unroll import RESET, TRUNCATED, Rows
 from ..data.batch import Batch, task_members
 from ..data.frames import stack_frames
 from ..data.replay import Replay
-from ..data.rewards import RewardLimit
+from ..data.rewards import RewardScale
 from ..device.encoding import Encoding
 from .losses import Outputs
 from .targets import (
@@ -61,21 +61,24 @@ class Assessment(NamedTuple):
 
 
 class Passes:
-    def __init__(self, settings: Settings, model: Model, *, bf16: bool) -> None:
+    def __init__(
+        self, settings: Settings, model: Model, *, bf16: bool, shares_batches: bool
+    ) -> None:
         self._settings, self._model, self._length = settings, model, settings.unroll_steps
-        self.encoding = Encoding(model, bf16=bf16, chunk_steps=settings.minibatch_steps)
+        self.encoding = Encoding(
+            model, bf16=bf16, chunk_steps=settings.minibatch_steps, sizes_vary=shares_batches
+        )
         self._replay = Replay(settings.replay, settings.batch_unrolls)
-        self.reward_limit = RewardLimit(model.policy_head.bias.device, len(settings.tasks))
+        self.reward_scale = RewardScale(model.policy_head.bias.device, len(settings.tasks))
 
     @torch.no_grad()
     def prepare(self, batch: Batch, generator: torch.Generator) -> Inputs:
         """Do all that has a varying shape or draws at random. Moves the observation statistics."""
         model, fresh = self._model, len(batch.rows.flags)
         self._replay.draw(fresh, generator, batch.final_steps.device)
-        rows = batch.rows
+        rows, observations = Rows.of(self._replay.extend("rows", batch.rows.arrays())), []
         if not self._settings.clip_rewards:
-            rows = rows._replace(rewards=self.reward_limit(rows.rewards, row_tasks(rows)))
-        rows, observations = Rows.of(self._replay.extend("rows", rows.arrays())), []
+            self._recover_from_glitches(rows)
         for leaf, raw in zip(model.leaves, rows.observations, strict=True):
             if model.spaces.stacked_frames:
                 raw = stack_frames(raw, rows.flags, model.spaces.stacked_frames)
@@ -109,9 +112,11 @@ class Passes:
             values = head.in_reward_units(value, tasks := row_tasks(rows))
             returns = estimate_returns(rows, log_p, values, final_values, settings)
             explained = self._follow(returns, rows)
+            if settings.algo == "ppo" and not settings.clip_rewards:
+                returns = returns._replace(advantages=self._at_running_scale(returns, rows))
             fresh = len(rows.flags) // (1 + settings.replay)
             lag_kl = divergences(returns.lag_log_ratios[:fresh]).mean()
-            targets = scale_targets(returns, *head.scale(tasks), lag_kl, settings.algo)
+            targets = scale_targets(returns, *head.scale(tasks), lag_kl, settings)
             rewards = rows.rewards.abs()
             signs = [
                 (values.abs().max() / rewards.max()).nan_to_num(0, 0),
@@ -152,6 +157,27 @@ class Passes:
         model = self._model
         scores = model.distribution.score(outputs := model.policy_head(policy), *actions)
         return Outputs(*scores, model.value_head(value, tasks), policy, outputs)
+
+    def _recover_from_glitches(self, rows: Rows[Tensor]) -> None:
+        """Restart the values of a task whose rewards can no longer add up to their size."""
+        members = task_members(rows.tasks, len(self._settings.tasks)) if rows.tasks.numel() else 1
+        sizes = (rows.rewards.abs()[None] * members).flatten(1)
+        peak, head = self.reward_scale.observe(sizes), self._model.value_head
+        horizon = 1 / max(1 - self._settings.gamma, 1e-3)
+        absurd = (peak > 0) & (head.std + head.mean.abs() > peak * horizon)
+        head.restart(absurd.view_as(head.std))
+        self._replay.scale("final values", ~absurd.any())
+
+    def _at_running_scale(self, returns: Returns, rows: Rows[Tensor]) -> Tensor:
+        live, tasks = returns.live[None], row_tasks(rows)
+        if tasks is not None:
+            live = live * task_members(tasks, len(self._settings.tasks))
+        mean, variance = moments(returns.advantages, live)
+        spread = self.reward_scale.spread(variance, live.sum((1, 2)) > 0)
+        spread = spread + 1e-6 * self._model.value_head.std
+        if tasks is not None:
+            mean, spread = mean[tasks], spread[tasks]
+        return (returns.advantages - mean) / spread
 
     def _follow(self, returns: Returns, rows: Rows[Tensor]) -> Tensor:
         """Move each task's value statistics. Return the variance that the values explained."""

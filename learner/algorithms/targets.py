@@ -61,14 +61,16 @@ def estimate_returns(
 
 
 def scale_targets(
-    returns: Returns, value_mean: Tensor, value_std: Tensor, lag_kl: Tensor, algo: str
+    returns: Returns, value_mean: Tensor, value_std: Tensor, lag_kl: Tensor, settings: Settings
 ) -> Targets:
     """Bring the estimates to the scale of the losses, and weigh them by p / mu.
 
     The values' mean and standard deviation are scalars, or with several tasks each row's [B, 1].
     """
     advantages, live = returns.advantages, returns.live
-    if algo == "ppo":
+    if settings.algo == "ppo" and not settings.clip_rewards:
+        cap = PPO_WEIGHT_CAP  # These advantages are at their running scale already.
+    elif settings.algo == "ppo":
         least = 1e-6 * value_std
         if value_std.ndim:  # Or one task's large rewards would drown another's small ones.
             advantages, least = advantages / value_std, 1e-6

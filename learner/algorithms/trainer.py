@@ -61,20 +61,20 @@ class Trainer:
             if isinstance(module, torch.nn.RNNBase):  # cuDNN has no gradients in evaluation mode.
                 module.train().dropout = 0.0
         self.bf16 = use_bf16(settings, model, device)
-        self.passes = Passes(settings, model, bf16=self.bf16)
+        self.passes = Passes(settings, model, bf16=self.bf16, shares_batches=capture is None)
         self.objective = Objective(settings, model)
         self._overrides: Mapping[str, float] = {}
         self._generator = torch.Generator()  # On the CPU, so that every device draws alike.
         self.graph = None
         if capture and may_graph and not why_no_graph(settings, model):
-            state = [*model.state_dict().values(), *self.optimiser.state.values()]
-            self.graph = GraphedUpdate(self._optimise, state, capture)
+            state = [*model.state_dict().values(), *self.state.values()]
+            self.graph = GraphedUpdate(state, capture)
             self.objective.entropy_weight = torch.tensor(settings.entropy_weight, device=device)
 
     @property
     def state(self) -> dict[str, Tensor]:
         """What a checkpoint holds beside the model."""
-        return self.optimiser.state | self.passes.reward_limit.state
+        return self.optimiser.state | self.passes.reward_scale.state
 
     def load(self, state: Mapping[str, Tensor]) -> None:
         """What is missing starts afresh, as with a best policy. So does another optimiser."""
@@ -103,7 +103,9 @@ class Trainer:
         self._schedule(fraction_done)
         self._generator.manual_seed((self.settings.seed * 1_000_003 + version) % 2**63)
         inputs = self.passes.prepare(batch, self._generator)
-        return (self.graph or self._optimise)(inputs.flat())
+        if self.graph:
+            return self.graph(self._optimise, inputs.flat())
+        return self._optimise(inputs.flat())
 
     def _schedule(self, fraction_done: float) -> None:
         follow_budget(self.optimiser.learning_rate, self.settings, fraction_done)

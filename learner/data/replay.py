@@ -33,3 +33,7 @@ class Replay:
             ring.index_copy_(0, self._places, new)
             extended.append(torch.cat([new, ring.index_select(0, self._drawn)]))
         return extended
+
+    def scale(self, name: str, factor: Tensor) -> None:
+        for ring in self._rings.get(name, ()):
+            ring.mul_(factor)

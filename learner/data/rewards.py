@@ -1,47 +1,83 @@
-"""Keeping a glitch in a reward out of the values."""
+"""The scale of a task's advantages, which remembers a rare reward and recovers from a glitch.
+
+A huge reward cannot be told from a glitch, so it is trained on whole. If nothing like it comes
+again in the time that it is due, the statistics that it inflated start afresh.
+"""
 
 import torch
 from torch import Tensor
 
-from .batch import task_members
-
-_REACH = 100.0  # times the largest reward so far
-_SIGHTINGS, _FADING = 8, 0.995
-_LARGEST = 1e15  # Squares of returns must fit in float32.
+_ALIKE = 100.0  # Rewards within this factor of each other are of one size.
+_LEAST_PATIENCE, _MOST_PATIENCE, _GAPS = 10, 100, 3  # in batches; and in gaps between sightings
 
 
-class RewardLimit:
-    """Cuts a reward that is far larger than any before. Even so, it is the largest, and teaches.
-
-    Once such rewards have come in several batches they are real, and the limit follows them.
-    Each task has a limit of its own.
-    """
+class RewardScale:
+    """Every tensor has an element for each task. No method branches on a tensor's content."""
 
     def __init__(self, device: torch.device, tasks: int = 1) -> None:
-        shape = (3, tasks) if tasks > 1 else (3,)
-        self._peak, self._sightings, self.worst_outlier = torch.zeros(shape, device=device).unbind()
-        self.state = {"rewards/peak": self._peak, "rewards/sightings": self._sightings}
-        self._first = True
+        names = (
+            "peak",
+            "quiet",
+            "lesser",
+            "patience",
+            "lost_peak",
+            "lost_quiet",
+            "variance",
+            "count",
+        )
+        self._table = torch.zeros(len(names), tasks, device=device)
+        self.state = {"rewards/scale": self._table}
+        # The largest reward believed, the batches since one of its size, and the largest in those.
+        self._peak, self._quiet, self._lesser, self._patience = self._table[:4]
+        # The same first two for the peak that was last given up, in case it returns.
+        self._lost_peak, self._lost_quiet, self._variance, self._count = self._table[4:]
+        self.worst_outlier = torch.zeros(tasks, device=device)
+        """The largest reward that was far beyond all before it."""
+        self._judged_first_batch = False
 
-    def __call__(self, rewards: Tensor, tasks: Tensor | None = None) -> Tensor:
-        """rewards: [B, T]. tasks: [B, 1], if there are several."""
-        sizes, peak, members = rewards.abs(), self._peak, None
-        if tasks is not None:
-            members = task_members(tasks, len(peak))
-            sizes = sizes * members
-        sizes = sizes.flatten(-2)
-        if self._first:  # With nothing before it, a batch is judged by its own bulk.
-            self._first, total = False, sizes.shape[-1]
-            rank = torch.full_like(peak, total * 7 // 8, dtype=torch.int64)
-            if members is not None:
-                rank = total - 1 - members.sum((1, 2)) * rewards.shape[1] // 8
-            bulk = sizes.sort().values.gather(-1, rank[..., None])[..., 0]
-            peak.copy_(torch.where(peak > 0, peak, bulk))
-        limit = (_REACH * torch.where(peak > 0, peak, 1.0)).clamp(max=_LARGEST)
-        largest, bound = sizes.amax(-1), limit[..., None]
-        self.worst_outlier.copy_(self.worst_outlier.maximum(largest * (largest > limit)))
-        self._sightings.mul_(_FADING).add_(largest > limit).clamp_(max=_SIGHTINGS + 1)
-        counted = (sizes <= bound) | (self._sightings >= _SIGHTINGS)[..., None]
-        peak.copy_(peak.maximum((sizes.minimum(bound) * counted).amax(-1)))
-        limit = limit if tasks is None else limit[tasks]
-        return rewards.clamp(-limit, limit)
+    def observe(self, sizes: Tensor) -> Tensor:
+        """Take in a batch's absolute rewards [tasks, steps], with 0 for other tasks' steps.
+
+        Return each task's new largest reward if its old one is overdue, and else 0.
+        """
+        largest = sizes.amax(1)
+        self._note_outliers(sizes, largest)
+        sighted = (largest > 0) & (_ALIKE * largest >= self._peak)
+        larger = largest > _ALIKE * self._peak
+        returned = larger & (self._lost_peak > 0) & (_ALIKE * largest >= self._lost_peak)
+        gap = torch.where(larger, self._lost_quiet * returned, self._quiet * sighted)
+        patience = torch.maximum(self._patience * ~larger, _GAPS * gap)
+        self._patience.copy_(patience.clamp(_LEAST_PATIENCE, _MOST_PATIENCE))
+        self._quiet.add_(1).mul_(~sighted)
+        self._lost_quiet.add_(1)
+        self._lesser.copy_(self._lesser.maximum(largest) * ~sighted)
+
+        # While no smaller reward has come, there is nothing else to learn from.
+        overdue = (self._quiet > self._patience) & (self._lesser > 0)
+        self._lost_peak.copy_(torch.where(overdue, self._peak, self._lost_peak))
+        self._lost_quiet.copy_(torch.where(overdue, self._quiet, self._lost_quiet))
+        self._peak.copy_(torch.where(overdue, self._lesser, self._peak.maximum(largest)))
+        for tensor in self._quiet, self._lesser, self._patience, self._count:
+            tensor.mul_(~overdue)
+        return self._peak * overdue
+
+    def spread(self, variance: Tensor, seen: Tensor) -> Tensor:
+        """The running standard deviation of advantages, given this batch's variance.
+
+        Dividing by each batch's own would shrink exactly those that hold a rare reward.
+        """
+        seen = seen & variance.isfinite()
+        self._count.add_(seen)
+        rate = self._count.minimum(self._patience.clamp(min=_LEAST_PATIENCE)).reciprocal()
+        blended = (1 - rate) * self._variance + rate * variance
+        return self._variance.copy_(torch.where(seen, blended, self._variance)).sqrt()
+
+    def _note_outliers(self, sizes: Tensor, largest: Tensor) -> None:
+        usual = self._peak
+        if not self._judged_first_batch:  # With nothing before it, it is judged by its own median.
+            self._judged_first_batch = True
+            middle = (sizes > 0).sum(1, keepdim=True) // 2
+            median = sizes.sort(descending=True).values.gather(1, middle)[:, 0]
+            usual = torch.where(usual > 0, usual, _ALIKE * median)
+        outlier = largest * ((usual > 0) & (largest > _ALIKE * usual))
+        self.worst_outlier.copy_(self.worst_outlier.maximum(outlier))

@@ -15,20 +15,29 @@ _CACHED_ELEMENTS = 1 << 19
 class Encoding:
     """Each method gives what `Model.encode` does: the policy's features and the value's."""
 
-    def __init__(self, model: Model, *, bf16: bool, chunk_steps: int) -> None:
+    def __init__(
+        self, model: Model, *, bf16: bool, chunk_steps: int, sizes_vary: bool = False
+    ) -> None:
+        """`sizes_vary` if the model's share of a batch does, as with several policies."""
         self._model, self._bf16, self._chunk_steps = model, bf16, chunk_steps
+        self._sizes_vary = sizes_vary
 
     def at_once(self, observations: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         model = self._model
         if not model.convolutional:
             return model.encode(observations)
+        count = len(observations[0])
+        if self._sizes_vary and not observations[0].is_cpu:  # cuDNN tunes afresh for each shape.
+            observations = _padded(
+                observations, count + -count % (1 << count.bit_length() >> 3 or 1)
+            )
         dtype = torch.bfloat16 if self._bf16 else torch.float32
         inputs = [_floats(*pair, dtype) for pair in zip(model.leaves, observations, strict=True)]
         with contextlib.ExitStack() as precision:
             if self._bf16:
                 device = inputs[0].device.type
                 precision.enter_context(torch.autocast(device, dtype, cache_enabled=False))
-            features = model.encoder(inputs).float()
+            features = model.encoder(inputs)[:count].float()
         return features, features
 
     def in_chunks(self, observations: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
@@ -51,10 +60,12 @@ class Encoding:
         padded = (
             min(1 << (count - 1).bit_length(), chunk) if count < chunk else count + -count % chunk
         )
-        policy, value = self.in_chunks(
-            [torch.cat([x, x.new_zeros(padded - count, *x.shape[1:])]) for x in observations]
-        )
+        policy, value = self.in_chunks(_padded(observations, padded))
         return policy[:count], value[:count]
+
+
+def _padded(observations: Sequence[Tensor], count: int) -> list[Tensor]:
+    return [torch.cat([x, x.new_zeros(count - len(x), *x.shape[1:])]) for x in observations]
 
 
 def _floats(leaf: LeafInput, arranged: Tensor, dtype: torch.dtype) -> Tensor:

@@ -1,5 +1,6 @@
 """Replaying the update as one CUDA graph."""
 
+import gc
 import logging
 from collections.abc import Callable, Sequence
 
@@ -7,6 +8,7 @@ import torch
 from torch import Tensor
 
 Tensors = list[Tensor]
+Update = Callable[[Tensors], Tensor]
 Capture = Callable[[Callable[[], Tensor]], Callable[[], Tensor]]
 """Records a function's operations, perhaps running them. Returns what replays them."""
 
@@ -17,6 +19,7 @@ log = logging.getLogger("pronk")
 
 
 def capture_cuda_graph(function: Callable[[], Tensor]) -> Callable[[], Tensor]:
+    gc.collect()  # Collecting an old graph during a capture would invalidate the capture.
     stream, side, graph = torch.cuda.current_stream(), torch.cuda.Stream(), torch.cuda.CUDAGraph()
     side.wait_stream(stream)
     try:
@@ -39,43 +42,51 @@ class GraphedUpdate:
     """Calls `update(inputs)`, which changes only `state`, through a captured graph.
 
     The graph is captured on the first batch. The next is run both ways from one starting point,
-    and the plain way is kept unless the graph moves every tensor as the plain way does.
+    and the plain way is kept unless the graph moves every tensor as the plain way does. The update
+    comes with each call, because keeping it would tie its owner and the graph in a cycle.
     """
 
-    def __init__(
-        self, update: Callable[[Tensors], Tensor], state: Sequence[Tensor], capture: Capture
-    ) -> None:
-        self._update, self._state, self._capture = update, state, capture
+    def __init__(self, state: Sequence[Tensor], capture: Capture) -> None:
+        self._state, self._capture = state, capture
         self._inputs: Tensors = []
         self._replay: Callable[[], Tensor] | None = None
         self._checks_left = _CHECKS
         self.in_use = False
 
-    def __call__(self, inputs: Tensors) -> Tensor:
-        if not self._inputs:
-            self._capture_on(inputs)
-        elif self._replay and self.in_use:
+    def __call__(self, update: Update, inputs: Tensors) -> Tensor:
+        if self._replay and self.in_use:
             self._fill(inputs)
             return self._replay()
-        elif self._replay:
-            return self._run_both_ways(self._replay, inputs)
-        return self._update(inputs)
-
-    def _capture_on(self, inputs: Tensors) -> None:
-        before, self._inputs = self._snapshot(), [tensor.clone() for tensor in inputs]
+        if not self._checks_left:
+            return update(inputs)
+        before = self._snapshot()
         try:
-            self._replay = self._capture(lambda: self._update(self._inputs))
+            if self._inputs:
+                return self._run_both_ways(update, inputs, before)
+            self._capture_on(update, inputs, before)
+            return update(inputs)
+        except torch.OutOfMemoryError:  # The plain update needs memory beside the graph's own.
+            self._give_up("the GPU has too little memory for one")
+        gc.collect()
+        torch.cuda.empty_cache()
+        self._restore(before)
+        return update(inputs)
+
+    def _capture_on(self, update: Update, inputs: Tensors, before: Tensors) -> None:
+        self._inputs = fixed = [tensor.clone() for tensor in inputs]
+        try:
+            self._replay = self._capture(lambda: update(fixed))
         except RuntimeError as error:
             self._give_up(str(error).partition("\n")[0])
         self._restore(before)
 
-    def _run_both_ways(self, replay: Callable[[], Tensor], inputs: Tensors) -> Tensor:
+    def _run_both_ways(self, update: Update, inputs: Tensors, before: Tensors) -> Tensor:
         """Judge the graph, and keep the plain update's result."""
-        before = self._snapshot()
+        assert self._replay
         self._fill(inputs)
-        graph_output, graph_state = replay().clone(), self._snapshot()
+        graph_output, graph_state = self._replay().clone(), self._snapshot()
         self._restore(before)
-        output = self._update(inputs)
+        output = update(inputs)
         same_output = torch.allclose(graph_output, output, rtol=_TOLERANCE, atol=0.02)
         self.in_use = (
             same_output and disagreement(before, self._snapshot(), graph_state) <= _TOLERANCE
@@ -86,7 +97,7 @@ class GraphedUpdate:
         return output
 
     def _give_up(self, why: str) -> None:
-        self._replay = None
+        self._replay, self._inputs, self._checks_left = None, [], 0
         log.warning("The update runs without a CUDA graph: %s.", why.rstrip("."))
 
     def _fill(self, inputs: Tensors) -> None:

@@ -33,7 +33,7 @@ class LeafInput(nn.Module):
         super().__init__()
         self.leaf = leaf
         self.axes = leaf.image_axes if as_image else None
-        self.pixels = leaf.image_axes is not None and leaf.dtype == "uint8"
+        self.pixels = leaf.image_axes is not None and leaf.dtype == leaf.stored_dtype == "uint8"
         self.shape = (leaf.size,)
         if self.axes:
             height, width = (leaf.shape[axis] for axis in self.axes)
@@ -41,7 +41,8 @@ class LeafInput(nn.Module):
         self.width = sum(leaf.counts) or math.prod(self.shape)
         self.normaliser = None
         if normalise and leaf.kind == "box":
-            self.normaliser = ObservationNormaliser(self.shape, pixels=self.pixels)
+            dtype = getattr(torch, leaf.stored_dtype.name)
+            self.normaliser = ObservationNormaliser(self.shape, pixels=self.pixels, dtype=dtype)
         if leaf.counts:  # One-hot: output j is 1 where element[j] of the leaf equals choice[j].
             counts = np.array(leaf.counts)
             element = np.repeat(np.arange(len(counts)), counts)

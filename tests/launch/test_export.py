@@ -1,6 +1,7 @@
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 from parts import Rig
@@ -17,7 +18,7 @@ slow = pytest.mark.slow
     [
         ("awkward_envs:ImageAndVector", {}),
         ("awkward_envs:MaskedMemory", dict(lstm=True)),
-        pytest.param("Pendulum-v1", {}, marks=slow),
+        ("Pendulum-v1", {}),
         pytest.param("user_envs:MaskInObservation", {}, marks=slow),
         pytest.param("PongNoFrameskip-v4", dict(preset="atari-fast"), marks=slow),
         pytest.param("awkward_envs:HybridAction", {}, marks=slow),
@@ -30,6 +31,8 @@ def test_the_exported_policy_picks_the_same_actions_over_1000_real_steps(env, se
     rig = Rig(env, rows=1, unroll_steps=50, **settings).with_opinions()
     rig.checkpoint().save(Path("policy.safetensors"))
     write_onnx(load_checkpoint("policy.safetensors"), Path("policy.onnx"))
+    types = {x.type.tensor_type.elem_type for x in onnx.load("policy.onnx").graph.value_info}
+    assert onnx.TensorProto.DOUBLE not in types
     session, policy = onnxruntime.InferenceSession("policy.onnx"), load_policy("policy.safetensors")
     spaces, names = rig.spaces, [output.name for output in session.get_outputs()]
     blank = {"state": np.zeros((1, 128), "f4")} if rig.settings.lstm else {}

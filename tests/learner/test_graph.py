@@ -1,5 +1,8 @@
 """The GPU's update, on stand-ins: recorded operations for a graph, and the meta device."""
 
+import gc
+import weakref
+
 import pytest
 import torch
 from parts import Rig
@@ -50,12 +53,12 @@ def test_a_faulty_graph_is_refused_and_does_no_harm(tensor, fault, caplog):
         replay = capture_by_recording(function)
         if fault == "raises":
             raise RuntimeError("operation not permitted when stream is capturing")
-        graph = function.__closure__[0].cell_contents
-        trainer = graph._update.__self__
+        inputs, update = (cell.cell_contents for cell in function.__closure__)
+        trainer = update.__self__
         named = (
             trainer.model.state_dict()
             | trainer.optimiser.state
-            | {"rewards": Inputs.of(graph._inputs).rows.rewards}
+            | {"rewards": Inputs.of(inputs).rows.rewards}
         )
         captured = named[tensor].clone() if fault == "stale" else None
 
@@ -71,6 +74,51 @@ def test_a_faulty_graph_is_refused_and_does_no_harm(tensor, fault, caplog):
 
     assert not train_both_ways(rig, capture, WARM_UP_UPDATES + 1).in_use
     assert caplog.text.count("without a CUDA graph") == 1
+
+
+def test_a_graph_that_runs_out_of_memory_is_dropped(caplog):
+    def capture(function):
+        replay = capture_by_recording(function)
+
+        def too_large():
+            replay()
+            raise torch.OutOfMemoryError
+
+        return too_large
+
+    assert not train_both_ways(rig_for("masks"), capture, 3).in_use
+    assert "too little memory" in caplog.text
+
+
+def test_a_graph_ends_with_its_trainer_and_needs_no_collection():
+    trainer = rig_for("masks").apart("cpu", capture_by_recording)[1]
+    graph = weakref.ref(trainer.graph)
+    gc.disable()
+    try:
+        del trainer
+        assert graph() is None
+    finally:
+        gc.enable()
+
+
+def test_a_varying_share_of_the_batch_makes_few_shapes_for_cudnn():
+    rig = Rig("awkward_envs:ImageAndVector")
+    trainer = rig.apart("meta")[1]
+    with OneDevice() as seen, torch.no_grad():
+        for count in range(64, 129):
+            raw = [
+                torch.zeros(count, *x.shape, device="meta") for x in rig.spaces.observation.leaves
+            ]
+            assert len(trainer.passes.encoding.at_once(trainer.model.arrange(raw))[0]) == count
+    assert {shape[0] for shape in seen.convolved} == {64, 80, 96, 112, 128}
+
+
+def test_weights_that_a_network_has_moved_are_still_published():
+    model = rig_for("own-rnn").model
+    layout = WeightsLayout(model, narrow=True)
+    before, weight = layout.pack().clone(), next(model.encoder.parameters())
+    weight.data = weight.data + 1  # As flatten_parameters does on a GPU.
+    assert not layout.pack().equal(before)
 
 
 @pytest.mark.parametrize("name", UNGRAPHED)

@@ -24,7 +24,9 @@ def naive_loss(settings, flags, rewards, log_mu, log_p, values, final_values, lo
     def advantage(b, t):
         future = final_values[b][t] if flags[b][t] & TRUNCATED else values[b][t + 1]
         delta = (
-            rewards[b][t] + settings.gamma * future * (not flags[b][t] & TERMINATED) - values[b][t]
+            min(max(rewards[b][t], -1), 1)
+            + settings.gamma * future * (not flags[b][t] & TERMINATED)
+            - values[b][t]
         )
         if t == T - 1 or flags[b][t]:
             return delta
@@ -53,7 +55,9 @@ def naive_loss(settings, flags, rewards, log_mu, log_p, values, final_values, lo
 @pytest.mark.parametrize("lag", [0.05, 0.4, 1.5])
 @pytest.mark.parametrize("asked", [{}, dict(lag_penalty=True), dict(algo="a2c", gae_lambda=0.9)])
 def test_the_loss_equals_its_definition(asked, lag):
-    settings = resolve(Config(entropy_weight=0.1, gamma=0.9, **asked), "discrete")
+    settings = resolve(
+        Config(entropy_weight=0.1, gamma=0.9, clip_rewards=True, **asked), "discrete"
+    )
     flags = torch.zeros(B, T, dtype=torch.uint8)
     flags[0, 2], flags[1, 1], flags[1, 4] = TERMINATED | RESET, TRUNCATED | RESET, TERMINATED
     flags[0, 3] = FILLER | TERMINATED | RESET
@@ -63,7 +67,7 @@ def test_the_loss_equals_its_definition(asked, lag):
     rows = Rows(flags, rewards, log_mu, *[None] * 5, [])
     returns = estimate_returns(rows, log_p, values, final_values, settings)
     lag_kl = divergences(returns.lag_log_ratios).mean()
-    targets = scale_targets(returns, torch.tensor(MEAN), torch.tensor(STD), lag_kl, settings.algo)
+    targets = scale_targets(returns, torch.tensor(MEAN), torch.tensor(STD), lag_kl, settings)
     loss = ppo_loss if settings.algo == "ppo" else a2c_loss
     found = loss(targets, Outputs(log_pi.flatten(), entropy.flatten(), v.flatten()), settings, 0.1)
     given = flags, rewards, log_mu, log_p, values, final_values, log_pi, entropy, v

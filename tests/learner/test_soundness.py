@@ -7,39 +7,54 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from parts import Recorded, Rig
-from pronk.learner.data.rewards import RewardLimit
+from parts import Recorded, Rig, in_one_process
+from pronk.learner.data.rewards import RewardScale
 from pronk.learner.learner import Learner
 from pronk.learner.outliers import OutlierWarnings
 from pronk.learner.progress import Progress
+from pronk.policy.saved import Policy
 from pronk.policy.weights import WeightsLayout
 from pronk.protocol.errors import RunError
 
 
-def limited(usual, rare, every, count=60):
-    """The largest reward that gets through in each batch that has a rare one."""
-    limit, passed = RewardLimit(torch.device("cpu")), []
-    for batch in range(count):
-        rewards = torch.full((4, 64), usual)
-        rewards[1, 7] = rare if batch % every == 0 else usual
-        passed += [float(limit(rewards).max())] * (batch % every == 0)
-    return passed
+def given_up(largest_rewards):
+    """The batches after which the largest reward was no longer expected."""
+    scale = RewardScale(torch.device("cpu"))
+    sizes = (torch.tensor([[size, 0.0]]) for size in largest_rewards)
+    return [batch for batch, x in enumerate(sizes) if scale.observe(x).item()]
 
 
-@pytest.mark.parametrize("usual", [1.0, -1e-3, 0.0, 1e6])
-def test_a_glitch_in_a_reward_is_cut_however_often_it_comes_in_a_long_run(usual):
-    assert max(limited(usual, 1e30, every=100, count=2000)) == pytest.approx(
-        100 * (abs(usual) or 1)
+def test_a_huge_reward_is_expected_for_as_long_as_its_gaps_suggest():
+    assert given_up([1e12 if batch == 5 else 1 for batch in range(300)]) == [16]
+    assert given_up([1e4 if batch % 30 == 0 else 1 for batch in range(300)]) == [11]
+    assert given_up([1.0] + [0.0] * 300) == []
+
+
+def test_the_scale_of_advantages_is_a_running_mean_of_their_variance():
+    scale, seen = RewardScale(torch.device("cpu")), torch.tensor([True])
+    found = [scale.spread(torch.tensor([x]), seen).item() for x in (9, 0, torch.inf, 0, 7.0)]
+    assert found == pytest.approx([3, 4.5**0.5, 4.5**0.5, 3**0.5, 2])
+
+
+@pytest.mark.parametrize(
+    ("lottery", "best"), [({}, 1), (dict(sure=0.0, usual=1.0, prize=-1e4), 0)], ids=["win", "ruin"]
+)
+def test_a_rare_reward_counts_in_full(lottery, best):
+    learner = in_one_process("hard_data:Lottery", steps=30_000, env_kwargs=lottery)
+    actions = Policy(learner.trainer.model, 0).act_batch(np.linspace((-1, 1), (1, -1), 500))
+    assert actions.mean() == pytest.approx(best, abs=0.3)
+
+
+@pytest.mark.parametrize(("glitch", "at", "replay"), [(1e12, 5, 0), (-1e12, 200, 0), (1e12, 99, 1)])
+def test_a_run_recovers_from_one_huge_reward_in_each_environment(glitch, at, replay):
+    kwargs = dict(glitch=glitch, at=at)
+    learner = in_one_process(
+        "hard_data:Side", steps=60 * 512, batch_steps=512, env_kwargs=kwargs, replay=replay
     )
+    assert learner.progress.mean_return > 9.5 and learner.trainer.model.value_head.std < 10
 
 
-@pytest.mark.parametrize(("usual", "rare"), [(-0.01, 1000.0), (0.0, 1e6), (0.0, 1e-6)])
-def test_a_rare_real_reward_teaches_at_once_and_soon_counts_in_full(usual, rare):
-    passed = limited(usual, rare, every=3)
-    assert passed[0] > 50 * abs(usual) and passed[-1] == pytest.approx(rare)
-
-
-def test_outliers_are_named_once_and_spare_the_values(caplog):
+def test_outliers_are_named_once(caplog):
     rig = Rig("awkward_envs:ImageAndVector")
     trainer = rig.trainer()
     told = OutlierWarnings(trainer)
@@ -50,7 +65,6 @@ def test_outliers_are_named_once_and_spare_the_values(caplog):
         trainer.update(batch, version, 0.0)
         told.warn()
     assert caplog.text.count("observation.vector[1]") == caplog.text.count("size 1e+09") == 1
-    assert rig.model.value_head.std < 50
 
 
 @pytest.mark.parametrize(

@@ -64,7 +64,7 @@ def test_observation_statistics_are_those_of_all_batches():
     batches[3:] += 5
     for batch in batches:
         normaliser.update(batch)
-    assert_close(normaliser.mean, batches.flatten(0, 1).mean(0))
+    assert_close(normaliser.origin + normaliser.mean, batches.flatten(0, 1).mean(0))
     assert_close(normaliser.variance, batches.flatten(0, 1).var(0, correction=0))
 
 

@@ -146,3 +146,10 @@ def test_a_dense_layer_travels_in_a_byte_a_weight_and_int8_actors_lose_nothing_b
     sent, received = (model.encoder.cnns[0][-2].weight.detach() for model in (learner, actor))
     assert ((sent - received).abs().amax(1) <= sent.abs().amax(1) / 125).all()
     assert_close(in_whole_steps(received), in_whole_steps(sent))
+
+
+def test_a_policy_trained_with_masks_refuses_to_act_without_one():
+    policy = Policy(Rig("awkward_envs:MaskInInfo").model)
+    observation = policy._model.spaces.observation
+    with pytest.raises(ConfigError, match="Pass mask="):
+        policy.act(np.zeros(observation.shape))

@@ -2,9 +2,13 @@
 
 import copy
 
+import numpy as np
 import pytest
 import torch
+from parts import in_one_process, saved
+from pronk.launch import evaluate
 from pronk.policy.normalisers import ObservationNormaliser, ValueHead
+from pronk.policy.saved import Policy
 from torch.testing import assert_close
 
 
@@ -43,7 +47,7 @@ def test_a_glitch_leaves_the_observation_statistics_alone(size, where):
     stream[where] = size
     found = fed(stream)
     assert_close(found.scale, clean.scale, rtol=0.05, atol=0)
-    assert ((found.mean - clean.mean) * clean.scale).abs().max() < 0.05
+    assert found(clean.origin + clean.mean).abs().max() < 0.05
     assert found.worst_outlier[:2].all() and not clean.worst_outlier.any()
 
 
@@ -76,3 +80,28 @@ def test_value_statistics_ignore_a_batch_that_is_not_finite():
     for bad in [torch.nan, 1, 0], [1, torch.inf, 0], [1e30, 1, 0], [1, 1, torch.nan]:
         head.update(*torch.tensor(bad))
     assert_close(head.state_dict(), before)
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [
+        dict(offset=10**12, declared="float64"),
+        dict(offset=10**9, declared="float32", real="float64"),
+        dict(offset=2**62, declared="int64"),
+        dict(offset=2**63 + 2, declared="uint64"),
+        dict(offset=10**6, declared="float32"),
+    ],
+    ids=str,
+)
+def test_a_small_signal_on_a_large_offset_is_learned(kind):
+    learner = in_one_process("hard_data:Side", steps=6144, env_kwargs=kind)
+    assert evaluate(saved(learner), greedy=True)["mean_return"] == 10
+
+
+@pytest.mark.parametrize("jitter", [0, 1e-7])
+def test_an_input_that_never_varied_does_not_move_the_policy(jitter):
+    stream = batches(5)
+    stream[..., 1] = 9.81 * (1 + jitter * torch.rand(5, 512))
+    assert fed(stream)(torch.tensor([[0, 9.82, 0], [0, -1e9, 0]]))[:, 1].tolist() == [0, 0]
+    policy = Policy(in_one_process("hard_data:Side", steps=2048).trainer.model)
+    assert policy.value(np.array([1, 9.81])) == policy.value(np.array([1, 9.82]))
