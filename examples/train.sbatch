@@ -2,8 +2,11 @@
 # Train across a Slurm allocation, and carry on after each time limit or pre-emption:
 #   sbatch train.sbatch RUN_FOLDER ENV [settings]
 # pronk must be on PATH, and the run folder on storage that every node sees.
+# The learner runs on the first node, and Slurm can promise that one a GPU only by giving each
+# node one. On a cluster without GPUs, add --gres=none to sbatch.
 #SBATCH --nodes=2
 #SBATCH --exclusive
+#SBATCH --gres=gpu:1
 #SBATCH --time=04:00:00
 #SBATCH --signal=B:USR1@90
 #SBATCH --requeue

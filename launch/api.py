@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..protocol.config.fields import check_name, given, parse_setting
+from ..protocol.config.fields import ARGUMENTS, TABLES, check_name, given, parse_setting
+from ..protocol.config.references import overridden
 from ..protocol.config.settings import Config
 from ..protocol.config.values import positive
 from ..protocol.errors import ConfigError
@@ -24,7 +25,8 @@ if TYPE_CHECKING:
 Env = str | Callable[..., Any]
 RESUME_SETTINGS = (
     "steps", "seconds", "stop_at_return", "checkpoint_seconds", "eval_seconds", "actors", "device",
-    "learner_threads", "stall_seconds", "listen", "key_file", "hosts", "cluster",
+    "learner_threads", "stall_seconds", "listen", "key_file", "hosts", "cluster", "wandb",
+    *ARGUMENTS,
 )  # fmt: skip
 
 
@@ -41,8 +43,9 @@ def train(
 
     `env` is an id, `module:Id`, `module:callable`, or a callable that makes the environment. A
     list of those is several tasks. Or pass only a `Config` whose `env` is set. Keywords are fields
-    of `Config`, and override it. `callback` gets each line of metrics, and stops the run by
-    returning True; one with two parameters also gets a handle that steers the run.
+    of `Config`, and override it; `env_kwargs` and `eval_env_kwargs` do so key by key.
+    `callback` gets each line of metrics, and stops the run by returning True; one with two
+    parameters also gets a handle that steers the run.
     `allow` lists modules that the run in `init_from` may name for its network.
 
     Raises ConfigError for bad input and RunError if the run fails. After Ctrl-C it saves, then
@@ -62,10 +65,15 @@ def resume(
     *,
     callback: "Callback | None" = None,
     allow: Iterable[str] = (),
+    replay_calls: bool | None = None,
     quiet: bool = False,
     **settings: Any,
 ) -> dict[str, Any]:
-    """Continue a run as `train` would, and return its summary. `steps` and `seconds` are totals."""
+    """Continue a run as `train` would, and return its summary. `steps` and `seconds` are totals.
+
+    `env_kwargs` and `eval_env_kwargs` add to the run's own, and supply its secrets. `replay_calls`
+    says whether stored calls of the environment are repeated; by default only your own are.
+    """
     require_training_system()
     for name in settings:
         check_name(name)
@@ -77,8 +85,9 @@ def resume(
     overrides = {name: parse_setting(name, value) for name, value in settings.items()}
     from .run.run import resume_run
 
+    shown, allow = _shown(quiet), allowed_modules(allow)
     return _summary(
-        resume_run(run, overrides, callback, shown=_shown(quiet), allow=allowed_modules(allow))
+        resume_run(run, overrides, callback, shown=shown, allow=allow, replay_calls=replay_calls)
     )
 
 
@@ -92,6 +101,7 @@ def evaluate(
     seed: int = 0,
     env: Env | None = None,
     env_kwargs: Mapping[str, Any] | str | None = None,
+    wrappers: Sequence[Env] | str | None = None,
     log_info: Iterable[str] = (),
     opponent: str | Path | None = None,
     video: str | Path | None = None,
@@ -100,12 +110,14 @@ def evaluate(
 ) -> dict[str, Any]:
     """Score a run's policy on fresh episodes, and return what `pronk eval --json` prints.
 
-    `env` picks a task or another environment. `env_kwargs` and `log_info` add to the run's own.
-    `opponent` is "random" or another run. `csv` gets a row for each episode.
+    `env` picks a task or another environment. `env_kwargs` and `log_info` add to the run's own,
+    and `wrappers` replace them. `opponent` is "random" or another run.
+    `csv` gets a row for each episode.
     """
     counts = positive("episodes", int, episodes), positive("max_steps", int, max_steps)
     seed, allow = parse_setting("seed", seed), allowed_modules(allow)
     changes = {"env_kwargs": env_kwargs or {}, "log_info": log_info}
+    changes |= {} if wrappers is None else {"wrappers": wrappers}
     changes = {name: parse_setting(name, value) for name, value in changes.items()}
     if table := _path(csv):
         check_output(table)
@@ -178,7 +190,8 @@ def _asked(env: Any, config: Config | None, settings: dict[str, Any]) -> Iterato
         listed = env if isinstance(env, list | tuple) else [env]
         tasks = [names.enter_context(_named(task)) for task in listed]
         chosen: dict[str, Any] = {"env": tasks} if tasks != [None] and tasks != [""] else {}
-        yield Config(**(given(config) if config else {}) | settings | chosen)
+        tables = {name: parse_setting(name, settings[name]) for name in TABLES if name in settings}
+        yield Config(**overridden(given(config) if config else {}, settings | tables | chosen))
 
 
 def _named(env: Any) -> contextlib.AbstractContextManager[Any]:

@@ -15,6 +15,7 @@ import msgspec
 from ..protocol.config.fields import Fields, given
 from ..protocol.config.files import settings_text
 from ..protocol.config.resolved import Settings
+from ..protocol.config.seal import SEAL
 from ..protocol.errors import ConfigError, shell_word
 from ..protocol.system.files import write_atomically
 
@@ -50,6 +51,8 @@ def new_folder(settings: Fields) -> Iterator[Path]:
             yield run
         finally:
             if not (run / CONFIG).exists():
+                with contextlib.suppress(OSError):
+                    (run / SEAL).unlink()
                 for folder in [run / "checkpoints", run / "logs", run / "snapshots"] + [run] * made:
                     with contextlib.suppress(OSError):
                         folder.rmdir()

@@ -2,6 +2,7 @@
 
 import codecs
 import contextlib
+import itertools
 import json
 import math
 import os
@@ -12,13 +13,13 @@ from typing import Any
 
 import msgspec
 
-from ..protocol.config.fields import given
+from ..protocol.config.fields import given, without_secrets
 from ..protocol.config.resolved import Settings
 from ..protocol.errors import ConfigError
 from ..protocol.system.files import WriteError, write_atomically
 
 FORMAT = 1
-METRICS = "metrics.jsonl"
+METRICS, DROPPED_METRICS = "metrics.jsonl", "metrics-dropped.jsonl"
 LOGGED = "logged"
 """The key under which a line lists the names of a callback's own numbers."""
 EVALUATION = ("eval_return", "eval_at_steps")
@@ -29,10 +30,10 @@ class _Steps(msgspec.Struct):
     steps: float
 
 
-def metric_lines(run: Path) -> Iterator[tuple[float, bytes]]:
+def metric_lines(run: Path, name: str = METRICS) -> Iterator[tuple[float, bytes]]:
     """Each line's steps and text, without any that a crash or a running writer left unfinished."""
     decoder = msgspec.json.Decoder(_Steps)
-    with contextlib.suppress(FileNotFoundError), open(run / METRICS, "rb") as file:
+    with contextlib.suppress(FileNotFoundError), open(run / name, "rb") as file:
         while line := file.readline(_LONGEST_LINE).removeprefix(codecs.BOM_UTF8):
             try:
                 steps = decoder.decode(line).steps
@@ -50,9 +51,16 @@ def json_ready(value: Any) -> Any:
 
 class Logs:
     def __init__(self, run: Path, settings: Settings, steps: int) -> None:
-        """What was logged after `steps` describes work that a resumed run has lost, and goes."""
+        """What was logged after `steps` describes work that a resumed run has lost.
+
+        Those lines move to a file of their own.
+        """
         self._run, self._first_steps = run, steps
         self._wandb: Any = _start_wandb(run, settings) if settings.wandb else None  # It may refuse.
+        dropped = (line for at, line in metric_lines(run) if at > steps)
+        if first := next(dropped, None):
+            earlier = (line for _, line in metric_lines(run, DROPPED_METRICS))
+            write_atomically(run / DROPPED_METRICS, itertools.chain(earlier, [first], dropped))
         write_atomically(run / METRICS, (line for at, line in metric_lines(run) if at <= steps))
         self._events = run / f"events.out.tfevents.{int(time.time())}.{os.getpid()}"
         self._evaluated_at: int | None = None
@@ -120,9 +128,15 @@ def _start_wandb(run: Path, settings: Settings) -> Any:
         raise ConfigError("wandb is set, but not installed. Run: pip install wandb") from None
     try:
         session = wandb.init(
-            project=settings.wandb, name=run.name, group=run.name, dir=run, config=given(settings),
-            settings=wandb.Settings(console="off", silent=True),
-        )  # fmt: skip
+            project=settings.wandb,
+            name=run.name,
+            group=run.name,
+            dir=run,
+            config=without_secrets(given(settings)),
+            reinit="create_new",  # The calling program may have a run of its own.
+            # Its metadata holds the program's command line, and so any secret on that.
+            settings=wandb.Settings(console="off", silent=True, x_disable_meta=True),
+        )
     except wandb.Error as error:
         raise ConfigError(
             f"Weights & Biases did not start: {error} Log in, or set WANDB_MODE=offline."

@@ -12,9 +12,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+import msgspec
+
 from ...protocol.config.presets import stored_settings
 from ...protocol.config.resolved import Settings
-from ...protocol.errors import ConfigError, ProtocolError, RunError, VersionError
+from ...protocol.errors import ConfigError, ProtocolError, RunError, VersionError, scrubbed
 from ...protocol.system.machine import free_memory, private_folder, usable_cores
 from ...protocol.wire import messages
 from ...protocol.wire.addresses import Address
@@ -161,6 +163,7 @@ class Pool:
                 f"The learner asks this pool to import {', '.join(refused)}, which runs code. "
                 f"If you trust it, add {' '.join(f'--allow {name}' for name in refused)}."
             )
+        _ = settings.environment  # This refuses a variable that is not set on this host.
         self._store.clear()
         self._store = WeightStore(
             self._room_for(
@@ -235,7 +238,9 @@ class Pool:
         self._failed.add(failure.actor)
         if not failure.bad_input:
             log.warning("Actor %d %s.", failure.actor, failure.what.rstrip("."))
-        self._tell(failure)
+        # The learner cannot hide the value of a variable that only this host knows.
+        what, detail = scrubbed(failure.what), scrubbed(failure.detail)
+        self._tell(msgspec.structs.replace(failure, what=what, detail=detail))
 
     def _tell(self, message: messages.Message) -> None:
         self._forward([messages.encode(message, self._incarnation)])

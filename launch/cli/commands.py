@@ -1,5 +1,6 @@
 """Each subcommand: its flags, and a call of the function that does the work."""
 
+import argparse
 import json
 import os
 from collections.abc import Callable
@@ -43,10 +44,19 @@ def resume(parser: Parser, words: list[str]) -> int:
     parser.add_argument("run", metavar="RUN", help=_RUN_HELP)
     parser.allow("the run")
     parser.switch("--quiet", _QUIET_HELP)
+    parser.add_argument(
+        "--replay-calls",
+        action=argparse.BooleanOptionalAction,
+        help="whether to repeat the stored calls of the environment",
+    )
     parser.settings(api.RESUME_SETTINGS)
     arguments = parser.parse(words)
     api.resume(
-        arguments.run, allow=arguments.allow, quiet=arguments.quiet, **chosen_settings(arguments)
+        arguments.run,
+        allow=arguments.allow,
+        replay_calls=arguments.replay_calls,
+        quiet=arguments.quiet,
+        **chosen_settings(arguments),
     )
     return 0
 
@@ -66,7 +76,7 @@ def actors(parser: Parser, words: list[str]) -> int:
         help="a copy of the learner's (%(default)s)",
     )
     parser.allow("the learner")
-    parser.number("--wait-seconds", float, "wait this long for a learner (50 at first, then 600)")
+    parser.duration("--wait-seconds", "wait this long for a learner (50 at first, then 600)")
     arguments = parser.parse(words)
     if (count := parse_setting("actors", arguments.actors)) == 0:
         raise ConfigError("actors is 0, so this pool would do nothing. Set it to 1 or more.")
@@ -94,6 +104,7 @@ def evaluate(parser: Parser, words: list[str]) -> int:
     parser.add_argument("--env", help="one of the run's tasks, or another environment")
     repeats: dict[str, Any] = {"action": "append", "default": []}
     parser.add_argument("--env-kwargs", metavar="K=V,K=V", help="changes to the run's", **repeats)
+    parser.add_argument("--wrappers", metavar="A,B", action="append", help="in place of the run's")
     parser.add_argument("--log-info", metavar="A,B", help="more keys of info to report", **repeats)
     parser.add_argument("--opponent", metavar="random|RUN", help="who plays the other side")
     parser.add_argument("--csv", metavar="FILE", help="write a row for each episode")
@@ -102,6 +113,8 @@ def evaluate(parser: Parser, words: list[str]) -> int:
     parser.allow("the run")
     options = vars(parser.parse(words))
     options |= {name: flag_value(name, options[name]) for name in ("env_kwargs", "log_info")}
+    if options["wrappers"] is not None:
+        options["wrappers"] = flag_value("wrappers", options["wrappers"])
     as_json = options.pop("json")
     os.environ.setdefault("OMP_NUM_THREADS", "1")  # More only slow so small a batch.
     with StopSignals(), output_discarded():

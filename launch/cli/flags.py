@@ -6,19 +6,23 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal, NoReturn, get_args, get_origin
 
+from ...protocol.config.durations import in_seconds
 from ...protocol.config.fields import (
+    DURATIONS,
     FROM_PRESET,
     OTHER_NAMES,
     SETTINGS,
+    TABLES,
     parse_setting,
     spelled_plainly,
 )
 from ...protocol.config.files import read_settings
+from ...protocol.config.redaction import redacted
+from ...protocol.config.references import overridden
 from ...protocol.config.values import positive
 from ...protocol.errors import ConfigError, nearest
 
 _LISTS = ("wrappers", "log_info", "hosts")
-_TABLES = ("env_kwargs", "eval_env_kwargs")
 
 
 class Parser(argparse.ArgumentParser):
@@ -32,6 +36,7 @@ class Parser(argparse.ArgumentParser):
     def parse(self, words: Sequence[str]) -> argparse.Namespace:
         known = self._option_string_actions
         words = [_plain_flag(word) for word in words]
+        redacted(words)  # A word in the wrong place is quoted in an error, without its secret.
         for word in words:
             flag = word.partition("=")[0]
             if re.match(r"--?[a-z]", flag) and flag not in known:
@@ -50,6 +55,10 @@ class Parser(argparse.ArgumentParser):
         """A flag that is no setting, and takes a positive number."""
         shown = text if default is None else f"{text} ({default:,})"
         self.add_argument(flag, type=_positive(kind), default=default, metavar="N", help=shown)
+
+    def duration(self, flag: str, text: str) -> None:
+        """A flag that is no setting, and takes a length of time."""
+        self.add_argument(flag, type=_positive(float, in_seconds), metavar="TIME", help=text)
 
     def allow(self, whose: str) -> None:
         text = f"a module of which {whose} may run code"
@@ -86,23 +95,23 @@ class Parser(argparse.ArgumentParser):
                 and setting.default is not FROM_PRESET
             ):
                 text += f" ({setting.default})"
-            options |= {"action": "append"} if name in (*_LISTS, *_TABLES) else {}
-            groups[section].add_argument(flag, metavar=_metavar(setting.type), help=text, **options)
+            options |= {"action": "append"} if name in (*_LISTS, *TABLES) else {}
+            metavar = "TIME" if name in DURATIONS else _metavar(setting.type)
+            groups[section].add_argument(flag, metavar=metavar, help=text, **options)
 
 
 def chosen_settings(arguments: argparse.Namespace) -> dict[str, Any]:
     """The settings file, overridden by the flags."""
     values = vars(arguments)
-    settings = read_settings(values["config"]) if values.get("config") else {}
-    for key, value in values.items():
-        if key.startswith("set_"):
-            settings[key[4:]] = flag_value(key[4:], value)
+    settings = read_settings(values["config"], with_secrets=True) if values.get("config") else {}
+    flags = {key[4:]: flag_value(key[4:], x) for key, x in values.items() if key.startswith("set_")}
+    settings = overridden(settings, flags)
     return settings | ({"env": values["env"]} if values.get("env") else {})
 
 
 def flag_value(name: str, typed: Any) -> Any:
-    """Repeats of a flag in _LISTS or _TABLES add up."""
-    if name in _TABLES:
+    """Repeats of a flag in _LISTS or TABLES add up."""
+    if name in TABLES:
         return {key: x for text in typed for key, x in parse_setting(name, text).items()}
     return parse_setting(name, ",".join(typed) if name in _LISTS else typed)
 
@@ -114,10 +123,12 @@ def _plain_flag(word: str) -> str:
     return "--" + next(iter(spelled_plainly({flag[2:]: None}))).replace("_", "-") + equals + value
 
 
-def _positive(kind: type) -> Callable[[str], Any]:
+def _positive(
+    kind: type, read: Callable[[str, str], Any] = lambda _, text: text
+) -> Callable[[str], Any]:
     def parse(text: str) -> Any:
         try:
-            return positive("it", kind, text)
+            return positive("it", kind, read("it", text))
         except ConfigError as error:
             raise argparse.ArgumentTypeError(str(error)) from None
 

@@ -3,10 +3,11 @@
 import errno
 import os
 import sys
+import traceback
 from importlib.metadata import version
 from typing import NoReturn
 
-from ...protocol.errors import ConfigError, RunError, did_you_mean, nearest, printable
+from ...protocol.errors import ConfigError, RunError, did_you_mean, nearest, printable, scrubbed
 from ...protocol.system.machine import require_training_system
 from ...protocol.system.signals import Interrupted, Stopped
 from .commands import COMMANDS
@@ -46,6 +47,7 @@ def run(words: list[str]) -> int:
 def main() -> NoReturn:
     words, sys.argv[1:] = sys.argv[1:], []  # An environment may read the command line.
     _open_closed_streams()
+    sys.excepthook = _print_traceback
     status = None
     try:
         status = run(words)
@@ -58,6 +60,11 @@ def main() -> NoReturn:
             print(f"pronk: Cannot write the output: {error.strerror}.", file=sys.stderr)
             status = status or 1
     sys.exit(status)
+
+
+def _print_traceback(_kind: object, error: BaseException, _trace: object) -> None:
+    """An environment's own error may quote its arguments, secrets included."""
+    print(scrubbed("".join(traceback.format_exception(error))), end="", file=sys.stderr)
 
 
 def _open_closed_streams() -> None:

@@ -9,7 +9,10 @@ from typing import Any
 from ...actors.envs.make import check_stored
 from ...policy.checkpoint import Checkpoint
 from ...policy.saved import open_policy
+from ...protocol.config.fields import given
 from ...protocol.config.files import read_settings
+from ...protocol.config.references import overridden, same_but_for_secrets, unconfirmed_references
+from ...protocol.config.seal import Seal
 from ...protocol.errors import ConfigError
 from ...protocol.system.imports import require_findable
 from ...protocol.system.trust import Trust
@@ -28,8 +31,9 @@ def open_to_play(
     env: str | None,
     env_kwargs: dict[str, Any],
     log_info: tuple[str, ...],
+    wrappers: tuple[str, ...] | None = None,
 ) -> Checkpoint:
-    """The last three are the user's, and add to what is stored."""
+    """The last four are the user's, and change what is stored."""
     checkpoint = open_policy(run, best=best, allow=allow)
     stored = checkpoint.settings
     with contextlib.suppress(ConfigError):  # The checkpoint holds all that is needed.
@@ -37,20 +41,29 @@ def open_to_play(
         if names := [
             x
             for x in _OF_THE_ENVIRONMENT
-            if x in edited
-            and str(edited[x]) != str(getattr(stored, x))
-            and edited[x] != getattr(stored, x)
+            if x in edited and not same_but_for_secrets(x, getattr(stored, x), edited[x])
         ]:
             log.warning(
                 "%s has another %s than the policy was trained with, and evaluation ignores it. "
                 "Use --env, --env-kwargs or --log-info to change the environment.",
                 Path(run, CONFIG), names[0],
             )  # fmt: skip
+    trust, arguments = (
+        Trust.of(run, allow),
+        {"env_kwargs": stored.env_kwargs, "wrappers": stored.wrappers},
+    )
+    changes = {"env_kwargs": env_kwargs} | ({} if wrappers is None else {"wrappers": wrappers})
+    lines = unconfirmed_references(arguments, changes)
+    if lines and not Seal(trust.folder).covers_references(given(stored)):
+        raise ConfigError(
+            "The stored run would give your variables to its environment, and nothing shows that "
+            "you chose that on this account. Say what you want of each:\n  " + "\n  ".join(lines)
+        )
+    log_info = tuple(dict.fromkeys(stored.log_info + log_info))
     checkpoint = in_environment(
-        checkpoint, env, env_kwargs=stored.env_kwargs | env_kwargs,
-        log_info=tuple(dict.fromkeys(stored.log_info + log_info)),
-    )  # fmt: skip
+        checkpoint, env, log_info=log_info, **overridden(arguments, changes)
+    )
     environment = checkpoint.settings.environment
     require_findable([*environment.tasks, *environment.wrapper_names], "evaluation")
-    check_stored(environment, Trust.of(run, allow))
+    check_stored(environment, trust)
     return checkpoint

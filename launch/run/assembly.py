@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import torch
@@ -19,7 +19,7 @@ from ...policy.checkpoint import Checkpoint, of_policy
 from ...policy.weights import weights_layout
 from ...protocol.config.resolved import Settings
 from ..monitoring.balancer import first_threads
-from .memory import device_that_fits
+from .memory import settings_and_device
 
 
 @dataclass(frozen=True)
@@ -31,18 +31,18 @@ class Parts:
 
 @contextlib.contextmanager
 def assemble(
-    settings: Settings,
+    sized: Callable[[bool], Settings],
     facts: EnvFacts,
     source: Checkpoint | None,
     resumed: bool,
     cpu_share: float,
     started: float,
 ) -> Iterator[Parts]:
-    """Afterwards, torch's global settings are the caller's again."""
+    """`sized(on_gpu)` gives the settings. Afterwards, torch's own are the caller's again."""
     spaces = facts.spaces
     if source and source.spaces.observation == spaces.observation:
         spaces = dataclasses.replace(spaces, observation=source.spaces.observation)  # with its axes
-    with device_that_fits(settings, spaces) as choice, contextlib.ExitStack() as undo:
+    with settings_and_device(sized, spaces) as (settings, choice), contextlib.ExitStack() as undo:
         undo.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(1)  # The first weights must not depend on the machine's cores.
         models = starting_models(settings, spaces, source)

@@ -8,7 +8,6 @@ from ...protocol.config.fields import given
 from ...protocol.config.presets import PRESETS
 from ...protocol.config.settings import Config
 from ...protocol.system.machine import usable_cores
-from ..monitoring.gauges import machine_has_gpu
 
 _DENSE_LAMBDA, _LEAST_GAMMA = 0.6, 0.9
 _DENSE_MLP = dict(optimiser="muon", hidden=(128, 128))
@@ -23,7 +22,9 @@ _PARTNERS = dict(gae_lambda=0.9, hidden=(128, 128), epochs=8)
 _PARTNERS_HORIZON = 0.4  # of an episode, which makes up for the noise that their λ lets in
 
 
-def for_layout(config: Config, facts: EnvFacts, preset: str) -> dict[str, Any]:
+def for_layout(
+    config: Config, facts: EnvFacts, preset: str, on_gpu: bool = False
+) -> dict[str, Any]:
     """Values to take the place of the preset's."""
     if facts.seats:
         batch = _AGENT_SIZES["batch_steps"] * min(4, len(facts.spaces.policies))
@@ -32,7 +33,7 @@ def for_layout(config: Config, facts: EnvFacts, preset: str) -> dict[str, Any]:
         self_play = _SELF_PLAY | ({"network": "board-cnn"} if _plays_on_a_board(facts) else {})
         return _AGENT_SIZES | {"batch_steps": batch} | (self_play if config.self_play else partners)
     if preset == "atari" and not config.deterministic:
-        return {"envs": _busy_envs(config)}
+        return {"envs": _busy_envs(config, on_gpu)}
     return {}
 
 
@@ -83,9 +84,9 @@ def _gamma_for(steps: float) -> float:
     return round(max(_LEAST_GAMMA, 1 - 1 / steps), 3)
 
 
-def _busy_envs(config: Config) -> int:
+def _busy_envs(config: Config, on_gpu: bool) -> int:
     """A learner on a CPU is the limit long before the cores are."""
-    on_gpu = config.device != "cpu" and (config.device != "auto" or machine_has_gpu())
+    on_gpu = on_gpu if config.device == "auto" else config.device != "cpu"
     cores = int(usable_cores()) * (1 + len(config.hosts))
     if not on_gpu:
         cores //= 4  # It needs the other three.

@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import torch
@@ -78,11 +78,27 @@ def check_memory(needs: list[Need]) -> None:
 
 @contextlib.contextmanager
 def device_that_fits(settings: Settings, spaces: Spaces) -> Iterator[DeviceChoice]:
-    """A GPU's own memory is judged by its trial update."""
-    needs = [need for policy in spaces.policies for need in memory_needs(settings, policy)]
+    with settings_and_device(lambda _: settings, spaces) as (_, choice):
+        yield choice
+
+
+@contextlib.contextmanager
+def settings_and_device(
+    sized: Callable[[bool], Settings], spaces: Spaces
+) -> Iterator[tuple[Settings, DeviceChoice]]:
+    """Choose the device, and return it with the settings that `sized(on_gpu)` gives for it.
+
+    A GPU's own memory is judged by its trial update.
+    """
+
+    def needs(settings: Settings) -> list[Need]:
+        return [need for policy in spaces.policies for need in memory_needs(settings, policy)]
+
+    settings = sized(torch.cuda.is_available())
+    wanted = needs(settings)  # This also refuses spaces that are too large to build a model for.
     if torch.cuda.is_available() and settings.device != "cpu":
-        check_memory([need for need in needs if not need.on_device])
+        check_memory([need for need in wanted if not need.on_device])
     with learner_device(settings, spaces) as choice:
         if choice.device.type == "cpu":
-            check_memory(needs)
-        yield choice
+            check_memory(needs(settings := sized(False)))
+        yield settings, choice

@@ -83,7 +83,10 @@ def _preset(config: Config, facts: EnvFacts) -> str:
     return suitable if config.preset == "auto" else config.preset
 
 
-def complete(config: Config, facts: EnvFacts, trial: Trial | None = None) -> Settings:
+def complete(
+    config: Config, facts: EnvFacts, trial: Trial | None = None, on_gpu: bool = False
+) -> Settings:
+    """`on_gpu` says whether `device` auto has led to a GPU, which some sizes follow."""
     if config.self_play and len(facts.spaces.agents) < 2:
         raise ConfigError(
             f"self_play is set, but {config.env_name} has a single agent. "
@@ -102,7 +105,7 @@ def complete(config: Config, facts: EnvFacts, trial: Trial | None = None) -> Set
     if "frame_stack" not in given(config) and config.preset == "auto":
         config = dataclasses.replace(config, frame_stack=facts.spaces.stacked_frames or 1)
     preset = _preset(config, facts)
-    adapted = defaults.for_layout(config, facts, preset) | defaults.for_episodes(
+    adapted = defaults.for_layout(config, facts, preset, on_gpu) | defaults.for_episodes(
         config, facts, trial, preset
     )
     envs = int((PRESETS[preset] | adapted | given(config))["envs"])

@@ -1,6 +1,7 @@
 """Setting a run up: the folder, the probe, the pools and the learner."""
 
 import contextlib
+import functools
 import logging
 import os
 import shutil
@@ -12,6 +13,8 @@ from typing import TYPE_CHECKING, Any
 
 from ...protocol.config.fields import given
 from ...protocol.config.presets import resolve
+from ...protocol.config.references import overridden, require_secrets
+from ...protocol.config.seal import Seal
 from ...protocol.config.settings import Config
 from ...protocol.system.imports import require_findable, shared
 from ...protocol.system.machine import keep_freed_memory, private_folder
@@ -22,7 +25,8 @@ from ..cluster.pools import LocalPool
 from ..cluster.remote import check_remote, open_to_pools
 from ..display.display import Display
 from . import prepare
-from .stored import check_reach, stored_config
+from .received import check_received, seal_run, sealing_calls, without_calls
+from .stored import require_no_loss, stored_config, supply_secrets_to_best, with_supplied_secrets
 
 if TYPE_CHECKING:
     from ...policy.checkpoint import Checkpoint
@@ -62,6 +66,7 @@ def start_run(
     """`shown` is the lowest level of the messages that are printed."""
     started = time.monotonic()
     prepare.require_env(config)
+    require_secrets(given(config))
     with Display(shown) as display:
         source = _load(config.init_from) if config.init_from else None
         if source and config.init_from:
@@ -82,15 +87,22 @@ def resume_run(
     *,
     shown: int = logging.INFO,
     allow: Iterable[str] = (),
+    replay_calls: bool | None = None,
+    whole_tables: bool = False,
 ) -> Outcome:
+    """With `whole_tables`, a table such as `env_kwargs` replaces the stored one."""
     started = time.monotonic()
     with Display(shown) as display, folder.existing_folder(name) as run:
         source = _load(run) if any(run.glob("checkpoints/*.safetensors")) else None
+        if source is None:
+            require_no_loss(run)
         stored, trust = (
             stored_config(run, source.settings if source else None),
             Trust.of(run, allow),
         )
-        config = Config(**stored | overrides)
+        stored |= overrides if whole_tables else {}
+        config = Config(**overridden(stored, overrides))
+        source = source and with_supplied_secrets(source, config)
         if source and (summary := _summary_if_finished(run, config, source)):
             log.info(
                 "%s is finished, at %s steps. To go on, raise %s.", run, f"{summary['steps']:,}",
@@ -98,7 +110,9 @@ def resume_run(
             )  # fmt: skip
             return Outcome(summary)
         require_findable(config.code_names, "pronk resume")
-        check_reach(stored, overrides, trust)
+        check_received(Seal(run), stored, overrides, source, replay_calls)
+        require_secrets(given(config))
+        source = without_calls(source) if source and replay_calls is False else source
         configure_torch()
         trust.check_network(config.network)
         trust.check_network(config.extra_loss or "")
@@ -175,15 +189,17 @@ def _run(
                 from .session import Session
 
                 trial = probe.trial(patience_seconds=2 * seconds)
-            settings = prepare.complete(config, facts, trial)
+            sized = functools.partial(prepare.complete, config, facts, trial)
             for remark in prepare.remarks(config, trial):
                 log.warning("%s", remark)
             if adaptation := prepare.adaptation(config, facts, trial):
                 log.info("%s", adaptation)
             share = prepare.cpu_share(trial)
-            parts = cleanup.enter_context(
-                assemble(settings, facts, source, resumed, share, started)
-            )
+            parts = cleanup.enter_context(assemble(sized, facts, source, resumed, share, started))
+            settings, progress, seal = parts.learner.settings, parts.learner.progress, Seal(run)
+            if resumed:
+                supply_secrets_to_best(run, config)
+            callback = sealing_calls(callback, seal, settings, progress)
             zero_sum = bool(trial and trial.game == "zero-sum")
             session = Session(parts, run, display, signals, callback, local, zero_sum=zero_sum)
             cleanup.callback(session.close)
@@ -192,6 +208,7 @@ def _run(
             if settings.has_remote_pools:
                 settings, remote = open_to_pools(settings, parts.server)
                 session.launchers += [remote] if remote else []
+            seal_run(seal, settings, progress)
             (run / "logs").mkdir(exist_ok=True)
             return Outcome(session.run(settings), signals.received)
     except Interrupted as interruption:

@@ -1,20 +1,35 @@
 """The settings with which a stored run goes on. Its folder may be damaged, or a stranger's."""
 
 import contextlib
+import dataclasses
+import json
 import logging
+import math
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from ...protocol.config.fields import LATER_SETTINGS, SETTINGS, given
+from ...learner.logs import METRICS, metric_lines
+from ...protocol.config.fields import (
+    ARGUMENTS,
+    LATER_SETTINGS,
+    SETTINGS,
+    Fields,
+    given,
+    sendable,
+    storable,
+)
 from ...protocol.config.files import parse_settings, read_settings
+from ...protocol.config.references import same_but_for_secrets
 from ...protocol.config.resolved import Settings
-from ...protocol.errors import ConfigError
+from ...protocol.errors import ConfigError, shell_word
 from ...protocol.system.files import decode_text
-from ...protocol.system.trust import Trust
 from .. import folder
-from ..cluster.ssh import check_ssh, is_known_host
+
+if TYPE_CHECKING:
+    from ...policy.checkpoint import Checkpoint
 
 _OPTIONAL = ("run_dir", *LATER_SETTINGS)
+_SAVE_MARGIN_SECONDS = 5.0
 log = logging.getLogger("pronk")
 
 
@@ -22,7 +37,7 @@ def stored_config(run: Path, saved: Settings | None) -> dict[str, Any]:
     """What config.toml says if it is whole. The checkpoint's settings make up for what is lost."""
     path = run / folder.CONFIG
     if saved is None:
-        table = read_settings(path)
+        table = read_settings(path, with_secrets=True)
         if missing := _missing(table):
             raise ConfigError(
                 f"{path} lacks {missing[0]}, and there is no checkpoint to take it from. "
@@ -39,7 +54,8 @@ def stored_config(run: Path, saved: Settings | None) -> dict[str, Any]:
                 return {"anneal_entropy": saved.anneal_entropy} | table
         whole_lines = text.rpartition("\n")[0]
         if not _missing(table := parse_settings(whole_lines.encode(), path)):
-            return read_settings(path)  # Nothing is lost, so the last line is a mistake to name.
+            # Nothing is lost, so the last line is a mistake to name.
+            return read_settings(path, with_secrets=True)
     log.warning("%s is incomplete, so what it lacks is taken from the checkpoint.", path)
     return given(saved) | table
 
@@ -57,20 +73,50 @@ def _is_a_beginning(text: str, whole: str) -> bool:
     return expected.startswith(found) and found != expected
 
 
-def check_reach(stored: dict[str, Any], overrides: dict[str, Any], trust: Trust) -> None:
-    """A stored run may not send the user's key to a new host, nor bring a key of its own."""
-    hosts, key_file = (
-        None if name in overrides else stored.get(name) for name in ("hosts", "key_file")
-    )
-    if hosts:
-        check_ssh(hosts)
-        if unknown := [host for host in hosts if not is_known_host(host)]:
-            raise ConfigError(
-                f"The stored run would give your key to {unknown[0]}, a host that SSH does not "
-                "know. Name the hosts that you want with --hosts, or none with --hosts ''."
-            )
-    if key_file and trust.holds(key_file):
+def require_no_loss(run: Path) -> None:
+    """Refuse to start a run again from nothing if it once had checkpoints."""
+    if witness := _witness_of_checkpoints(run):
         raise ConfigError(
-            f"The stored run's key file {key_file} lies in the run folder, so whoever made the "
-            "folder may have the key. Name the one that you want with --key-file."
+            f"{run} has no checkpoint, but {witness} shows that it had some. Restore them to "
+            f"{run / 'checkpoints'}, or start a new run with pronk train --config "
+            f"{shell_word(run / folder.CONFIG)}."
         )
+
+
+def _witness_of_checkpoints(run: Path) -> str | None:
+    if (run / folder.SUMMARY).exists() and folder.read_summary(run).get("steps") != 0:
+        return folder.SUMMARY
+    if aside := next(run.glob("checkpoints/*.damaged"), None):
+        return aside.name
+    config, first_seconds = read_settings(run / folder.CONFIG), None
+    for steps, line in metric_lines(run):
+        with contextlib.suppress(ValueError, LookupError, TypeError):
+            figures = json.loads(line)
+            first_seconds = figures["seconds"] if first_seconds is None else first_seconds
+            due = first_seconds + config["checkpoint_seconds"] + _SAVE_MARGIN_SECONDS
+            # A run also saves before it writes its last line.
+            ended = steps >= (config["steps"] or math.inf)
+            ended |= figures["seconds"] >= (config["seconds"] or math.inf)
+            if steps and (ended or figures["seconds"] > due or figures["learner_time"]["save"]):
+                return METRICS
+    return None
+
+
+def with_supplied_secrets(saved: "Checkpoint", config: Fields) -> "Checkpoint":
+    """The checkpoint with its secrets given as they are now, which is no change of environment."""
+    now = {name: getattr(config, name) for name in ARGUMENTS}
+    same = {k: x for k, x in now.items() if same_but_for_secrets(k, getattr(saved.settings, k), x)}
+    return dataclasses.replace(saved, settings=dataclasses.replace(saved.settings, **same))
+
+
+def supply_secrets_to_best(run: Path, config: Fields) -> None:
+    """Do the same for the stored best policy, which would otherwise be set aside."""
+    from ...policy.checkpoint import BEST, Checkpoint
+
+    path = run / "checkpoints" / BEST
+    if any(getattr(config, name) for name in ARGUMENTS):
+        with contextlib.suppress(ConfigError):  # The learner deals with one that is damaged.
+            new = with_supplied_secrets(old := Checkpoint.load(path), config)
+            # An earlier release's file also differs, by holding the secret itself.
+            if repr(storable(given(new.settings))) != repr(sendable(given(old.settings))):
+                new.save(path)

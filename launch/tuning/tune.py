@@ -1,6 +1,7 @@
 """`pronk tune`: measure the parts, fit the model, and confirm it with short real runs."""
 
 import dataclasses
+import functools
 import json
 import logging
 import statistics
@@ -25,7 +26,7 @@ from ..display.display import output_discarded
 from ..display.numbers import amount, counted, size
 from ..monitoring.balancer import first_threads
 from ..run import prepare
-from ..run.memory import device_that_fits
+from ..run.memory import settings_and_device
 from ..run.run import start_run
 from .forecast import Forecaster, Hardware
 from .measure import measure_actor, measure_learner
@@ -100,14 +101,13 @@ def _measure(asked: Config) -> Forecaster:
     with prepare.start_probe(asked, prepare.TRIAL_SECONDS) as probe:
         facts = probe.facts(asked.stall_seconds)
         trial = probe.trial(asked.stall_seconds)
-    settings = prepare.complete(asked, facts, trial)
+    sized = functools.partial(prepare.complete, asked, facts, trial)
     if trial is None or not trial.steps:
-        raise ConfigError(f"{settings.env_name} did not finish a step. pronk check says more.")
+        raise ConfigError(f"{asked.env_name} did not finish a step. pronk check says more.")
     torch.set_num_threads(1)
-    sizes = (
-        [settings.envs_per_actor] * 2 if settings.envs_per_actor else [1, min(settings.envs, 16)]
-    )
-    with device_that_fits(settings, facts.spaces) as choice:
+    with settings_and_device(sized, facts.spaces) as (settings, choice):
+        group = settings.envs_per_actor
+        sizes = [group] * 2 if group else [1, min(settings.envs, 16)]
         model, *_ = models = starting_models(settings, facts.spaces, None)
         small, large = (
             measure_actor(settings, models, n, _PART_SECONDS, trial.step_seconds) for n in sizes

@@ -1,6 +1,6 @@
 """What a pool is told of the run when it joins."""
 
-from ...protocol.config.fields import LATER_SETTINGS, given, storable
+from ...protocol.config.fields import LATER_SETTINGS, given, sendable
 from ...protocol.config.resolved import Settings
 from ...protocol.errors import ConfigError
 from ...protocol.spaces.space import Spaces
@@ -15,7 +15,7 @@ def welcome(settings: Settings, spaces: Spaces, weights_bytes: int) -> messages.
     shared = {k: x for k, x in given(settings).items() if k not in _PRIVATE + LATER_SETTINGS}
     if spaces.agents:
         shared |= {"policies": settings.policies, "self_play": settings.self_play}
-    message = messages.Welcome(storable(shared), spaces, weights_bytes)
+    message = messages.Welcome(sendable(shared), spaces, weights_bytes)
     if (size := len(messages.encode(message)) + _ENVELOPE_BYTES) > messages.MAX_HEADER_BYTES:
         raise ConfigError(
             f"The settings and spaces take {size:,} bytes, but actors accept "

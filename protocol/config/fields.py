@@ -8,6 +8,8 @@ from typing import Any, Literal
 
 from ..errors import ConfigError, did_you_mean, nearest
 from ..system.imports import name_for_good
+from .durations import in_seconds
+from .redaction import redacted, with_arguments
 from .values import coerce, describe, storable_table
 
 BUILT_IN_NETWORKS = ("auto", "mlp", "small-cnn", "nature-cnn", "impala-resnet", "board-cnn")
@@ -47,8 +49,12 @@ class Fields:
         "reference",
     ] = _setting("run", "the settings to start from", "auto")  # fmt: skip
     steps: int | None = _setting("run", "stop after this many trained steps", least=1, most=10**19)
-    seconds: float | None = _setting("run", "stop after this much wall time", None, above=0)
-    stop_at_return: float | None = _setting("run", "stop once 20 episodes average this", None)
+    seconds: float | None = _setting(
+        "run", "stop after this long, as in 90s, 30m or 2h", None, above=0
+    )
+    stop_at_return: float | None = _setting(
+        "run", "stop once the return is surely this or more", None
+    )
     seed: int = _setting("run", "seeds weights, environments and sampling", 0, least=0, most=2**62)
     run_dir: str | None = _setting("run", "a new folder for the run (runs/ENV-TIME)", None)
     init_from: str | None = _setting("run", "start from this run's policy", None)
@@ -153,6 +159,10 @@ class Fields:
 
 
 SETTINGS = {setting.name: setting for setting in fields(Fields)}
+DURATIONS = tuple(name for name in SETTINGS if name.endswith("seconds"))
+TABLES = ("env_kwargs", "eval_env_kwargs")
+ARGUMENTS = (*TABLES, "wrappers")
+"""The settings that hold arguments for the user's code, and so may hold secrets."""
 LATER_SETTINGS = (
     "eval_env_kwargs", "policies", "self_play", "lag_penalty", "extra_loss", "anneal_entropy",
 )  # fmt: skip
@@ -188,9 +198,13 @@ def parse_setting(name: str, value: Any) -> Any:
         listed = value if isinstance(value, list | tuple) else [value]
         value = [name_for_good(item) if callable(item) else item for item in listed]
     try:
-        parsed = coerce(kind, value)
+        parsed = coerce(kind, in_seconds(name, value) if name in DURATIONS else value)
+    except ConfigError:
+        raise
     except ValueError:
-        raise ConfigError(f"{name} is {value!r:.200}; it must be {describe(kind)}.") from None
+        shown = redacted(value) if name in ARGUMENTS else value
+        raise ConfigError(f"{name} is {shown!r:.200}; it must be {describe(kind)}.") from None
+    without_secrets({name: parsed})  # This also keeps them out of every later message.
     if name == "device" and not re.fullmatch(_DEVICE, parsed := parsed.lower()):
         raise ConfigError(
             f"device is {value!r}; it must be auto, cpu, cuda or cuda:N, as in cuda:1."
@@ -225,8 +239,22 @@ def given(config: Fields) -> dict[str, Any]:
     return {name: value for name, value in values if value is not FROM_PRESET}
 
 
+def without_secrets(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """A copy that may be shown or stored, with a marker in place of each secret."""
+    safe = dict(settings)
+    safe |= {name: redacted(safe[name]) for name in TABLES if name in safe}
+    if wrappers := safe.get("wrappers"):
+        safe["wrappers"] = tuple(with_arguments(text, redacted) for text in wrappers)
+    return safe
+
+
 def storable(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """The settings in a form that comes back the same from TOML, JSON and msgpack."""
+    """The settings as every file gets them, which is without their secrets."""
+    return sendable(without_secrets(settings))
+
+
+def sendable(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings, secrets included, in a form that TOML, JSON and msgpack give back the same."""
     return {name: storable_table(x) if isinstance(x, dict) else x for name, x in settings.items()}
 
 

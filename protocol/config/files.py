@@ -11,19 +11,21 @@ import tomli_w
 
 from ..errors import ConfigError
 from ..system.files import decode_text
-from .fields import SETTINGS, parse_setting, spelled_plainly, storable
+from .fields import SETTINGS, parse_setting, spelled_plainly, storable, without_secrets
+from .redaction import redacted
 
 FORMAT = 1
 _SECTIONS = {setting.metadata["section"] for setting in SETTINGS.values()}
 _ASSIGNMENT = re.compile(r"""(\s*[\w-]+\s*=\s*)([^\s#"'\[{][^#"']*?)(\s*(?:#.*)?)""")
 
 
-def read_settings(path: str | Path) -> dict[str, Any]:
-    """The checked settings in a file."""
+def read_settings(path: str | Path, *, with_secrets: bool = False) -> dict[str, Any]:
+    """The checked settings in a file. A user's file, or an earlier release's, may hold secrets."""
     try:
-        return parse_settings(Path(path).expanduser().read_bytes(), path)
+        settings = parse_settings(Path(path).expanduser().read_bytes(), path)
     except OSError as error:
         raise ConfigError(f"Cannot read the settings file {path}: {error.strerror}.") from None
+    return settings if with_secrets else without_secrets(settings)
 
 
 def parse_settings(data: bytes, path: str | Path) -> dict[str, Any]:
@@ -43,7 +45,7 @@ def parse_settings(data: bytes, path: str | Path) -> dict[str, Any]:
 
 
 def settings_text(settings: Mapping[str, Any]) -> str:
-    """TOML that `read_settings` turns back into these settings."""
+    """TOML that `read_settings` turns back into these settings, apart from their secrets."""
     table = {name: "none" if x is None else x for name, x in storable(settings).items()}
     return tomli_w.dumps({"format": FORMAT} | table)
 
@@ -73,7 +75,7 @@ def _parse(text: str) -> dict[str, Any]:
             name = next(iter(spelled_plainly({bare[1].strip(" \t="): 0}))) if bare else ""
             if not bare or name not in SETTINGS or "overwrite" in str(error):
                 raise ConfigError(
-                    f"line {index + 1} ({lines[index].strip()!r}) is not TOML: {error}. "
+                    f"line {index + 1} ({redacted(lines[index].strip())!r}) is not TOML: {error}. "
                     'Write each setting once, as name = value, with text in "straight quotes".'
                 ) from None
             lines[index] = f"{bare[1]}{json.dumps(bare[2])}{bare[3]}"

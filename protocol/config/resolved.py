@@ -4,7 +4,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..errors import ConfigError
-from .fields import SETTINGS, Fields, given
+from .fields import SETTINGS, Fields, given, without_secrets
+from .redaction import with_arguments
+from .references import read_variables, require_secrets
 
 
 @dataclass(frozen=True)
@@ -31,10 +33,14 @@ class EnvSettings:
 
     @staticmethod
     def of(source: Fields, frame_stack: int | None) -> "EnvSettings":
+        """Call this on the host that builds the environment, since it reads each `env:NAME`."""
+        arguments = {"env_kwargs": source.env_kwargs, "wrappers": source.wrappers}
+        require_secrets(arguments)
+        without_secrets(arguments)  # This keeps them out of the messages of this process too.
         return EnvSettings(
             source.tasks,
-            source.env_kwargs,
-            source.wrappers,
+            {name: read_variables(value, name) for name, value in source.env_kwargs.items()},
+            tuple(with_arguments(text, read_variables) for text in source.wrappers),
             source.log_info,
             frame_stack,
             source.policies,

@@ -162,10 +162,11 @@ def _literal(value: Any) -> str:
 
 def split_at_commas(text: str) -> list[str]:
     """Split at the commas that stand outside brackets and quotes."""
-    parts, depth, quote = [""], 0, ""
+    parts, depth, quote, escaped = [""], 0, "", False
     for char in text:
         if quote:
-            quote = "" if char == quote else quote
+            quote = "" if char == quote and not escaped else quote
+            escaped = char == "\\" and not escaped
         elif char in "'\"":
             quote = char
         else:

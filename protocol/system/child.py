@@ -18,6 +18,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import IO, Any
 
+from ..errors import scrubbed
 from . import processes
 from .imports import PICKLED
 
@@ -129,9 +130,24 @@ def log_tail(log: IO[bytes], size: int = 2000) -> str:
     return os.pread(log.fileno(), size, start).decode(errors="replace").strip()
 
 
+class _Scrubbing:
+    """A text stream that leaves out secrets, which tracebacks and users' prints may hold."""
+
+    def __init__(self, stream: IO[str]) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        self._stream.write(scrubbed(text))
+        return len(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
 def receive_orders(name: str) -> tuple[Connection, Any]:
     """In the child: take on the parent's import path. Return the channel and the orders."""
     processes.name_process(name)
+    sys.stdout, sys.stderr = _Scrubbing(sys.stdout), _Scrubbing(sys.stderr)
     channel = Connection(os.dup(0))
     with open(os.devnull, "rb") as nothing:
         os.dup2(nothing.fileno(), 0)

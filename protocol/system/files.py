@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import secrets
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -35,6 +36,24 @@ def write_atomically(path: Path, data: bytes | Iterable[bytes]) -> None:
         with contextlib.suppress(OSError):
             draft.unlink()
         raise WriteError(path, error) from None
+
+
+def create_private(file: Path, text: str) -> None:
+    """Make a file that only its owner can read, unless it exists.
+
+    It is linked into place whole, since another process may be looking for it.
+    """
+    if file.exists():
+        return
+    draft = file.with_name(f".{file.name}.{secrets.token_hex(4)}")
+    file.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+    try:
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as out:
+            out.write(text)
+        with contextlib.suppress(FileExistsError):
+            os.link(draft, file)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 class WriteError(RunError):

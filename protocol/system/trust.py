@@ -1,6 +1,6 @@
-"""Which code a stored run may name. docs/runs.md states the rule.
+"""Which code a stored run may name. docs/sharing.md states the rule.
 
-A run folder may come from a stranger, and nothing tells it from the user's own.
+A run folder may come from a stranger, so the rule holds for every folder.
 """
 
 import functools

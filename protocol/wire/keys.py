@@ -1,7 +1,6 @@
 """The key file: one secret, from which both sides' CURVE key pairs are derived."""
 
 import hashlib
-import os
 import re
 import secrets
 from dataclasses import dataclass, field
@@ -11,7 +10,7 @@ import zmq
 from zmq.utils import z85
 
 from ..errors import ConfigError
-from ..system.files import decode_text
+from ..system.files import create_private, decode_text
 
 DEFAULT_KEY_FILE = "~/.pronk/key"
 _PREFIX = "pronk-key-1:"
@@ -44,22 +43,10 @@ def read_key(path: str) -> Key:
 
 
 def read_or_create_key(path: str) -> Key:
-    file = Path(path).expanduser()
-    if not file.exists():
-        # Linked into place whole, since a pool or a second learner may be looking for it.
-        draft = file.with_name(f".{file.name}.{secrets.token_hex(4)}")
-        try:
-            file.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-            with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as out:
-                out.write(f"{_PREFIX}{secrets.token_hex(32)}\n")
-            try:
-                os.link(draft, file)
-            except FileExistsError:
-                pass
-            finally:
-                draft.unlink()
-        except OSError as error:
-            raise ConfigError(
-                f"Cannot create the key file {path}: {error.strerror}. Choose another --key-file."
-            ) from None
+    try:
+        create_private(Path(path).expanduser(), f"{_PREFIX}{secrets.token_hex(32)}\n")
+    except OSError as error:
+        raise ConfigError(
+            f"Cannot create the key file {path}: {error.strerror}. Choose another --key-file."
+        ) from None
     return read_key(path)

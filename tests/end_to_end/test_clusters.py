@@ -150,7 +150,8 @@ def test_the_sbatch_example_requeues_and_resumes(monkeypatch):
             lambda: slurm("sinfo -hN -o %T").stdout.split() == ["idle"] * 2, "two nodes"
         )
         script = Path(__file__).parents[2] / "examples" / "train.sbatch"
-        job = slurm(f"sbatch --parsable {script} run awkward_envs:Plain --steps 1B").stdout.strip()
+        words = f"sbatch --parsable --gres=none {script} run awkward_envs:Plain --steps 1B"
+        job = slurm(words).stdout.strip()
         wait_for(lambda: working_hosts() == {"local", "node1"}, "both nodes")
         slurm(f"scancel --batch --signal=USR1 {job}")
         wait_for(Path("run/summary.json").exists, "the save")

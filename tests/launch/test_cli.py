@@ -1,3 +1,5 @@
+import contextlib
+import functools
 import json
 import shlex
 import subprocess
@@ -10,10 +12,14 @@ import numpy as np
 import pytest
 import torch
 from parts import Rig
+from pronk.actors.probing.probe import EnvFacts
+from pronk.launch import Config
 from pronk.launch.cli.flags import Parser, chosen_settings
 from pronk.launch.cli.main import run
 from pronk.launch.cli.results import sweep_text
 from pronk.launch.playing.evaluate import student_t
+from pronk.launch.run import defaults, memory, prepare
+from pronk.learner.device.choice import DeviceChoice
 from pronk.protocol.config.fields import SETTINGS, storable
 from running import pronk
 
@@ -55,6 +61,8 @@ class Unbuildable(awkward_envs.Plain):
         ("train CartPole-v1 --listen 7700", "HOST:PORT"),
         ("train CartPole-v1 --cluster slurm", "no Slurm job"),
         ("train", "No environment"),
+        ("train CartPole-v1 --checkpoint-seconds 2M", "for counts, not for times"),
+        ("actors box:1 --wait-seconds 1k", "for counts, not for times"),
         ("trian CartPole-v1", "Did you mean 'train'"),
         ("eval absent", "not a run folder"),
         ("eval absent --episodes 0", "above 0"),
@@ -161,3 +169,15 @@ def test_output_that_is_closed_or_full_gives_no_traceback():
         command = f"{sys.executable} -m pronk.launch --help {redirection}"
         result = subprocess.run(command, shell=True, capture_output=True, text=True)
         assert result.returncode == status and "Traceback" not in result.stderr
+
+
+@pytest.mark.parametrize(("update_works", "envs"), [(True, 256), (False, 32)])
+def test_ataris_sizes_follow_the_device_that_was_really_chosen(update_works, envs, monkeypatch):
+    choice = DeviceChoice(torch.device("cuda" if update_works else "cpu"))
+    monkeypatch.setattr("torch.cuda.is_available", lambda: True)
+    monkeypatch.setattr(memory, "learner_device", lambda *_: contextlib.nullcontext(choice))
+    monkeypatch.setattr(defaults, "usable_cores", lambda: 64)
+    facts = EnvFacts(Rig("awkward_envs:Plain").checkpoint().spaces, True, False, None)
+    sized = functools.partial(prepare.complete, Config(env="any", network="mlp"), facts, None)
+    with memory.settings_and_device(sized, facts.spaces) as (settings, _):
+        assert settings.envs == envs

@@ -1,3 +1,4 @@
+import datetime
 import json
 import math
 import pickle
@@ -7,6 +8,7 @@ from pathlib import Path
 import msgspec
 import pytest
 from pronk.launch import Config, ConfigError
+from pronk.launch.api import _asked
 from pronk.launch.cli.flags import Parser, chosen_settings
 from pronk.protocol.config.fields import SETTINGS, given, parse_setting, storable
 from pronk.protocol.config.files import read_settings, settings_text
@@ -222,3 +224,37 @@ def test_any_number_of_atari_environments_can_work_while_the_learner_trains():
 def test_settings_that_suited_the_first_atari_preset_still_resolve(asked):
     settings = resolve(Config(**asked), "atari")
     assert {name: getattr(settings, name) for name in asked} == asked
+
+
+@pytest.mark.parametrize(
+    ("text", "seconds"),
+    [
+        ("90", 90),
+        ("1e3", 1000),
+        ("90s", 90),
+        ("2m", 120),
+        ("2 min", 120),
+        ("2H", 7200),
+        ("1h30m", 5400),
+        ("1h 30m", 5400),
+        ("1.5d", 129_600),
+        (datetime.timedelta(hours=1), 3600),
+    ],
+)
+def test_every_duration_takes_units(text, seconds):
+    assert {parse_setting(name, text) for name in SETTINGS if "seconds" in name} == {seconds}
+
+
+@pytest.mark.parametrize("text", ["2M", "1k", "1b", "1h30", "2 weeks", "1:30", "-2m", "1,5h"])
+def test_a_count_or_a_guess_is_no_duration(text):
+    with pytest.raises(ConfigError, match=r"checkpoint_seconds is .* 90s, 30m, 2h"):
+        from_file(f"checkpoint_seconds = {text}")
+
+
+@pytest.mark.parametrize("name", ["env_kwargs", "eval_env_kwargs"])
+def test_arguments_are_merged_by_key(name):
+    from_file(f"[{name}]\nfee = 0.1\nsize = 2")
+    merged = {"fee": 0.1, "size": 3}
+    assert from_flags(f"--config settings.toml --{name} size=3") == {name: merged}
+    with _asked(Config(**read_settings("settings.toml")), None, {name: "size=3"}) as config:
+        assert getattr(config, name) == merged

@@ -1,17 +1,14 @@
 """A run folder from someone else is data."""
 
 import dataclasses
-import os
 import re
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 from pronk.launch.cli.main import run
 from pronk.launch.folder import config_text
-from pronk.launch.run.stored import check_reach
 from pronk.policy import load_policy
 from pronk.policy.checkpoint import BEST, Checkpoint
 from pronk.protocol.config.fields import given
@@ -113,21 +110,3 @@ def test_each_way_of_opening_a_run_checks(words, changes, capsys):
 def test_load_policy_checks_too():
     with pytest.raises(ConfigError, match=r"allow=\['os'\]"):
         load_policy(their_run(network="os:abort"))
-
-
-@pytest.mark.skipif(not shutil.which("ssh-keygen"), reason="no OpenSSH client")
-def test_stored_hosts_count_only_if_ssh_knows_them(monkeypatch):
-    """ssh only prints its settings here, and connects to nothing."""
-    subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", "id"], check=True)
-    Path("known").write_text(f"[box.invalid]:2222 {Path('id.pub').read_text()}")
-    Path("config").write_text(
-        f"UserKnownHostsFile {Path.cwd()}/known\nHost box\nHostName box.invalid\nPort 2222"
-    )
-    Path("ssh").write_text(f'#!/bin/sh\nexec {shutil.which("ssh")} -F config "$@"')
-    Path("ssh").chmod(0o755)
-    monkeypatch.setenv("PATH", f"{Path.cwd()}:{os.environ['PATH']}")
-    trust = Trust.of(".", [])
-    check_reach({"hosts": ["me@box"]}, {}, trust)
-    check_reach({"hosts": ["other.invalid"]}, {"hosts": ["other.invalid"]}, trust)
-    with pytest.raises(ConfigError, match=r"give your key to other\.invalid"):
-        check_reach({"hosts": ["box", "other.invalid"]}, {}, trust)
