@@ -12,15 +12,29 @@ class Orders:
     settings: dict[str, Any]
     cores: list[int]
     allow: frozenset[str]
+    rescore: bool = False
+    """Whether to score the finished run on fresh episodes, instead of training it."""
+
+
+@dataclass(frozen=True)
+class TaskScore:
+    value: float
+    size: float
+    """The root mean square of the task's training returns, or 0 if that is not known yet."""
+
+
+Score = float | dict[str, TaskScore]
 
 
 @dataclass(frozen=True)
 class Reading:
     fraction_done: float
-    score: float
+    score: Score
 
 
 @dataclass(frozen=True)
 class Finished:
-    score: float | None
+    score: Score | None
     problem: str = ""
+    gpu_failed: bool = False
+    """Whether the fault is the GPU's, and not that of the trial's settings."""

@@ -1,8 +1,11 @@
 """Sharing the machine among trials, and running one trial's seeds in its share."""
 
 import contextlib
+import itertools
 import os
+import time
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
@@ -10,17 +13,23 @@ from typing import Any
 
 import numpy as np
 
-from ...protocol.config.fields import given
+from ...actors.probing.probe import EnvFacts
+from ...protocol.config.fields import BUILT_IN_NETWORKS, given
 from ...protocol.config.settings import Config
+from ...protocol.errors import ConfigError
 from ...protocol.system.child import ChildProcess, module_command
 from ...protocol.system.machine import free_memory, usable_cores
 from ...protocol.system.processes import describe_exit
 from ..monitoring.gauges import machine_has_gpu
-from .messages import SAVE_SECONDS, Finished, Orders, Reading
+from ..run import prepare
+from .messages import SAVE_SECONDS, Finished, Orders, Score
+from .space import Search
 
 READINGS = 10
 """Of each run, for the pruner."""
 _RUN_BYTES = 1 << 30
+_RESCORE_SECONDS = 900.0
+_OF_THE_NETWORK = ("preset", "network", "hidden", "lstm", "lstm_size")
 
 
 @dataclass(frozen=True)
@@ -29,17 +38,56 @@ class Slot:
     device: str
 
 
-def machine_slots(config: Config, trials: int) -> list[Slot]:
+def machine_slots(
+    config: Config, trials: int, gains_from_a_gpu: Callable[[], bool] = lambda: True
+) -> list[Slot]:
     """One for each GPU, or else for each core: separate runs lose nothing to waiting."""
-    devices = [config.device]
-    if config.device in ("auto", "cuda") and machine_has_gpu():
-        import torch
+    gpus = _usable_gpus() if config.device in ("auto", "cuda") else 0
+    if gpus and (config.device == "cuda" or gains_from_a_gpu()):
+        return _sharing_cores([f"cuda:{index}" for index in range(gpus)], trials)
+    if config.device.startswith("cuda"):
+        return _sharing_cores([config.device], trials)
+    return core_slots(config, trials, "cpu" if gpus else config.device)
 
-        count = torch.cuda.device_count()
-        devices = [f"cuda:{index}" for index in range(count)] if count > 1 else devices
-    elif not config.device.startswith("cuda") and not config.has_remote_pools:
-        each = config.actors if isinstance(config.actors, int) else 1
-        devices *= min(int(usable_cores()) // each, free_memory() // _RUN_BYTES) or 1
+
+def has_large_networks(search: Search, facts: EnvFacts) -> bool:
+    """Whether any trial's update gains from a GPU. Small ones do better side by side on cores."""
+    import torch
+
+    from ...learner.device.choice import threads_help
+    from ...policy.model import Model
+
+    shaping = {name: x.values for name, x in search.varied.items() if name in _OF_THE_NETWORK}
+    for values in itertools.product(*shaping.values()):
+        with contextlib.suppress(ConfigError):  # That trial then fails, and says why.
+            config = search.config_with(dict(zip(shaping, values, strict=True)))
+            settings = prepare.complete(config, facts)
+            if settings.network not in BUILT_IN_NETWORKS or config.init_from:
+                return True  # Only running such a network could tell.
+            with torch.device("meta"):
+                if any(threads_help(Model(settings, own)) for own in facts.spaces.policies):
+                    return True
+    return False
+
+
+def core_slots(config: Config, trials: int, device: str) -> list[Slot]:
+    if config.has_remote_pools:
+        return _sharing_cores([device], trials)
+    each = config.actors if isinstance(config.actors, int) else 1
+    count = min(int(usable_cores()) // each, free_memory() // _RUN_BYTES) or 1
+    return _sharing_cores([device] * count, trials)
+
+
+def _usable_gpus() -> int:
+    """The driver may list a GPU that is hidden from torch, or that its build cannot use."""
+    if not machine_has_gpu():
+        return 0
+    import torch
+
+    return torch.cuda.device_count() if torch.cuda.is_available() else 0
+
+
+def _sharing_cores(devices: list[str], trials: int) -> list[Slot]:
     cores = sorted(os.sched_getaffinity(0))
     shares = np.array_split(cores, min(len(devices), trials, len(cores)))
     return [Slot(share.tolist(), device) for share, device in zip(shares, devices, strict=False)]
@@ -49,29 +97,55 @@ def run_folder(sweep: Path, trial: int, seed: int) -> Path:
     return sweep / f"trial-{trial}-seed-{seed}"
 
 
+def rescored(config: Config, seed: int, run: Path, allow: frozenset[str]) -> Finished:
+    """A finished run's score on fresh episodes. Its environment gets a process of its own."""
+    settings = given(config) | dict(seed=seed, run_dir=str(run))
+    orders = Orders(settings, sorted(os.sched_getaffinity(0)), allow, rescore=True)
+    child = ChildProcess(module_command("launch.sweeping.trial"), orders)
+    with contextlib.closing(child):
+        deadline = time.monotonic() + _RESCORE_SECONDS
+        while not child.channel.poll(0.1) and child.poll() is None:
+            if time.monotonic() > deadline:
+                return Finished(None, f"It took over {_RESCORE_SECONDS / 60:.0f} minutes.")
+        with contextlib.suppress(EOFError, OSError):
+            if child.channel.poll():
+                return child.channel.recv()
+        return Finished(None, child.output())
+
+
 class RunningTrial:
     """Its seeds run one after another, so that a hopeless trial is given up in the first."""
 
     def __init__(
-        self, trial: Any, config: Config, seeds: int, sweep: Path, slot: Slot, allow: frozenset[str]
+        self,
+        trial: Any,
+        config: Config,
+        seeds: int,
+        sweep: Path,
+        slot: Slot,
+        allow: frozenset[str],
+        as_number: Callable[[Score], float],
     ) -> None:
         self.trial, self._config, self._seeds = trial, config, seeds
         self._sweep, self._slot, self._allow = sweep, slot, allow
+        self._as_number = as_number
         self.scores: list[float] = []
         self.problem = ""
         self._reported = -1
         self._child = self._start()
 
     def poll(self) -> str | None:
-        """Its state once it has ended: complete, pruned or failed."""
+        """Its state once it has ended: complete, pruned or failed, or else gpu_failed."""
         code = self._child.poll()
         with contextlib.suppress(EOFError, OSError):
             while self._child.channel.poll():
                 message = self._child.channel.recv()
                 if isinstance(message, Finished):
                     return self._next_seed(message)
-                if self._is_hopeless(message):
-                    self.scores.append(message.score)
+                if self._is_hopeless(
+                    message.fraction_done, score := self._as_number(message.score)
+                ):
+                    self.scores.append(score)
                     return "pruned"
         if code is None:
             return None
@@ -85,21 +159,21 @@ class RunningTrial:
         self.close()
         if finished.score is None:
             self.problem = finished.problem
-            return "failed"
-        self.scores.append(finished.score)
+            return "gpu_failed" if finished.gpu_failed else "failed"
+        self.scores.append(self._as_number(finished.score))
         if len(self.scores) == self._seeds:
             return "complete"
         self._child = self._start()
         return None
 
-    def _is_hopeless(self, reading: Reading) -> bool:
+    def _is_hopeless(self, fraction_done: float, score: float) -> bool:
         start = len(self.scores) * READINGS
-        step = start + min(int(reading.fraction_done * READINGS), READINGS - 1)
+        step = start + min(int(fraction_done * READINGS), READINGS - 1)
         if step <= self._reported:
             return False
         for passed in range(max(start, self._reported + 1), step + 1):
             with warnings.catch_warnings(action="ignore"):  # A resumed trial repeats its steps.
-                self.trial.report(fmean([*self.scores, reading.score]), passed)
+                self.trial.report(fmean([*self.scores, score]), passed)
         self._reported = step
         return self.trial.should_prune()
 

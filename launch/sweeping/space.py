@@ -1,5 +1,7 @@
 """What a sweep varies."""
 
+import ast
+import contextlib
 import itertools
 import math
 import random
@@ -7,8 +9,17 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, get_args, get_origin
 
-from ...protocol.config.fields import SETTINGS, check_name, given, parse_setting, spelled_plainly
-from ...protocol.config.settings import Config
+from ...protocol.config.fields import (
+    ARGUMENTS,
+    SETTINGS,
+    check_name,
+    given,
+    parse_setting,
+    spelled_plainly,
+    without_secrets,
+)
+from ...protocol.config.references import overridden, same_but_for_secrets
+from ...protocol.config.settings import Config, chosen_by_user
 from ...protocol.config.values import positive, split_at_commas
 from ...protocol.errors import ConfigError
 
@@ -18,6 +29,7 @@ _USUAL = {
 }  # fmt: skip
 _USUAL_TRIALS, _MOST_TRIALS, _MOST_SEEDS = 20, 10_000, 100
 _FIXED = ("env", "seed", "run_dir")
+_OF_THE_MACHINE = ("run_dir", "device", "actors", "learner_threads", "stall_seconds")
 _BY_HORIZON = ("gamma", "gae_lambda")  # What matters is 1 - x.
 _BY_DOUBLING = ("unroll_steps", "batch_steps", "minibatch_steps")  # These must divide each other.
 
@@ -82,6 +94,19 @@ class Search:
                 )
         return Search(config, varied, min(trials, grid or trials), seeds)
 
+    def config_with(self, values: Mapping[str, Any]) -> Config:
+        """The settings of a trial. A varied table, such as `env_kwargs`, adds to the fixed one."""
+        return Config(**overridden(given(self.config), values))
+
+    def description(self) -> dict[str, str]:
+        """What must stay the same for a sweep to go on. It is stored, so it has no secrets."""
+        fixed = {k: x for k, x in chosen_by_user(self.config).items() if k not in _OF_THE_MACHINE}
+        table = without_secrets(fixed) | {"seeds": self.seeds}
+        for name, varied in self.varied.items():
+            values = tuple(without_secrets({name: x})[name] for x in varied.values)
+            table[f"vary {name}"] = [type(varied).__name__, values]
+        return {name: repr(value) for name, value in table.items()}
+
     def grid(self) -> list[dict[str, int]]:
         """The choices for each trial, if only lists are varied. Their order is shuffled."""
         if not (size := _grid_size(self.varied)) or size > 100 * _MOST_TRIALS:
@@ -89,6 +114,22 @@ class Search:
         points = list(itertools.product(*(range(len(x.values)) for x in self.varied.values())))
         random.Random(self.config.seed).shuffle(points)
         return [dict(zip(self.varied, point, strict=True)) for point in points[: self.trials]]
+
+
+def first_difference(then: Mapping[str, str], now: Mapping[str, str]) -> str | None:
+    """The first name in which two descriptions differ, apart from how their secrets are given."""
+
+    def same(name: str) -> bool:
+        if then.get(name) == now.get(name):
+            return True
+        with contextlib.suppress(KeyError, ValueError, SyntaxError, TypeError):
+            old, new = ast.literal_eval(then[name]), ast.literal_eval(now[name])
+            if (setting := name.removeprefix("vary ")) in ARGUMENTS:
+                pairs = [(old, new)] if setting == name else zip(old[1], new[1], strict=True)
+                return all(same_but_for_secrets(setting, *pair) for pair in pairs)
+        return False
+
+    return next((name for name in sorted({*then, *now}) if not same(name)), None)
 
 
 def _table(vary: Mapping[str, Any] | Iterable[str]) -> dict[str, Any]:

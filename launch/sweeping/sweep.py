@@ -7,23 +7,35 @@ import logging
 import threading
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from ...protocol.config.fields import given, parse_setting, storable
+from ...protocol.config.fields import ARGUMENTS, given, parse_setting, storable, without_secrets
 from ...protocol.config.files import settings_text
+from ...protocol.config.references import overridden, require_secrets
 from ...protocol.config.settings import Config, chosen_by_user
-from ...protocol.errors import ConfigError, RunError, shell_word
+from ...protocol.errors import ConfigError, RunError, scrubbed, shell_word
 from ...protocol.system.files import check_output, write_atomically, write_output
 from ...protocol.system.imports import shared
 from ...protocol.system.signals import Interrupted, StopSignals, stopped_by
 from .. import folder
 from ..display.numbers import counted, score, setting
 from ..run import prepare
-from .slots import READINGS, RunningTrial, Slot, machine_slots, run_folder
-from .space import Search
+from .journal import mend_journal
+from .scores import Scales
+from .slots import (
+    READINGS,
+    RunningTrial,
+    Slot,
+    core_slots,
+    has_large_networks,
+    machine_slots,
+    rescored,
+    run_folder,
+)
+from .space import Search, first_difference
 
 try:
     import optuna
@@ -35,7 +47,6 @@ except ImportError:
 FORMAT = 1
 _JOURNAL = "optuna.log"
 _STATES = {"complete": TrialState.COMPLETE, "pruned": TrialState.PRUNED, "failed": TrialState.FAIL}
-_OF_THE_MACHINE = ("run_dir", "device", "actors", "learner_threads", "stall_seconds")
 _KEPT_PERCENT, _TRIALS_BEFORE_PRUNING, _RANDOM_TRIALS = 75.0, 3, 6
 log = logging.getLogger("pronk")
 
@@ -44,14 +55,16 @@ def run_sweep(search: Search, output: Path | None, allow: frozenset[str]) -> dic
     config = search.config
     if output:
         check_output(output)
+    require_secrets(given(config))
     with shared(config.code_names), StopSignals():
         with prepare.start_probe(config, 0) as probe:
-            prepare.check_evaluation(config, probe.facts(config.stall_seconds), None)
+            prepare.check_evaluation(config, facts := probe.facts(config.stall_seconds), None)
         with _sweep_folder(config) as path, _optuna_silenced():
             sweep = _Sweep(search, path, allow)
             sweep.save()
             try:
-                sweep.run()
+                sweep.run(lambda: has_large_networks(search, facts))
+                sweep.rescore_best()
             except Interrupted as interruption:
                 log.warning(
                     "Stopped. To go on, repeat the command with --run-dir %s", shell_word(path)
@@ -61,7 +74,8 @@ def run_sweep(search: Search, output: Path | None, allow: frozenset[str]) -> dic
     if result["best"] is None:
         raise RunError(f"No trial finished, so there is no best. {result['trials'][0]['problem']}")
     if output:
-        settings = _with_varied(chosen_by_user(config), result["best"])
+        best = {name: parse_setting(name, value) for name, value in result["best"].items()}
+        settings = overridden(chosen_by_user(config), best)
         settings.pop("run_dir", None)
         write_output(output, settings_text(settings).encode())
     return result
@@ -70,6 +84,7 @@ def run_sweep(search: Search, output: Path | None, allow: frozenset[str]) -> dic
 class _Sweep:
     def __init__(self, search: Search, path: Path, allow: frozenset[str]) -> None:
         self._search, self._path, self._allow = search, path, allow
+        mend_journal(path / _JOURNAL)
         # The folder is locked already, and a lock file would outlive a kill.
         journal = JournalFileBackend(str(path / _JOURNAL), threading.Lock())  # pyright: ignore[reportArgumentType]
         self._study = study = optuna.create_study(
@@ -81,12 +96,13 @@ class _Sweep:
             ),
         )  # fmt: skip
         self._check_same_sweep()
+        self._scales = Scales(study, search.config.tasks)
         seed = (search.config.seed + len(study.trials)) % 2**32
         study.sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=_RANDOM_TRIALS)
         for point in search.grid()[len(study.trials) :]:
             study.enqueue_trial(point)
 
-    def run(self) -> None:
+    def run(self, gains_from_a_gpu: Callable[[], bool] = lambda: True) -> None:
         search, study = self._search, self._study
         unfinished = study.get_trials(states=[TrialState.RUNNING])
         left = search.trials - sum(x.state != TrialState.WAITING for x in study.trials)
@@ -94,7 +110,8 @@ class _Sweep:
             (optuna.Trial(study, x._trial_id) for x in unfinished),
             (study.ask() for _ in range(left)),
         )
-        slots = machine_slots(search.config, max(1, left + len(unfinished)))
+        count = max(1, left + len(unfinished))
+        slots = dict(enumerate(machine_slots(search.config, count, gains_from_a_gpu)))
         log.info(
             "Sweeping %s in %s of %s, %d at a time. Folder: %s", ", ".join(search.varied),
             counted(search.trials, "trial"), counted(search.seeds, "seed"), len(slots), self._path,
@@ -102,7 +119,7 @@ class _Sweep:
         running: dict[int, RunningTrial] = {}
         try:
             while True:
-                for index, slot in enumerate(slots):
+                for index, slot in slots.items():
                     while index not in running and (trial := next(trials, None)):
                         if started := self._start(trial, slot):
                             running[index] = started
@@ -110,39 +127,93 @@ class _Sweep:
                     return
                 time.sleep(0.1)
                 for index, each in list(running.items()):
-                    if state := each.poll():
-                        running.pop(index).close()
+                    if not (state := each.poll()):
+                        continue
+                    running.pop(index).close()
+                    if state != "gpu_failed":
                         self._end(each.trial, state, each.scores, each.problem)
+                    elif "device" in search.varied:
+                        self._end(each.trial, "failed", each.scores, each.problem)
+                    else:
+                        trials = itertools.chain([each.trial], trials)
+                        slots = self._without_gpu(slots, index, count, each.problem)
         finally:
             for each in running.values():
                 each.close()
 
+    def rescore_best(self) -> None:
+        """The winner's score was the highest of many, so score its runs on fresh episodes too."""
+        if not (best := self._best_record()) or self._fresh_score(best) is not None:
+            return
+        search, scores = self._search, []
+        config = search.config_with(self._settings(self._study.trials[best["number"]]))
+        for seed in range(config.seed, config.seed + search.seeds):
+            if not (run := run_folder(self._path, best["number"], seed)).is_dir():
+                return
+            log.info("Scoring %s on fresh episodes.", run.name)
+            if (finished := rescored(config, seed, run, self._allow)).score is None:
+                return log.warning("%s has no fresh score. %s", run.name, finished.problem)
+            scores.append(self._scales.number(finished.score))
+        self._study.set_user_attr("fresh_scores", {str(best["number"]): fmean(scores)})
+
     def save(self) -> dict[str, Any]:
         """Write the result so far, for `pronk report`, and return it."""
-        trials = [x.user_attrs["record"] for x in self._study.trials if "record" in x.user_attrs]
-        trials.sort(
-            key=lambda x: (x["state"] != "complete", x["score"] is None, -(x["score"] or 0))
-        )
-        best = trials[0] if trials and trials[0]["state"] == "complete" else {}
+        trials, best = self._records(), self._best_record()
         for trial in trials:
             trial["runs"] = [str(self._path / name) for name in trial["runs"]]
         result = {
             "format": FORMAT, "run_dir": str(self._path), "best": best.get("settings"),
-            "best_score": best.get("score"), "importance": self._importance(), "trials": trials,
+            "best_score": best.get("score"), "best_fresh_score": self._fresh_score(best),
+            "importance": self._importance(), "trials": trials,
         }  # fmt: skip
+        result |= {"task_scales": self._scales.by_task} if self._scales.by_task else {}
         write_atomically(self._path / folder.SWEEP, f"{json.dumps(result, indent=2)}\n".encode())
         return result
 
+    def _records(self) -> list[dict[str, Any]]:
+        """Those of the trials that have ended, the best first."""
+        records = [x.user_attrs["record"] for x in self._study.trials if "record" in x.user_attrs]
+        for record in records:  # An earlier release stored secrets too.
+            own = record["settings"]
+            own |= storable({k: parse_setting(k, x) for k, x in own.items() if k in ARGUMENTS})
+        return sorted(
+            records,
+            key=lambda x: (x["state"] != "complete", x["score"] is None, -(x["score"] or 0)),
+        )
+
+    def _best_record(self) -> dict[str, Any]:
+        return next((x for x in self._records() if x["state"] == "complete"), {})
+
+    def _fresh_score(self, record: dict[str, Any]) -> float | None:
+        return self._study.user_attrs.get("fresh_scores", {}).get(str(record.get("number")))
+
+    def _without_gpu(
+        self, slots: dict[int, Slot], index: int, trials: int, problem: str
+    ) -> dict[int, Slot]:
+        """The slots once one has lost its GPU. Under `auto`, the cores replace the last GPU."""
+        config, device = self._search.config, slots[index].device
+        left = {number: slot for number, slot in slots.items() if number != index}
+        if not left and config.device != "auto":
+            raise RunError(
+                f"The sweep has no GPU that works: {problem} To go on, repeat the command with "
+                f"--run-dir {shell_word(self._path)}, perhaps with another --device."
+            )
+        where = "the other GPUs" if left else "the cores"
+        log.warning("%s has failed, so trials now run on %s. It said: %s", device, where, problem)
+        return left or dict(enumerate(core_slots(config, trials, "cpu")))
+
     def _start(self, trial: optuna.Trial, slot: Slot) -> RunningTrial | None:
         try:
-            config = Config(**_with_varied(given(self._search.config), self._settings(trial)))
+            config = self._search.config_with(self._settings(trial))
         except ConfigError as error:
             return self._end(trial, "failed", [], str(error))
         if "device" in self._search.varied:
             slot = Slot(slot.cores, config.device)
-        return RunningTrial(trial, config, self._search.seeds, self._path, slot, self._allow)
+        return RunningTrial(
+            trial, config, self._search.seeds, self._path, slot, self._allow, self._scales.number
+        )
 
-    def _settings(self, trial: optuna.Trial) -> dict[str, Any]:
+    def _settings(self, trial: optuna.trial.BaseTrial) -> dict[str, Any]:
         return {name: x.suggest(trial, name) for name, x in self._search.varied.items()}
 
     def _end(self, trial: optuna.Trial, state: str, scores: list[float], problem: str) -> None:
@@ -152,10 +223,10 @@ class _Sweep:
         trial.set_user_attr("record", {
             "number": trial.number, "settings": storable(settings), "state": state, "score": mean,
             "scores": scores, "runs": [run.name for run in runs if (run / folder.CONFIG).exists()],
-            "problem": problem or None,
+            "problem": scrubbed(problem) or None,
         })  # fmt: skip
         self._study.tell(trial, mean if state == "complete" else None, _STATES[state])
-        listed = ", ".join(f"{name} {setting(value)}" for name, value in settings.items())
+        listed = ", ".join(f"{k} {setting(x)}" for k, x in without_secrets(settings).items())
         if state == "failed":
             log.warning("Trial %d (%s) failed. %s", trial.number, listed, problem)
         else:
@@ -178,28 +249,13 @@ class _Sweep:
         return optuna.importance.get_param_importances(scored, evaluator=evaluator)
 
     def _check_same_sweep(self) -> None:
-        search = self._search
-        fixed = {k: x for k, x in chosen_by_user(search.config).items() if k not in _OF_THE_MACHINE}
-        varied = {f"vary {k}": [type(x).__name__, x.values] for k, x in search.varied.items()}
-        asked = {name: repr(x) for name, x in (fixed | varied | {"seeds": search.seeds}).items()}
-        stored = self._study.user_attrs.get("asked", asked)
-        if changed := sorted(
-            name for name in asked | stored if asked.get(name) != stored.get(name)
-        ):
+        asked = self._search.description()
+        if name := first_difference(self._study.user_attrs.get("asked", asked), asked):
             raise ConfigError(
-                f"{self._path} holds a sweep that differs in {changed[0]}. "
+                f"{self._path} holds a sweep that differs in {name}. "
                 "Repeat its command to go on with it, or set another run_dir."
             )
         self._study.set_user_attr("asked", asked)
-
-
-def _with_varied(fixed: dict[str, Any], varied: dict[str, Any]) -> dict[str, Any]:
-    """A varied table, such as `env_kwargs`, adds to the fixed one."""
-    settings = dict(fixed)
-    for name, stored in varied.items():
-        value = parse_setting(name, stored)
-        settings[name] = fixed.get(name, {}) | value if isinstance(value, dict) else value
-    return settings
 
 
 @contextlib.contextmanager

@@ -9,12 +9,17 @@ from pathlib import Path
 import numpy as np
 import optuna
 import pytest
-from pronk.launch import Config, ConfigError
+from parts import Rig
+from pronk.actors.probing.probe import EnvFacts
+from pronk.launch import Config, ConfigError, RunError, sweep
 from pronk.launch.reporting.report import write_report
 from pronk.launch.sweeping import slots as _slots
-from pronk.launch.sweeping.messages import Finished, Reading
+from pronk.launch.sweeping.messages import Finished, Orders, Reading
+from pronk.launch.sweeping.scores import score_of
 from pronk.launch.sweeping.space import Search
 from pronk.launch.sweeping.sweep import _Sweep
+from pronk.launch.sweeping.trial import train
+from pronk.protocol.config.fields import given
 from running import Command, pronk
 
 
@@ -67,7 +72,9 @@ def started(monkeypatch):
                 monkeypatch.stop_at = None
                 raise KeyboardInterrupt
             runs.append(asked)
-            score = asked["epochs"] + asked["seed"] / 10
+            if asked["device"] in monkeypatch.broken_gpus:
+                theirs.send(Finished(None, "It is full.", gpu_failed=True))
+            score = monkeypatch.score(asked)
             for fraction in 0.2, 0.5, 0.8:
                 theirs.send(Reading(fraction, score))
             theirs.send(Finished(None, "It broke.") if asked["lstm"] else Finished(score))
@@ -78,16 +85,17 @@ def started(monkeypatch):
         def close(self, patience):
             pass
 
-    monkeypatch.stop_at = None
+    monkeypatch.stop_at, monkeypatch.broken_gpus = None, ()
+    monkeypatch.score = lambda asked: asked["epochs"] + asked["seed"] / 10
     monkeypatch.setattr(_slots, "ChildProcess", Instant)
     monkeypatch.setattr("time.sleep", lambda _: None)
     return runs
 
 
 def result_of(asked):
-    sweep = _Sweep(asked, Path(), frozenset())
-    sweep.run()
-    return sweep.save()
+    loop = _Sweep(asked, Path(), frozenset())
+    loop.run()
+    return loop.save()
 
 
 def test_a_grid_outlives_failures_and_a_kill_and_stops_hopeless_trials(started, monkeypatch):
@@ -141,12 +149,99 @@ def test_a_trial_goes_on_with_the_code_that_the_sweeps_command_names(monkeypatch
     assert "Best: --gamma 0.9" in pronk(words)
 
 
-def test_each_gpu_gets_one_trial_at_a_time(monkeypatch):
+def test_each_gpu_that_torch_can_use_gets_one_large_network_at_a_time(monkeypatch):
     monkeypatch.setattr("os.sched_getaffinity", lambda _: set(range(8)))
     monkeypatch.setattr(_slots, "usable_cores", lambda: 8)
     monkeypatch.setattr(_slots, "free_memory", lambda: 1 << 40)
     monkeypatch.setattr(_slots, "machine_has_gpu", lambda: True)
     monkeypatch.setattr("torch.cuda.device_count", lambda: 2)
+    monkeypatch.setattr("torch.cuda.is_available", lambda: False)
+    assert [x.device for x in _slots.machine_slots(Config(), 20)] == ["auto"] * 8
+    monkeypatch.setattr("torch.cuda.is_available", lambda: True)
+    assert [x.device for x in _slots.machine_slots(Config(), 20, lambda: False)] == ["cpu"] * 8
     found = [(x.device, x.cores) for x in _slots.machine_slots(Config(), 20)]
     assert found == [("cuda:0", [0, 1, 2, 3]), ("cuda:1", [4, 5, 6, 7])]
     assert [len(x.cores) for x in _slots.machine_slots(Config(device="cpu"), 4)] == [2] * 4
+
+
+@pytest.mark.parametrize(
+    ("vary", "large"),
+    [("gamma=0.9", False), ("hidden=[8],[1024,1024]", True), ("network=mlp,my:net", True)],
+)
+def test_only_large_networks_are_given_a_gpu(vary, large):
+    facts = EnvFacts(Rig("awkward_envs:Plain").checkpoint().spaces, False, False, None)
+    assert _slots.has_large_networks(search(vary), facts) is large
+
+
+@pytest.mark.parametrize(
+    ("broken", "used"), [(["cuda:0"], "cuda:1"), (["cuda:0", "cuda:1"], "cpu")]
+)
+def test_a_failed_gpu_is_retired_and_costs_no_trial(started, monkeypatch, broken, used):
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: {0, 1})
+    monkeypatch.setattr(_slots, "_usable_gpus", lambda: 2)
+    monkeypatch.broken_gpus = broken
+    result = result_of(search("epochs=1,2,3"))
+    assert [x["state"] for x in result["trials"]] == ["complete"] * 3
+    assert sorted(x["device"] for x in started) == sorted(broken + [used] * 3)
+
+
+def test_a_sweep_whose_named_gpu_fails_stops_with_all_its_trials_left(started, monkeypatch):
+    monkeypatch.broken_gpus = ["cuda:7"]
+    with pytest.raises(RunError, match="no GPU that works: It is full"):
+        result_of(search("epochs=1,2,3", device="cuda:7"))
+    assert [x["score"] for x in result_of(search("epochs=1,2,3", device="cpu"))["trials"]] == [
+        3,
+        2,
+        1,
+    ]
+
+
+def test_a_trial_tells_a_missing_gpu_from_its_own_fault():
+    for asked, gpu_failed in (dict(device="cuda:99"), True), (dict(network="nature-cnn"), False):
+        sent, config = [], Config(env="awkward_envs:Plain", run_dir="run", **asked)
+        train(Orders(given(config), [], frozenset()), sent.append)
+        assert sent[-1].score is None and sent[-1].gpu_failed is gpu_failed
+
+
+@pytest.mark.parametrize("glued", [False, True])
+def test_a_journal_torn_anywhere_in_its_last_line_still_opens(started, glued):
+    result_of(search("epochs=1:1000", trials=2))
+    journal = Path("optuna.log")
+    *lines, last = journal.read_bytes().splitlines(keepends=True)
+    for length in 1, 5, 40, len(last) - 1:
+        journal.write_bytes(b"".join([*lines, last[:length], *lines[:2] * glued]))
+        trials = result_of(search("epochs=1:1000", trials=3))["trials"]
+        assert [x["state"] for x in trials] == ["complete"] * 3
+        assert result_of(search("epochs=1:1000", trials=3))["trials"] == trials
+
+
+@pytest.mark.parametrize("units", [1e-6, 1, 1e6])
+@pytest.mark.parametrize("held_out", [False, True])
+def test_each_task_counts_equally_whatever_its_units(started, monkeypatch, units, held_out):
+    def score(asked):
+        """More epochs gain much on one task, and lose a little on the other."""
+        returns = {"a": asked["epochs"], "b": (100 - asked["epochs"]) * units}
+        tasks = {
+            name: {"mean_return": x, "return_std": 0.0, "best_eval_return": x}
+            for name, x in returns.items()
+        }
+        return score_of({"tasks": tasks}, held_out=held_out)
+
+    monkeypatch.score = score
+    config = Config(env=["a", "b"])
+    first = result_of(Search.of(config, ["epochs=1:9"], 1, 1))
+    result = result_of(Search.of(config, ["epochs=1:9"], 4, 1))
+    assert first["best_score"] == 1 and result["task_scales"] == first["task_scales"]
+    assert result["best"]["epochs"] == max(x["epochs"] for x in started)
+
+
+def test_a_sweep_keeps_no_secret_and_scores_its_winner_afresh(monkeypatch):
+    secret = "correct-horse-battery"
+    asked = dict(vary=["gamma=0.9"], steps=2048, run_dir="sweep", output="best.toml", quiet=True)
+    result = sweep("guarded_envs:Guarded", env_kwargs={"api_key": secret}, **asked)
+    assert (
+        2 < result["best_fresh_score"] <= 10 and result["best_fresh_score"] != result["best_score"]
+    )
+    assert not [x for x in Path().rglob("*") if x.is_file() and secret.encode() in x.read_bytes()]
+    monkeypatch.setenv("KEY", secret)
+    assert sweep("guarded_envs:Guarded", env_kwargs={"api_key": "env:KEY"}, **asked) == result
