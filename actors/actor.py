@@ -101,7 +101,7 @@ class Actor:
             collector = self._collectors[message.group]
             self._timer.enter("weights")
             self._update_weights(message.version)
-            self._deliver(message, collector, *self._collect(collector))
+            self._deliver(message, collector, *self._collect(collector, message.ticket))
 
     def _build(self) -> None:
         spec, settings = self._spec, self._spec.settings
@@ -162,12 +162,14 @@ class Actor:
             if deterministic:
                 raise RunError(f"Weights of version {version} are missing from this host.")
 
-    def _collect(self, collector: Collector | AgentCollector) -> tuple[UnrollData, int]:
+    def _collect(
+        self, collector: Collector | AgentCollector, ticket: int
+    ) -> tuple[UnrollData, int]:
         """An unroll and the steps left out. A deterministic batch has no spare rows, so there a
         spoilt unroll is made again."""
         settings, invalid = self._spec.settings, 0
         while self._spoilt_unrolls < _MOST_SPOILT_UNROLLS:
-            data = collector.collect(self._networks, self._timer)
+            data = collector.collect(self._networks, self._timer, ticket)
             envs = collector.rows_made
             self._steps += envs * settings.unroll_steps
             if not is_sound(data.rows.log_probs):
@@ -196,7 +198,8 @@ class Actor:
             self._tell(text)
         header = messages.Unroll(
             self._id, credit.ticket, self._version, self._store.newest(), *data.counts(), invalid,
-            *collector.group.info.take(), data.policy, list(collector.games),
+            collector.group.info.take()[0], data.policy, list(collector.games), credit.group,
+            collector.oldest, self._called,
         )  # fmt: skip
         collector.games.clear()
         self._send(header, *frames)

@@ -7,7 +7,20 @@ from ..policy.distribution import Sampler
 from ..policy.model import Model
 from ..protocol.system.timing import PhaseTimer
 from ..protocol.wire.messages import Game
-from ..protocol.wire.unroll import FILLER, FLOAT32_MAX, RESET, UnrollData, UnrollLayout
+from ..protocol.wire.unroll import (
+    BEGAN,
+    ENDED,
+    FILLER,
+    FLOAT32_MAX,
+    INFO,
+    LABEL,
+    LENGTH,
+    LONG_EPISODE_STEPS,
+    RESET,
+    RETURN,
+    UnrollData,
+    UnrollLayout,
+)
 from .envs.group import INVALID, EnvGroup, stacked_finals
 from .inference.plain import Inference
 from .networks import Networks
@@ -28,11 +41,15 @@ class Collector:
         self._outputs = np.zeros((group.size, self._steps, model.policy_head.out_features), "f4")
         self._rewards = np.zeros((group.size, self._steps))
         self._running = np.zeros((group.size, 2))  # each open episode's return and length
+        self._began = np.full(group.size, np.inf)  # The first unroll's ticket replaces this.
+        self._last_infos = np.full((group.size, self._steps, len(group.info.keys)), np.nan)
+        self.oldest: float | None = None
+        """As in the header of the latest unroll."""
 
-    def collect(self, networks: Networks, timer: PhaseTimer) -> UnrollData:
-        return self.unroll(networks.inference(0, self.group.observations), timer)
+    def collect(self, networks: Networks, timer: PhaseTimer, ticket: int = 0) -> UnrollData:
+        return self.unroll(networks.inference(0, self.group.observations), timer, ticket)
 
-    def unroll(self, inference: Inference, timer: PhaseTimer) -> UnrollData:
+    def unroll(self, inference: Inference, timer: PhaseTimer, ticket: int = 0) -> UnrollData:
         """The result is valid until the next call. It lacks each row that held a bad number."""
         group, rows = self.group, self._rows
         timer.enter("inference")
@@ -57,11 +74,13 @@ class Collector:
             self._record_observations(t + 1)
             for index, final in group.finals.items():
                 finals[index, t] = final
+            for index in np.flatnonzero(group.flags & RESET).tolist() if group.info.keys else ():
+                self._last_infos[index, t] = group.info.columns(group.info.last.get(index, {}))
             if self._model.state_size:
                 self._state.numpy()[group.flags & RESET > 0] = 0
         self._record_log_probs()
         timer.enter("encode")
-        return self._finish(finals)
+        return self._finish(finals, ticket)
 
     def _record_observations(self, t: int) -> None:
         stack = self.group.spaces.stacked_frames
@@ -81,27 +100,39 @@ class Collector:
         )
         self._rows.log_probs[:] = log_probs.view(-1, self._steps).numpy()
 
-    def _finish(self, finals: dict[tuple[int, int], list[np.ndarray]]) -> UnrollData:
+    def _finish(self, finals: dict[tuple[int, int], list[np.ndarray]], ticket: int) -> UnrollData:
         self._rows.rewards[:] = self._rewards
         sound = (self._rows.flags & INVALID).max(1) == 0
         kept = [final for (row, _), final in sorted(finals.items()) if sound[row]]
         leaves = stacked_finals(kept, self.group.spaces.observation)
         rows = self._rows if sound.all() else self._rows.map(lambda array: array[sound])
-        return UnrollData(rows, leaves, self._ended_episodes())
+        return UnrollData(rows, leaves, self._episodes(ticket))
 
-    def _ended_episodes(self) -> np.ndarray:
-        """Each sound episode that ended, in time order, as `UnrollData` holds them."""
-        flags, tasks = self._rows.flags, self.group.tasks
+    def _episodes(self, ticket: int) -> np.ndarray:
+        """The table of episodes: the sound ones that ended, and the long ones still open."""
+        flags = self._rows.flags
         # A row holds its open episode so far, each step, and a blank for the next one to start on.
         amounts = np.zeros((len(flags), self._steps + 2, 2))
         amounts[:, 0], amounts[:, 1:-1, 1] = self._running, 1
         amounts[:, 1:-1, 0] = np.where(flags & INVALID, np.nan, self._rewards)
         starts = np.zeros(amounts.shape[:2], bool)
         starts[:, 0], starts[:, 2:] = True, flags & RESET
-        sums = np.add.reduceat(amounts.reshape(-1, 2), np.flatnonzero(starts))
-        still_open = starts.sum(1).cumsum() - 1
-        self._running, ended = sums[still_open], np.delete(sums, still_open, 0)
-        rows, times = np.nonzero(flags & RESET)
-        sound = np.isfinite(ended[:, 0]) & (flags[rows, times] & FILLER == 0)
-        episodes = np.hstack([ended, tasks[rows]])[sound][times[sound].argsort(kind="stable")]
-        return episodes.clip(-FLOAT32_MAX, FLOAT32_MAX)
+        firsts = np.flatnonzero(starts)
+        rows, places = np.divmod(firsts, self._steps + 2)
+        table = np.full((len(firsts), INFO + len(self.group.info.keys)), np.nan)
+        table[:, [RETURN, LENGTH]] = np.add.reduceat(amounts.reshape(-1, 2), firsts)
+        table[:, LABEL] = self.group.tasks.sum(1)[rows]
+        table[:, BEGAN] = ticket + (places - 1) / self._steps
+        table[places == 0, BEGAN] = np.minimum(self._began, ticket)
+        table[:, ENDED] = ended = np.append(rows[:-1] == rows[1:], False)
+        endings = np.nonzero(flags & RESET)
+        table[ended, INFO:] = self._last_infos[endings]
+
+        still_open = table[~ended]
+        self._running, self._began = still_open[:, [RETURN, LENGTH]], still_open[:, BEGAN]
+        short = still_open[:, LENGTH] < LONG_EPISODE_STEPS
+        self.oldest = float(self._began[short].min()) if short.any() else None
+        table = np.concatenate([table[ended][flags[endings] & FILLER == 0], still_open[~short]])
+        table = table[np.isfinite(table[:, RETURN])]
+        table[:, RETURN] = table[:, RETURN].clip(-FLOAT32_MAX, FLOAT32_MAX)
+        return table

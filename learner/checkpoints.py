@@ -3,10 +3,11 @@
 import dataclasses
 import json
 import logging
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any, NamedTuple
 
+import msgspec
 from torch import Tensor
 
 from ..policy.checkpoint import BEST, Checkpoint, DamagedError, checkpoint_paths, of_all_policies
@@ -15,6 +16,10 @@ from ..protocol.config.resolved import Settings
 from ..protocol.system.files import DRAFT_SUFFIX
 from .algorithms.trainer import Trainer
 from .progress import Progress
+from .scores.contest import Contest, Standing
+from .scores.evaluation import Evaluation
+from .scores.returns import RECENT_EPISODES
+from .scores.sums import Sums
 
 _KEPT = 3
 _OF_RETURNS = ("env", "env_kwargs", "wrappers")
@@ -22,11 +27,19 @@ _OF_THE_BEST = (*_OF_RETURNS, "eval_env_kwargs", "self_play")
 log = logging.getLogger("pronk")
 
 
+class Evaluated(NamedTuple):
+    policy: Checkpoint
+    evaluation: Evaluation | None
+    """On the fixed seeds."""
+
+
 def resumed_progress(source: Checkpoint, settings: Settings) -> Progress:
     """A checkpoint's counters, without the returns of an environment that has since changed."""
     progress = Progress.stored(source.progress)
     if _first_change(_OF_RETURNS, source.settings, settings):
         progress.forget_returns()
+    if _first_change(_OF_THE_BEST, source.settings, settings):
+        progress.evaluation = progress.peak_evaluation = None
     return progress
 
 
@@ -37,11 +50,30 @@ def _first_change(names: Sequence[str], then: Settings, now: Settings) -> str | 
     return next((name for name in names if text(then, name) != text(now, name)), None)
 
 
+def _stored_standing(then: Progress) -> Standing:
+    """Earlier releases chose by the last 20 returns or by the rating, and recorded that score."""
+    rating = then.best_scores.get("rating")
+    score = then.best_return if rating is None else rating
+    if then.best_choosing is not None:
+        return Standing(then.best_choosing, score)
+    if rating is not None:
+        return Standing([Sums.of([rating] * RECENT_EPISODES)], score)
+    latest = [x.returns for x in then.tasks.values()] or [then.returns]
+    return Standing([Sums.of(x[-RECENT_EPISODES:]) for x in latest if x], score)
+
+
 class Checkpoints:
+    """`best` is the latest policy, unless an earlier one has beaten it beyond noise."""
+
     def __init__(self, run: Path, trainers: Sequence[Trainer], progress: Progress) -> None:
         self._run, self._folder = run, run / "checkpoints"
         self._trainers, self._progress = trainers, progress
-        self._best: Checkpoint | None = None
+        self._held_out = bool(trainers[0].settings.eval_env_kwargs)
+        self._contest = Contest[Checkpoint](progress.curves)
+        self._written: Checkpoint | None = None
+        self._chosen: Evaluated | None = None
+        self.champion: Evaluated | None = None
+        """The policy with the highest held-out evaluation. A stored one may yet need one."""
         self._folder.mkdir(exist_ok=True)
         for draft in self._folder.glob(f".*{DRAFT_SUFFIX}"):
             draft.unlink()
@@ -49,22 +81,22 @@ class Checkpoints:
         for path in checkpoint_paths(run):
             if int(path.stem.removeprefix("step-")) > progress.steps:
                 path.rename(path.with_suffix(".damaged"))
-        if (stored := self._stored_best()) is None:
-            progress.best_scores.clear()
-            if self._return_decides:
-                progress.best_return = None
-            return
-        # The stored best may be later, and better, than the checkpoint that a run resumes from.
-        returns = [x for x in (stored.best_return, progress.best_return) if x is not None]
-        progress.best_return = max(returns, default=None)
-        for kind, score in stored.best_scores.items():
-            progress.best_scores[kind] = max(score, progress.best_scores.get(kind, score))
+        progress.best_return, progress.best_scores, progress.best_evaluation = None, {}, None
+        if stored := self._stored_best():
+            self._take_up(stored)
 
-    @property
-    def _return_decides(self) -> bool:
-        return not (self._progress.rating or self._trainers[0].settings.eval_env_kwargs)
+    def _take_up(self, best: Checkpoint) -> None:
+        """The stored best is the one to beat. It may be later than the checkpoint resumed from."""
+        then, self._written = Progress.stored(best.progress), best
+        if not self._held_out:
+            if len((standing := _stored_standing(then)).choosing) == len(self._progress.curves):
+                self._contest.champion = best, standing
+        elif then.evaluation and then.evaluation.steps == then.steps:
+            self.champion = self._chosen = Evaluated(best, then.evaluation)
+        elif "eval_return" in then.best_scores:  # An earlier release played other seeds.
+            self.champion = self._chosen = Evaluated(best, None)
 
-    def _stored_best(self) -> Progress | None:
+    def _stored_best(self) -> Checkpoint | None:
         """One that is damaged, or was scored in another way, is set aside."""
         if not (path := self._folder / BEST).exists():
             return None
@@ -74,42 +106,84 @@ class Checkpoints:
             aside = path.rename(path.with_suffix(".damaged"))
             log.warning("%s It is kept as %s, and a new best is chosen.", error, aside.name)
             return None
-        if name := _first_change(_OF_THE_BEST, best.settings, self._trainers[0].settings):
+        name = _first_change(_OF_THE_BEST, best.settings, self._trainers[0].settings)
+        same_calls = Progress.stored(best.progress).call_arguments == self._progress.call_arguments
+        if name := name or (None if same_calls or self._held_out else "A call_envs"):
             aside = path.rename(path.with_stem(f"best-until-{self._progress.steps}"))
             log.warning("%s has changed, so a new best is chosen. The old one is %s.", name, aside)
             return None
-        return Progress.stored(best.progress)
+        return best
 
     def note_best(self) -> None:
-        """Remember the policy if its score is the best so far. It is written with `save`."""
+        """Let the present policy compete by its training episodes. `save` writes the winner."""
         progress = self._progress
-        score, best = progress.proven_return, progress.best_return
-        if score is not None and (best is None or score > best):
-            progress.best_return = score
-            if self._return_decides:
-                self._best = self.snapshot()
-        if progress.rating and progress.rating.proven:
-            self.offer_best("rating", progress.rating.value, self.snapshot)
+        progress.notice_calls()
+        if self._contest.curves is not progress.curves:
+            self._contest = Contest(progress.curves)
+        if not self._held_out:
+            self._contest.follow(self._acting_at(progress.steps), self.snapshot)
 
-    def offer_best(self, kind: str, score: float, policy: Callable[[], Checkpoint]) -> None:
-        """The same, for a run in which something other than the training return decides."""
-        scores = self._progress.best_scores
-        if score > scores.get(kind, -math.inf):
-            scores[kind], chosen = score, policy()
-            record = chosen.progress | {"best_scores": dict(scores)}
-            self._best = dataclasses.replace(chosen, progress=record)
+    def offer(self, policy: Checkpoint, evaluation: Evaluation) -> None:
+        """Take in a policy's evaluation on the fixed seeds."""
+        self._progress.add_evaluation(evaluation)
+        if not self._held_out:
+            return
+        latest = self._chosen = Evaluated(policy, evaluation)
+        highest = self.champion and self.champion.evaluation
+        lead = highest and highest.lead_over(evaluation, self._progress.spreads)
+        if not lead or lead.size <= 0:
+            self.champion = latest
+        elif lead.beyond_noise:
+            self._chosen = self.champion
+
+    def crown(self, winner: Evaluated, score: Evaluation | None) -> None:
+        """Settle the held-out choice at the end of a run. `score` is of further episodes."""
+        self._chosen, self._progress.best_evaluation, self._written = winner, score, None
 
     def save(self) -> Path:
-        if self._best:
-            self._best.save(self._folder / BEST)
-            self._best = None
+        self.note_best()
+        earlier, record = self._judge()
+        if earlier and earlier is not self._written:  # It is sound, even if the latest is not.
+            self._write_best(earlier, record)
         for trainer in self._trainers:
             trainer.require_sound()
+        if not earlier:
+            self._write_best(self.snapshot(), record)
         path = self._folder / f"step-{self._progress.steps}.safetensors"
         self.snapshot(of_all_policies(trainer.state for trainer in self._trainers)).save(path)
         for old in checkpoint_paths(self._run)[_KEPT:]:
             old.unlink()
         return path
+
+    def _judge(self) -> tuple[Checkpoint | None, dict[str, Any]]:
+        """Give the progress the best policy's scores.
+
+        Return that policy, or None for the latest, and what its file is to record of them.
+        """
+        progress, own = self._progress, dict[str, Any]()
+        if self._held_out:
+            best, evaluation = self._chosen or (None, None)
+            standing, own = Standing([], None), {"evaluation": msgspec.to_builtins(evaluation)}
+        else:
+            best, standing = self._contest.result()
+        progress.best_return, progress.best_choosing = standing.score, standing.choosing
+        if self._held_out or progress.rating:
+            at = self._acting_at(best.progress["steps"] if best else progress.steps)
+            known = [x.around(at) for x in progress.return_curves if at >= x.start]
+            progress.best_return = Standing.of(known).score
+        rated = progress.rating and standing.score is not None
+        progress.best_scores = {"rating": standing.score or 0.0} if rated else {}
+        return best, own | {k: x for k, x in progress.record().items() if k.startswith("best_")}
+
+    def _write_best(self, policy: Checkpoint, record: dict[str, Any]) -> None:
+        dataclasses.replace(policy, progress=policy.progress | record).save(self._folder / BEST)
+        self._written = policy
+
+    def _acting_at(self, steps: int) -> int:
+        """Where on the curves a policy's episodes lie. Its lag puts them after its own steps."""
+        progress = self._progress
+        batches = max(1, progress.version)
+        return steps + round(progress.lag_sum / batches * progress.steps / batches)
 
     def snapshot(self, trainer_state: dict[str, Tensor] | None = None) -> Checkpoint:
         first = self._trainers[0]

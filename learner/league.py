@@ -1,6 +1,5 @@
 """The frozen earlier versions that a policy plays against in self-play."""
 
-import itertools
 import logging
 from collections.abc import Callable
 from pathlib import Path
@@ -11,6 +10,7 @@ from ..policy.weights import weights_layout
 from ..protocol.config.resolved import Settings
 from ..protocol.wire.messages import MOST_SNAPSHOTS, RANDOM_PLAYER
 from .progress import Progress
+from .scores.contest import most_redundant
 
 _LEAST_BATCHES, _GROWTH = 8, 0.1  # between snapshots: this many batches, or this share of the run
 log = logging.getLogger("pronk")
@@ -70,9 +70,3 @@ class League:
         block = weights_layout(self._settings, restore_models(policy)).pack()
         self._blocks[version], self._paths[version] = block.numpy().tobytes(), path
         self._ratings[version] = rating
-
-
-def most_redundant(versions: list[int]) -> int:
-    """The one whose neighbours are closest, so that the rest span the run. Never the newest."""
-    gaps = [later - earlier for earlier, later in itertools.pairwise([0, *versions])]
-    return versions[min(range(len(versions) - 1), key=lambda i: gaps[i] + gaps[i + 1])]

@@ -14,10 +14,14 @@ from ..protocol.config.resolved import Settings
 from ..protocol.errors import ConfigError
 from ..protocol.spaces.space import Spaces
 from ..protocol.wire.messages import Call
+from ..protocol.wire.unroll import BEGAN, ENDED, INFO, LABEL, LENGTH, RETURN
 from .data.batch import Batch
 from .scores.curve import Curve
+from .scores.evaluation import Evaluation
+from .scores.ledger import Ledger, Released
 from .scores.rating import Rating
 from .scores.returns import MEAN_EPISODES, RECENT_EPISODES, LatestReturns, latest
+from .scores.sums import Sums
 
 _SIGNS = ("entropy", "kl", "explained_variance", "value_size", "reward_share", "cut_share")
 _SIGN_RATE = 0.1
@@ -34,6 +38,8 @@ class Progress:
     timed_seconds: float = 0.0
     """These two leave out start-up and the first two batches, of each resumption too."""
     episodes: int = 0
+    longest_episode: float = 0.0
+    """These two are of all that have ended. Scores count only those that the ledger released."""
     returns: list[float] = field(default_factory=list)
     lengths: list[float] = field(default_factory=list)
     best_return: float | None = None
@@ -45,30 +51,57 @@ class Progress:
     roles: dict[str, LatestReturns] = field(default_factory=dict)
     rating: Rating | None = None
     best_scores: dict[str, float] = field(default_factory=dict)
-    """The best policy's rating or evaluation, where one of those chooses it."""
+    """The best policy's rating. Earlier releases kept its evaluation here too."""
+    best_choosing: list[Sums] | None = None
+    """The episodes that chose the best policy, for each curve. Earlier releases have None."""
+    best_evaluation: Evaluation | None = None
+    """The best policy's score on held-out episodes that played no part in choosing it."""
+    evaluation: Evaluation | None = None
+    peak_evaluation: Evaluation | None = None
+    """The latest and the highest of the evaluations during training."""
     episode_info: dict[str, list[float]] = field(default_factory=dict)
     curves: list[Curve] = field(default_factory=list)
-    """One for each task."""
+    """One for each task since the environments last changed. In self-play it holds the rating."""
+    self_play_returns: Curve | None = None
     signs: dict[str, float] = field(default_factory=dict)
     """Running means of some statistics, with first_entropy and highest_kl."""
     overrides: dict[str, float] = field(default_factory=dict)
     calls: list[Call] = field(default_factory=list)
     """These two are what a callback has set and called."""
+    scored_calls: dict[str, str] | None = None
+    """Each method's arguments when the curves began."""
 
     def prepare(self, settings: Settings, spaces: Spaces) -> None:
         """Make room for the scores that this run has. A resumed one keeps what it can."""
+        # These two are not stored, since a resumed run's environments start afresh.
+        self._keys = settings.log_info
+        self._ledger = Ledger(settings.max_lag, len(self._keys), self.steps, self.longest_episode)
         tasks = settings.tasks if len(settings.tasks) > 1 else ()
         self.tasks = {name: self.tasks.get(name, LatestReturns()) for name in tasks}
         sizes = Counter(agent.role for agent in spaces.agents)
         self.roles = {role: self.roles.get(role, LatestReturns(n)) for role, n in sizes.items()}
         self.rating = (self.rating or Rating()) if settings.self_play else None
         if len(self.curves) != len(settings.tasks):
-            self.curves = [Curve(not (self.steps or settings.init_from)) for _ in settings.tasks]
+            self._new_curves(len(settings.tasks), not (self.steps or settings.init_from))
+        if not (self.rating and self.self_play_returns):
+            self.self_play_returns = self.rating and Curve(start=self.steps)
+        self.notice_calls()
+
+    def notice_calls(self) -> None:
+        """Start the curves afresh if a callback has called a new method, or changed arguments."""
+        before, self.scored_calls = self.scored_calls, self.call_arguments
+        if before is not None and before != self.scored_calls:
+            self._new_curves(len(self.curves), from_scratch=False)
+            self._ledger.expect_call(max((call.serial for call in self.calls), default=-1))
+
+    @property
+    def call_arguments(self) -> dict[str, str]:
+        return {call.method: call.arguments for call in self.calls}
 
     def forget_returns(self) -> None:
         """For a run that goes on in another environment."""
         self.returns, self.lengths, self.episode_info, self.curves = [], [], {}, []
-        self.best_return, self.best_scores = None, {}
+        self.self_play_returns, self.longest_episode = None, 0.0
         for part in self._parts:
             part.returns = []
 
@@ -84,8 +117,9 @@ class Progress:
 
     def goal_reached(self, settings: Settings) -> str | None:
         """The name of the setting that ends the run, once one does."""
-        score, aim = self.proven_return, settings.stop_at_return
-        if score is not None and aim is not None and score >= aim:
+        aim, curves = settings.stop_at_return, self.return_curves
+        current = self.scored_calls in (None, self.call_arguments)
+        if aim is not None and curves and current and all(x.has_reached(aim) for x in curves):
             return "stop_at_return"
         if settings.steps is not None and self.steps >= settings.steps:
             return "steps"
@@ -94,29 +128,34 @@ class Progress:
     def add(self, batches: Sequence[Batch]) -> None:
         """Count one update, with a batch for each policy that had rows in it."""
         lags = np.concatenate([batch.lags for batch in batches])
-        episodes = np.concatenate([batch.episodes for batch in batches])
         task_steps = np.sum([batch.task_steps for batch in batches], 0).tolist()
-        headers = [header for batch in batches for header in batch.headers]
+        reports = [report for batch in batches for report in batch.reports()]
+        self.notice_calls()
         self.steps += sum(task_steps)
         self.version += 1
         self.lag_sum += float(lags.mean())
         self.lag_max = max(self.lag_max, int(lags.max()))
-        self.episodes += len(episodes)
-        self.returns = latest(self.returns, episodes[-MEAN_EPISODES:, 0].tolist())
-        self.lengths = latest(self.lengths, episodes[-MEAN_EPISODES:, 1].tolist())
-        for header in headers:
-            for key, values in header.episode_info.items():
-                self.episode_info[key] = latest(self.episode_info.get(key, []), values)
-        parts = [episodes[episodes[:, 2] == i, 0].tolist() for i in range(len(self._parts))]
-        for part, returns in zip(self._parts, parts, strict=True):
-            part.add(returns)
         for task, steps in zip(self.tasks.values(), task_steps, strict=False):
             task.steps += steps
-        scores = parts if self.tasks else [episodes[:, 0].tolist()]
+        for _, table in reports:
+            labels = table[table[:, ENDED] > 0, LABEL]
+            self.episodes += len(labels)
+            for label, part in enumerate(self._parts):
+                part.episodes += int(np.count_nonzero(labels == label))
+        released = self._ledger.add(reports, self.steps)
+        self.longest_episode = self._ledger.longest
+        self._add_latest(released.episodes)
+        self._add_to_curves(released)
         if self.rating:
-            scores = [self.rating.add([game for header in headers for game in header.games])]
-        for curve, steps, returns in zip(self.curves, task_steps, scores, strict=False):
-            curve.add(steps, returns)
+            readings = self.rating.add([game for header, _ in reports for game in header.games])
+            self.curves[0].add(np.full(len(readings), self.steps), np.array(readings), self.steps)
+
+    def add_evaluation(self, evaluation: Evaluation) -> None:
+        if not self.evaluation or evaluation.steps >= self.evaluation.steps:
+            self.evaluation = evaluation
+        peak = self.peak_evaluation
+        if not peak or evaluation.lead_over(peak, self.spreads).size >= 0:
+            self.peak_evaluation = evaluation
 
     def add_signs(self, statistics: Mapping[str, float]) -> None:
         signs = self.signs
@@ -142,19 +181,28 @@ class Progress:
         return self._mean(RECENT_EPISODES)
 
     @property
-    def proven_return(self) -> float | None:
-        """`recent_return`, once enough episodes have ended for it to count."""
-        fewest = min((len(x.returns) for x in self.tasks.values()), default=len(self.returns))
-        return self.recent_return if fewest >= RECENT_EPISODES else None
+    def return_curves(self) -> list[Curve]:
+        return [self.self_play_returns] if self.self_play_returns else self.curves
+
+    @property
+    def spreads(self) -> list[float]:
+        """The standard deviation of all of each task's returns."""
+        return [curve.whole.spread for curve in self.return_curves]
 
     def figures(self) -> dict[str, Any]:
         """What the metrics and the summary have in common."""
         counts = ("dropped_steps", "invalid_steps", "bad_messages", "actor_restarts")
         tables = {
-            "tasks": {name: {"steps": x.steps} | x.figures() for name, x in self.tasks.items()},
+            "tasks": self._task_figures(),
             "agents": {role: x.figures() for role, x in self.roles.items()},
             "self_play": self.rating and self.rating.figures(),
         }
+        scores: dict[str, float | None] = {}
+        if self.tasks:
+            gains = [gain for curve in self.curves if (gain := curve.gain()) is not None]
+            scores["normalised_score"] = fmean(gains) if len(gains) == len(self.tasks) else None
+        if self.evaluation:
+            scores |= {"eval_return": self.evaluation.mean, "eval_at_steps": self.evaluation.steps}
         return {
             "steps": self.steps,
             "seconds": self.seconds,
@@ -162,12 +210,56 @@ class Progress:
             "episodes": self.episodes,
             "mean_return": self.mean_return,
             "recent_return": self.recent_return,
+            **scores,
             "mean_episode_steps": fmean(self.lengths) if self.lengths else None,
             "lag_max": self.lag_max,
             **{name: self.counts.get(name, 0) for name in counts},
             **{f"episode/{key}": fmean(x) for key, x in self.episode_info.items() if x},
             **{name: table for name, table in tables.items() if table},
         }
+
+    def best_figures(self) -> dict[str, Any]:
+        """The best policy's scores, for the summary."""
+        figures: dict[str, Any] = {"best_return": self.best_return}
+        figures |= {f"best_{kind}": score for kind, score in self.best_scores.items()}
+        if best := self.best_evaluation:
+            figures |= {"best_eval_return": best.mean, "best_eval_interval": best.interval}
+        return figures
+
+    def _task_figures(self) -> dict[str, dict[str, float | None]]:
+        tables = [{"steps": x.steps} | x.figures() for x in self.tasks.values()]
+        for table, curve in zip(tables, self.curves, strict=False):
+            table["return_std"] = whole.spread if (whole := curve.whole).count > 1 else None
+        for key, found in (
+            ("eval_return", self.evaluation),
+            ("best_eval_return", self.best_evaluation),
+        ):
+            for table, mean in zip(tables, found.means if found else (), strict=False):
+                table[key] = mean
+        return dict(zip(self.tasks, tables, strict=True))
+
+    def _new_curves(self, count: int, from_scratch: bool) -> None:
+        self.curves = [Curve(from_scratch, start=self.steps) for _ in range(count)]
+        self.self_play_returns = self.rating and Curve(start=self.steps)
+
+    def _add_latest(self, episodes: np.ndarray) -> None:
+        self.returns = latest(self.returns, episodes[:, RETURN])
+        self.lengths = latest(self.lengths, episodes[:, LENGTH])
+        for key, values in zip(self._keys, episodes[:, INFO:].T, strict=True):
+            known = values[~np.isnan(values)]
+            self.episode_info[key] = latest(self.episode_info.get(key, []), known)
+        for label, part in enumerate(self._parts):
+            part.returns = latest(part.returns, episodes[episodes[:, LABEL] == label, RETURN])
+
+    def _add_to_curves(self, released: Released) -> None:
+        episodes, steps = released.episodes[released.current], released.steps[released.current]
+        returns, tasks = episodes[:, RETURN], episodes[:, LABEL]
+        if self.roles:  # The returns of one game are not independent, so they count as one.
+            _, firsts, games = np.unique(episodes[:, BEGAN], return_index=True, return_inverse=True)
+            returns = np.bincount(games, returns) / np.bincount(games)
+            steps, tasks = steps[firsts], np.zeros(len(firsts))
+        for task, curve in enumerate(self.return_curves):
+            curve.add(steps[tasks == task], returns[tasks == task], released.complete_steps)
 
     @property
     def _parts(self) -> list[LatestReturns]:

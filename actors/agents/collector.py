@@ -2,13 +2,22 @@
 
 from collections import deque
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from ...protocol.system.timing import PhaseTimer
 from ...protocol.wire.messages import Game
-from ...protocol.wire.unroll import FLOAT32_MAX, Rows, UnrollData, UnrollLayout
+from ...protocol.wire.unroll import (
+    FLOAT32_MAX,
+    INFO,
+    LONG_EPISODE_STEPS,
+    RETURN,
+    Rows,
+    UnrollData,
+    UnrollLayout,
+)
 from ..envs.group import stacked_finals
 from ..envs.teams.seats import Seat, SeatGroup
 from ..networks import Networks
@@ -17,6 +26,16 @@ from .players import Mover, Moves, Player
 from .rows import Row, RowBuffer
 
 _MOST_GAMES = 10_000  # in one header
+
+
+class _Start(NamedTuple):
+    """When a game began. Every episode in it counts as beginning then."""
+
+    step: int
+    moment: float
+    """The games that begin in one step share it."""
+    mark: float
+    """It is a little later in each world, which lets the learner tell the games apart."""
 
 
 class AgentCollector:
@@ -39,13 +58,18 @@ class AgentCollector:
         self._roles = [group.spaces.roles.index(agent.role) for agent in group.spaces.agents]
         self._buffers: dict[Seat, RowBuffer] = {}
         self._ready: list[list[Row]] = [[] for _ in layouts]
-        self._episodes: deque[tuple[float, int, int]] = deque(maxlen=group.size * layouts[0].steps)
+        self._episodes: deque[list[float]] = deque(maxlen=group.size * layouts[0].steps)
+        self._ticket = self._steps = self._steps_before = 0
+        self._starts: list[_Start] = []  # Of each world's present game.
+        self.oldest: float | None = None
+        """As in the header of the latest unroll."""
         self._matches: list[Match | None] = [None] * len(group.worlds)
         self.games: deque[Game] = deque(maxlen=_MOST_GAMES)
         """Those against opponents. Whoever reads them clears them."""
 
-    def collect(self, networks: Networks, timer: PhaseTimer) -> UnrollData:
+    def collect(self, networks: Networks, timer: PhaseTimer, ticket: int = 0) -> UnrollData:
         """It lacks each row that held a bad number."""
+        self._ticket, self._steps_before = ticket, self._steps
         if self._opponents:
             self._opponents.rotate(self._rng)
         size = self.group.size
@@ -59,18 +83,16 @@ class AgentCollector:
         policy = self._due.pop()
         rows, self._ready[policy] = self._ready[policy][:size], self._ready[policy][size:]
         self.rows_made = len(rows)
+        self._list_long_games(networks)
         return self._joined([row for row in rows if row.sound], policy)
 
     def step(self, networks: Networks, timer: PhaseTimer) -> None:
         """Every seat that is to move does so once."""
         group = self.group
-
-        def player_of(seat: Seat) -> Player:
-            match = self._matches[seat.world]
-            return networks if match is None or seat.agent in match.side else match.player
-
+        self._starts = self._starts or [self._start(world) for world in range(len(group.worlds))]
+        self._steps += 1
         timer.enter("inference")
-        actions, made = self._mover.move(group.waiting, player_of)
+        actions, made = self._mover.move(group.waiting, lambda x: self._player(x, networks))
         for moves in made:
             if moves.player is networks:
                 self._record(moves, networks)
@@ -81,10 +103,12 @@ class AgentCollector:
             if (buffer := self._buffers.get(outcome.seat)) and (row := buffer.add_outcome(outcome)):
                 self._ready[outcome.seat.policy].append(row)
         self._episodes += [
-            (x.total, x.moves, self._roles[x.seat.agent])
+            self._row(x.seat, x.total, x.moves, x.info, ended=True)
             for x in group.episodes
-            if player_of(x.seat) is networks
+            if self._player(x.seat, networks) is networks
         ]
+        for game in group.games:
+            self._starts[game.world] = self._start(game.world)
         for game in group.games if self._opponents else ():
             match = self._matches[game.world]
             if match and (result := game.outcome(match.side)) is not None:
@@ -92,6 +116,32 @@ class AgentCollector:
             self._matches[game.world] = self._opponents and self._opponents.draw(
                 group.spaces.sides, self._rng
             )
+
+    def _player(self, seat: Seat, networks: Networks) -> Player:
+        match = self._matches[seat.world]
+        return networks if match is None or seat.agent in match.side else match.player
+
+    def _start(self, world: int) -> _Start:
+        """An unroll takes no fixed number of steps here, so its share only tends to 1."""
+        steps, usual = self._steps - self._steps_before, self._layouts[0].steps
+        own = steps + world / len(self.group.worlds)
+        return _Start(self._steps, *(self._ticket + x / (x + usual) for x in (steps, own)))
+
+    def _row(
+        self, seat: Seat, total: float, moves: int, info: dict[str, float], *, ended: bool
+    ) -> list[float]:
+        role, began = self._roles[seat.agent], self._starts[seat.world].mark
+        return [total, moves, role, began, ended, *self.group.info.columns(info)]
+
+    def _list_long_games(self, networks: Networks) -> None:
+        long = [self._steps - start.step >= LONG_EPISODE_STEPS for start in self._starts]
+        moments = (x.moment for x, listed in zip(self._starts, long, strict=True) if not listed)
+        self.oldest = min(moments, default=None)
+        self._episodes += [
+            self._row(seat, seat.total, seat.moves, {}, ended=False)
+            for seat in (self._buffers if any(long) else ())
+            if long[seat.world] and seat.moves and self._player(seat, networks) is networks
+        ]
 
     def _record(self, moves: Moves, networks: Networks) -> None:
         policy = moves.seats[0].policy
@@ -108,11 +158,9 @@ class AgentCollector:
         arrays = zip(empty.rows.arrays(), *(row.arrays.arrays() for row in rows), strict=True)
         finals = [final for row in rows for final in row.finals]
         leaves = stacked_finals(finals, self._layouts[policy].spaces.observation)
-        episodes = np.array(self._episodes, np.float64).reshape(-1, 3)
-        self._episodes.clear()
-        return UnrollData(
-            Rows.of(map(np.concatenate, arrays)),
-            leaves,
-            episodes.clip(-FLOAT32_MAX, FLOAT32_MAX),
-            policy,
+        episodes = np.array(self._episodes, np.float64).reshape(
+            -1, INFO + len(self.group.info.keys)
         )
+        episodes[:, RETURN] = episodes[:, RETURN].clip(-FLOAT32_MAX, FLOAT32_MAX)
+        self._episodes.clear()
+        return UnrollData(Rows.of(map(np.concatenate, arrays)), leaves, episodes, policy)

@@ -1,13 +1,13 @@
 """The numbers that `log_info` picks from environments' `info`."""
 
 import math
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
 
-from ...protocol.wire.messages import LARGEST_INFO, MOST_EPISODE_INFOS
+from ...protocol.wire.messages import LARGEST_INFO
 
 
 class InfoLog:
@@ -17,14 +17,13 @@ class InfoLog:
         self.keys, self._notices = keys, notices
         self._sums: defaultdict[str, list[float]] = defaultdict(lambda: [0.0, 0])
         self._open: defaultdict[Hashable, dict[str, float]] = defaultdict(dict)
-        self._ended: deque[dict[str, float]] = deque(maxlen=MOST_EPISODE_INFOS)
         self.last: dict[Hashable, dict[str, float]] = {}
         """The last numbers of each source's latest whole episode."""
 
     def for_part(self) -> "InfoLog":
         """A log whose sources are its own, and whose numbers `take` gives here."""
         part = InfoLog(self.keys, self._notices)
-        part._sums, part._ended = self._sums, self._ended
+        part._sums = self._sums
         return part
 
     def add_all(self, source: Hashable, info: Any) -> None:
@@ -48,12 +47,14 @@ class InfoLog:
     def end_episode(self, source: Hashable) -> None:
         if self.keys:
             self.last[source] = self._open.pop(source, {})
-            self._ended.append(self.last[source])
+
+    def columns(self, numbers: dict[str, float]) -> list[float]:
+        """An episode's last numbers, as the table of episodes holds them."""
+        return [numbers.get(key, math.nan) for key in self.keys]
 
     def take(self) -> tuple[dict[str, float], dict[str, list[float]]]:
-        """Since the last call: the means over steps, and the episodes' last numbers."""
+        """The means over the steps since the last call, and the numbers in `last` by key."""
         means = {key: total / count for key, (total, count) in self._sums.items()}
-        lasts = {key: [x[key] for x in self._ended if key in x] for key in self.keys}
+        lasts = {key: [x[key] for x in self.last.values() if key in x] for key in self.keys}
         self._sums.clear()
-        self._ended.clear()
         return means, {key: values for key, values in lasts.items() if values}

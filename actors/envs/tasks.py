@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ...protocol.errors import ConfigError
+from ...protocol.wire.unroll import RESET
 from .group import EnvGroup
 
 
@@ -58,5 +59,7 @@ class TaskGroup(EnvGroup):
                 whole[rows] = own
             self.rewards[rows], self.flags[rows] = part.rewards, part.flags
             self.finals |= {start + row: final for row, final in part.finals.items()}
+            for row in np.flatnonzero(part.flags & RESET).tolist() if self.info.keys else ():
+                self.info.last[start + row] = part.info.last.get(row, {})
             if self._masks is not None:
                 self._masks[rows] = part.masks

@@ -24,6 +24,11 @@ def evaluation_text(result: dict[str, Any], max_steps: int) -> str:
         lines.append(f"At the end of an episode, on average: {means}.")
     if capped := result["capped_episodes"]:
         lines.append(f"{capped} did not end, and were cut at the step cap of {max_steps:,}.")
+    if known := result.get("in_training"):
+        lines.append(
+            f"The run's own scores: {score(known['recent_return'])} in training, "
+            f"and {score(known['eval_return'])} on held-out episodes."
+        )
     return "\n".join(lines)
 
 

@@ -12,7 +12,7 @@ from ...protocol.config.resolved import Settings
 from ...protocol.errors import printable, shell_word
 from .notebook import notebook_cell
 from .numbers import amount, duration, score, speed
-from .panel import Panel, headline, score_rows
+from .panel import Panel, evaluated, headline, recent_return, score_rows
 
 if TYPE_CHECKING:
     from rich.live import Live
@@ -74,8 +74,7 @@ class Display(logging.Handler):
         stopped = summary["stopped_by"] == "signal"
         lines = [
             f"{'Stopped and saved' if stopped else 'Finished'}: {summary['steps']:,} steps in "
-            f"{duration(summary['seconds'])} at {speed(summary)}. "
-            f"Recent return {score(summary['recent_return'])}."
+            f"{duration(summary['seconds'])} at {speed(summary)}. " + _final_scores(summary)
         ]
         if not panel_said_it:
             verdict = summary["verdict"]
@@ -88,7 +87,7 @@ class Display(logging.Handler):
     def _show_line(self, m: Mapping[str, Any]) -> None:
         self._print(
             f"{duration(m['seconds'])}  steps {amount(m['steps'])}  "
-            f"{speed(m)}  {headline(m)}  "
+            f"{speed(m)}  {headline(m)}{evaluated(m)}  "
             f"lag {self._lag:.1f}  learner waits {m['learner_time']['wait']:.0%}  "
             f"actors wait {m['actor_time']['wait']:.0%}  left {duration(m['seconds_left'])}"
         )
@@ -126,6 +125,19 @@ class Display(logging.Handler):
                 self._live.console.print(text, style=style, soft_wrap=True)
             else:
                 print(text, file=sys.stderr if to_stderr else sys.stdout, flush=True)
+
+
+def _final_scores(summary: Mapping[str, Any]) -> str:
+    text = f"Recent return {recent_return(summary)}"
+    if (normalised := summary.get("normalised_score")) is not None:
+        text = f"Normalised score {normalised:+.2f}, recent return {recent_return(summary)}"
+    if (latest := summary.get("eval_return")) is not None:
+        text += f", evaluated {score(latest)}"
+    if (best := summary.get("best_eval_return")) is not None:
+        text += f".\nThe best policy scores {score(best)} on fresh held-out episodes"
+        if interval := summary.get("best_eval_interval"):
+            text += f" (95% confidence: {score(interval[0])} to {score(interval[1])})"
+    return f"{text}."
 
 
 @contextlib.contextmanager

@@ -16,13 +16,27 @@ def headline(m: Mapping[str, Any]) -> str:
     """The score by which a run is followed."""
     if (rating := m.get("self_play", {}).get("rating")) is not None:
         return f"rating {rating:,.0f}"
-    return f"return {score(m['recent_return'])}"
+    if (normalised := m.get("normalised_score")) is not None:
+        return f"score {normalised:+.2f} (normalised)"
+    return f"return {recent_return(m)}"
+
+
+def recent_return(m: Mapping[str, Any]) -> str:
+    """Of a run, a task or a role."""
+    if m["recent_return"] is None and m.get("episodes"):
+        return "(the first episodes have not all ended)"
+    return score(m["recent_return"])
+
+
+def evaluated(m: Mapping[str, Any]) -> str:
+    """What follows a training score, if there has been an evaluation."""
+    return "" if m.get("eval_return") is None else f"  evaluated {score(m['eval_return'])}"
 
 
 def score_rows(m: Mapping[str, Any]) -> list[tuple[str, str]]:
     """A label and a text for each task and role, and for self-play."""
     parts = [*m.get("tasks", {}).items(), *m.get("agents", {}).items()]
-    rows = [(name, f"return {score(x['recent_return'])}") for name, x in parts[:_MOST_LISTED]]
+    rows = [(name, f"return {recent_return(x)}{evaluated(x)}") for name, x in parts[:_MOST_LISTED]]
     if len(parts) > _MOST_LISTED:
         rows.append(("others", f"{len(parts) - _MOST_LISTED} more are in the metrics"))
     if (play := m.get("self_play")) and (wins := play["win_rate_against_random"]) is not None:
@@ -57,12 +71,11 @@ class Panel:
             machine += f"   GPU {m['gpu_use']:.0%}"
         if "gpu_memory_bytes" in m:
             machine += f"   GPU memory {size(m['gpu_memory_bytes'])}"
-        evaluated = f"   evaluated {score(m['eval_return'])}" if "eval_return" in m else ""
         label, _, value = headline(m).partition(" ")
         rows = [
             ("steps", f"{amount(m['steps'])}{budget}   {speed(m)}   "
              f"{duration(m['seconds'])} elapsed   {duration(m['seconds_left'])} left", "bold"),
-            (label, f"{value}  {self._spark(m)}{evaluated}", "green"),
+            (label, f"{value}  {self._spark(m)}{evaluated(m)}", "green"),
             *((name.rpartition(":")[2], text, "") for name, text in score_rows(m)),
             ("lag", f"{lag:.1f} batches (limit {settings.max_lag})   "
              f"{amount(m['dropped_steps'])} steps dropped", ""),
@@ -86,7 +99,10 @@ class Panel:
     def _spark(self, metrics: Mapping[str, Any]) -> str:
         """The whole run's score in a few characters, thinned as the run grows."""
         play = metrics.get("self_play")
-        if (value := play["rating"] if play else metrics["recent_return"]) is None:
+        value = (
+            play["rating"] if play else metrics.get("normalised_score", metrics["recent_return"])
+        )
+        if value is None:
             return ""
         if self._points % self._stride == 0:
             self._curve.append(value)

@@ -1,5 +1,6 @@
 """Saying whether a run learns and, if it does not, the likeliest cause and one change to try."""
 
+import dataclasses
 import math
 from collections import defaultdict
 from collections.abc import Iterator
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple
 
 from ...learner.progress import Progress
 from ...learner.scores.curve import State, Trend
+from ...learner.scores.sums import Sums
 from ...protocol.config.resolved import Settings
 from ...protocol.spaces.space import Spaces
 from ..display.numbers import as_flags, score
@@ -46,6 +48,44 @@ def judge_learning(
         text += " Try --self-play."
         return LearningVerdict("unknown", text, "zero_sum", {"self_play": True})
     trends = [curve.trend() for curve in progress.curves]
+    verdict = _judge_training(trends, progress, settings, spaces)
+    if not (settings.eval_env_kwargs and progress.evaluation):
+        return verdict
+    for index, trend in enumerate(trends):
+        if evidence := _overfitting(progress, index):
+            where = f" in {settings.tasks[index]}" if len(trends) > 1 else ""
+            text = (
+                f"The policy is overfitting{where}: {evidence}. Train on more varied episodes, or "
+                "with a smaller network. --best plays the policy that the held-out episodes chose."
+            )
+            return LearningVerdict(trend.state, text, "overfitting")
+    text = f"{verdict.text} The held-out return is {score(progress.evaluation.mean)}."
+    return dataclasses.replace(verdict, text=text)
+
+
+def _overfitting(progress: Progress, task: int) -> str | None:
+    """The evidence, if training has gained what the held-out episodes do not show."""
+    latest, peak, curve = progress.evaluation, progress.peak_evaluation, progress.curves[task]
+    if not latest or latest.steps < curve.start:
+        return None
+    stretch, held_out = curve.around(latest.steps), Sums.of(latest.returns[task])
+    first, trained = curve.first, stretch.episodes
+    if not (stretch.enough and trained.exceeds(first)):
+        return None
+    rose = f"its training return rose from {score(first.mean)} to {score(trained.mean)}"
+    if trained.exceeds(held_out) and held_out.mean < (first.mean + trained.mean) / 2:
+        return f"{rose}, but its held-out return is {score(held_out.mean)}"
+    if peak and peak.steps >= curve.start:
+        top = Sums.of(peak.returns[task])
+        if top.exceeds(held_out) and trained.exceeds(curve.around(peak.steps).episodes):
+            fall = f"from {score(top.mean)} to {score(held_out.mean)}"
+            return f"{rose}, but its held-out return has fallen {fall}"
+    return None
+
+
+def _judge_training(
+    trends: list[Trend], progress: Progress, settings: Settings, spaces: Spaces
+) -> LearningVerdict:
     stuck = [
         x.state == "flat" and not x.rose and curve.from_scratch
         for x, curve in zip(trends, progress.curves, strict=True)
@@ -58,6 +98,9 @@ def judge_learning(
     before, now = score(trend.before), score(trend.now)
     if trend.state == "unknown" or (stuck[index] and progress.version < _LEAST_BATCHES):
         return LearningVerdict("unknown", "Too few episodes have ended to judge the learning.")
+    if trend.doubtful:
+        text = f"{what} rose from {before} to {now}, and may still be rising."
+        return LearningVerdict("improving", f"{text} The latest episodes cannot tell.")
     if trend.state == "improving":
         return LearningVerdict("improving", f"{what} is improving, lately from {before} to {now}.")
     if trend.state == "flat" and not stuck[index]:

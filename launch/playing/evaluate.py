@@ -16,6 +16,8 @@ import numpy as np
 import torch
 
 from ...actors.actor import seed_global_generators
+from ...learner.progress import Progress
+from ...learner.scores.returns import RECENT_EPISODES
 from ...policy.checkpoint import Checkpoint
 from ...protocol.errors import ConfigError
 from ...protocol.system.files import write_output
@@ -26,7 +28,6 @@ _Z = 1.96
 _OUTCOMES = {1: "win", 0: "draw", -1: "loss"}
 
 
-@torch.inference_mode()
 def score_policy(
     checkpoint: Checkpoint,
     plan: Plan,
@@ -36,6 +37,20 @@ def score_policy(
     table: Path | None = None,
 ) -> dict[str, Any]:
     """Each of several tasks gets the plan's episodes. `table` is a CSV file for them."""
+    played = play_tasks(checkpoint, plan, opponent, video)
+    if table:
+        write_output(table, _csv_text(played).encode())
+    about = {"greedy": plan.greedy, "trained_steps": checkpoint.progress["steps"]}
+    return summarise(played) | about | _in_training(checkpoint)
+
+
+@torch.inference_mode()
+def play_tasks(
+    checkpoint: Checkpoint,
+    plan: Plan,
+    opponent: Checkpoint | Literal["random"] | None = None,
+    video: Path | None = None,
+) -> dict[str, list[Played]]:
     tasks, played = checkpoint.settings.tasks, {}
     if opponent and len(checkpoint.spaces.agents) < 2:
         raise ConfigError(f"{tasks[0]} has a single agent, so it has no opponent. Leave that out.")
@@ -46,13 +61,32 @@ def score_policy(
                 played[task] = play_games(checkpoint, plan, record, opponents)
             else:
                 played[task] = play_alone(checkpoint.task(index), plan, None if index else record)
-    if table:
-        write_output(table, _csv_text(played).encode())
+    return played
+
+
+def summarise(played: dict[str, list[Played]]) -> dict[str, Any]:
     result = _summary([episode for episodes in played.values() for episode in episodes])
-    if len(tasks) > 1:
+    if len(played) > 1:
         result["tasks"] = {task: _summary(episodes) for task, episodes in played.items()}
         result["confidence_interval"] = _interval([x["returns"] for x in result["tasks"].values()])
-    return result | {"greedy": plan.greedy, "trained_steps": checkpoint.progress["steps"]}
+    return result
+
+
+def _in_training(checkpoint: Checkpoint) -> dict[str, Any]:
+    """With held-out evaluation, both of the scores that the run knew when it saved the policy."""
+    if not checkpoint.settings.eval_env_kwargs:
+        return {}
+    progress = Progress.stored(checkpoint.progress)
+    evaluation, fresh = progress.evaluation, progress.best_evaluation
+    if fresh and fresh.steps == progress.steps:
+        evaluation = fresh
+    if not evaluation:
+        return {}
+    training, held_out = progress.recent_return, evaluation.mean
+    if len(tasks := checkpoint.settings.tasks) == 1 and tasks[0] in progress.tasks:
+        training = progress.tasks[tasks[0]].mean(RECENT_EPISODES)
+        held_out = evaluation.means[list(progress.tasks).index(tasks[0])]
+    return {"in_training": {"recent_return": training, "eval_return": held_out}}
 
 
 def in_environment(checkpoint: Checkpoint, env: str | None = None, **changes: Any) -> Checkpoint:

@@ -1,6 +1,7 @@
 """Evaluation during training, in a process of its own so that the learner never waits."""
 
 import contextlib
+import dataclasses
 import logging
 import math
 import os
@@ -8,50 +9,84 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from ...learner.checkpoints import Checkpoints
+import numpy as np
+
+from ...learner.checkpoints import Checkpoints, Evaluated
+from ...learner.progress import Progress
+from ...learner.scores.evaluation import Evaluation
 from ...policy.checkpoint import Checkpoint
 from ...protocol.config.resolved import Settings
 from ...protocol.system.child import ChildProcess, as_child, module_command
 from ...protocol.system.processes import describe_exit
 from .episodes import Plan
-from .evaluate import in_environment, score_policy
+from .evaluate import in_environment, play_tasks, summarise
 
-_PLAN = Plan(episodes=10, max_steps=27_000, greedy=True)
+# `pronk eval --seed` ends at 2**62. NumPy's global generator sees only the last 32 bits.
+_FIXED_SEED = 2**63 + 3 * 2**30
+_CHOOSING = Plan(episodes=20, max_steps=27_000, greedy=True, seed=_FIXED_SEED)
+_MOST_FRESH_EPISODES = 100
+_FRESH_SECONDS = 20.0  # More episodes than `_CHOOSING` has are played only if they fit into this.
 _OVERDUE_SECONDS = 1800.0
 _POLL_SECONDS = 0.05
 log = logging.getLogger("pronk")
 
 
+class _Orders(NamedTuple):
+    """The policy's file lacks any secrets that the environment's settings hold."""
+
+    path: Path
+    env_kwargs: dict[str, Any]
+    wrappers: tuple[str, ...]
+
+
 class Evaluator:
     """The process waits for a file with each policy, so that it imports torch only once."""
 
-    def __init__(self, settings: Settings, run: Path, checkpoints: Checkpoints) -> None:
-        self._seconds, self._checkpoints = settings.eval_seconds or math.inf, checkpoints
-        self._chooses_best = bool(settings.eval_env_kwargs)
+    def __init__(
+        self, settings: Settings, run: Path, checkpoints: Checkpoints, progress: Progress
+    ) -> None:
+        self._settings, self._checkpoints, self._progress = settings, checkpoints, progress
+        self._seconds = settings.eval_seconds or math.inf
         self._loads_once = settings.envs_per_actor == 1  # Its simulator may, in a process.
         self._log = run / "logs" / "evaluation.log"
         self._child: ChildProcess | None = None
         self._under_way: Checkpoint | None = None
         self._due = time.monotonic() + self._seconds
-        self.metrics: dict[str, Any] = {}
-        """Of the latest evaluation that has ended."""
+        self._episode_seconds = math.inf
 
     def poll(self) -> None:
         """Collect an evaluation that has ended, and start one that is due."""
-        self._collect()
+        if (policy := self._under_way) and (result := self._collect()):
+            self._checkpoints.offer(policy, result)
         if self._under_way is None and time.monotonic() >= self._due:
-            self._start()
+            self._start(self._unevaluated_champion() or self._checkpoints.snapshot(), _CHOOSING)
 
     def finish(self, interrupted: Callable[[], bool]) -> None:
-        """Give the final policy its chance to be the best."""
-        for last in False, True:
-            if last and not interrupted():
-                self._start()
-            while self._under_way and not interrupted():
-                time.sleep(_POLL_SECONDS)
-                self._collect()
+        """Choose between the champion and the final policy, and score the winner afresh."""
+        checkpoints, final = self._checkpoints, self._checkpoints.snapshot()
+
+        def play(policy: Checkpoint, plan: Plan) -> Evaluation | None:
+            if not interrupted():
+                self._start(policy, plan)
+            return self._wait(interrupted)
+
+        if (policy := self._under_way) and (result := self._wait(interrupted)):
+            checkpoints.offer(policy, result)
+        if (policy := self._unevaluated_champion()) and (result := play(policy, _CHOOSING)):
+            checkpoints.offer(policy, result)
+        if not (result := play(final, _CHOOSING)):
+            return
+        checkpoints.offer(final, result)
+        winner, champion = Evaluated(final, result), checkpoints.champion
+        if champion and champion.policy is not final:
+            plan = self._fresh_plan(0)
+            if not ((theirs := play(champion.policy, plan)) and (ours := play(final, plan))):
+                return
+            if theirs.lead_over(ours, self._progress.spreads).beyond_noise:
+                winner = champion
+        checkpoints.crown(winner, play(winner.policy, self._fresh_plan(1)))
 
     def close(self) -> None:
         if self._child:
@@ -59,49 +94,79 @@ class Evaluator:
             self._folder.cleanup()
         self._child = self._under_way = None
 
-    def _start(self) -> None:
+    def _unevaluated_champion(self) -> Checkpoint | None:
+        champion = self._checkpoints.champion
+        return champion.policy if champion and not champion.evaluation else None
+
+    def _fresh_plan(self, purpose: int) -> Plan:
+        """Its seed differs between purposes, between runs' seeds and after a resumption."""
+        rng = np.random.default_rng([self._settings.seed, self._progress.resumes, purpose])
+        affordable = int(_FRESH_SECONDS / self._episode_seconds)
+        episodes = min(max(_CHOOSING.episodes, affordable), _MOST_FRESH_EPISODES)
+        seed = _FIXED_SEED + int(rng.integers(1, 2**30))
+        return dataclasses.replace(_CHOOSING, episodes=episodes, seed=seed)
+
+    def _start(self, policy: Checkpoint, plan: Plan) -> None:
         if self._child is None:
             self._folder = tempfile.TemporaryDirectory(prefix="pronk-")
-            self._path = Path(self._folder.name, "policy")
-            command = module_command("launch.playing.evaluator")
-            self._child = ChildProcess(command, self._path, self._log)
-        self._due, self._under_way = time.monotonic() + self._seconds, self._checkpoints.snapshot()
-        self._under_way.save(self._path)
+            self._path, settings = Path(self._folder.name, "policy"), self._settings
+            env_kwargs = settings.env_kwargs | settings.eval_env_kwargs
+            orders = self._path, env_kwargs, settings.wrappers
+            self._child = ChildProcess(
+                module_command("launch.playing.evaluator"), orders, self._log
+            )
+        self._due, self._under_way = time.monotonic() + self._seconds, policy
+        record = {"steps": policy.progress["steps"], "plan": dataclasses.asdict(plan)}
+        dataclasses.replace(policy, progress=record).save(self._path)
 
-    def _collect(self) -> None:
-        if not (self._child and (policy := self._under_way)):
-            return
+    def _wait(self, interrupted: Callable[[], bool]) -> Evaluation | None:
+        while self._under_way and not interrupted():
+            if result := self._collect():
+                return result
+            time.sleep(_POLL_SECONDS)
+        return None
+
+    def _collect(self) -> Evaluation | None:
+        if not self._child:
+            return None
         if (code := self._child.poll()) is None and self._child.channel.poll():
             with contextlib.suppress(EOFError, OSError):
-                score = self._child.channel.recv()
-                self.metrics = {"eval_return": score, "eval_at_steps": policy.progress["steps"]}
+                result, self._episode_seconds = self._child.channel.recv()
                 self._under_way = None
-                if self._chooses_best:
-                    self._checkpoints.offer_best("eval_return", score, lambda: policy)
                 if self._loads_once:
                     self.close()
+                return result
         elif code is not None:
             log.warning("An evaluation %s; see %s.", describe_exit(code), self._log)
             self.close()
         if self._under_way and time.monotonic() > self._due + _OVERDUE_SECONDS:
             log.warning("An evaluation is half an hour overdue, and is ended; see %s.", self._log)
             self.close()
+        return None
 
 
-def _score(path: Path) -> float:
-    """In self-play, that is the mean return against a random player."""
-    policy = Checkpoint.load(path)
-    path.unlink()
-    settings = policy.settings
-    policy = in_environment(policy, env_kwargs=settings.env_kwargs | settings.eval_env_kwargs)
-    opponent = "random" if settings.self_play else None
-    return score_policy(policy, _PLAN, opponent=opponent)["mean_return"]
+def _score(orders: _Orders) -> tuple[Evaluation, float]:
+    """Also return the seconds that each episode took. Self-play meets a random player."""
+    started, policy = time.monotonic(), Checkpoint.load(orders.path)
+    orders.path.unlink()
+    policy = in_environment(policy, env_kwargs=orders.env_kwargs, wrappers=orders.wrappers)
+    plan = Plan(**policy.progress["plan"])
+    played = play_tasks(policy, plan, "random" if policy.settings.self_play else None)
+    evaluation = Evaluation(
+        policy.progress["steps"],
+        [[episode.total for episode in episodes] for episodes in played.values()],
+        # Episodes are listed as they end, which is by their seeds only if they are equally long.
+        all(len({episode.steps for episode in episodes}) == 1 for episodes in played.values()),
+        summarise(played)["confidence_interval"],
+    )
+    return evaluation, (time.monotonic() - started) / plan.episodes
 
 
 if __name__ == "__main__":
-    with as_child("pronk-evaluator") as (parent, next_policy):
+    with as_child("pronk-evaluator") as (parent, sent):
         os.nice(10)
+        given_orders = _Orders(*sent)
         while True:
-            if next_policy.exists():
-                parent.send(_score(next_policy))
+            if given_orders.path.exists():
+                parent.send(_score(given_orders))
             time.sleep(_POLL_SECONDS)

@@ -12,10 +12,11 @@ from ..display.numbers import amount, duration, score, setting
 from ..monitoring.window import ACTOR_PHASES, LEARNER_PHASES
 from .charts import COLOURS, GREY, curve_chart, setting_chart
 from .curves import band, with_interval
+from .ranking import final_values, ranked
 from .runs import Run, RunGroup, Sweep, grouped, read_all
 
 _SCORES = {
-    "recent_return": "Return", "eval_return": "Evaluation",
+    "normalised_score": "Normalised score", "recent_return": "Return", "eval_return": "Evaluation",
     "self_play/rating": "Rating", "self_play/win_rate_against_random": "Win rate against random",
 }  # fmt: skip
 _TRAINING = {
@@ -46,7 +47,7 @@ def write_report(names: Sequence[str], output: Path | None) -> Path:
     write = write_output if output else write_atomically
     output = output or (Path(names[0]).expanduser() if len(names) == 1 else Path()) / "report.html"
     check_output(output)
-    groups = sorted(grouped(runs), key=_rank)
+    groups = ranked(grouped(runs))
     parts = [_groups(groups), *map(_sweep, sweeps), "<h2>Scores</h2>"]
     parts += [_charts(groups, _SCORES | _own_numbers(runs)), "<h2>Training</h2>"]
     parts += [_charts(groups, _TRAINING), "<h2>Speed</h2>", _charts(groups, _SPEED)]
@@ -63,24 +64,6 @@ def write_report(names: Sequence[str], output: Path | None) -> Path:
     return output
 
 
-def _final(group: RunGroup, key: str) -> np.ndarray:
-    lasts = (next((x[key] for x in reversed(run.lines) if key in x), None) for run in group.runs)
-    return np.array([value for value in lasts if value is not None])
-
-
-def _rank(group: RunGroup) -> float:
-    """The best come first, and get the colours."""
-    evaluated = (run.latest.best_eval_return for run in group.runs)
-    for values in (
-        _final(group, "self_play/win_rate_against_random"),
-        np.array([value for value in evaluated if value is not None]),
-        _final(group, "mean_return"),
-    ):
-        if len(values):
-            return -float(with_interval(values)[0])
-    return np.inf
-
-
 def _colour(index: int) -> str:
     return COLOURS[index] if index < len(COLOURS) else GREY
 
@@ -92,12 +75,12 @@ def _label(name: str, colour: str) -> str:
 def _groups(groups: Sequence[RunGroup]) -> str:
     columns = {"mean_return": "Return, last 100 episodes"} | _SCORES
     del columns["recent_return"]
-    columns = {k: x for k, x in columns.items() if any(len(_final(g, k)) for g in groups)}
+    columns = {k: x for k, x in columns.items() if any(len(final_values(g, k)) for g in groups)}
     rows = [
         [
             _label(group.name, _colour(index)),
             str(len(group.runs)),
-            *(_estimate(_final(group, key)) for key in columns),
+            *(_estimate(final_values(group, key)) for key in columns),
         ]
         for index, group in enumerate(groups)
     ]
@@ -182,12 +165,19 @@ def _overview(members: Sequence[tuple[Run, str]]) -> str:
         cells = [
             state.get(m.stopped_by, "finished"), amount(m.steps), duration(m.seconds),
             amount(m.steps_per_second), score(m.recent_return),
-            "-" if m.best_eval_return is None else score(m.best_eval_return),
+            "-" if m.eval_return is None else score(m.eval_return), _best_evaluation(run),
             m.verdict.learning.state, m.bottleneck,
         ]  # fmt: skip
         rows.append([_label(run.name, colour), *map(escape, cells)])
-    header = "Run", "State", "Steps", "Time", "Steps/s", "Recent return", "Best evaluation"
-    return _table([*header, "Learning", "Limit"], rows)
+    header = "Run", "State", "Steps", "Time", "Steps/s", "Recent return", "Latest evaluation"
+    return _table([*header, "Evaluation of best", "Learning", "Limit"], rows)
+
+
+def _best_evaluation(run: Run) -> str:
+    mean, interval = run.latest.best_eval_return, run.latest.best_eval_interval
+    if mean is None:
+        return "-"
+    return "{} ({} to {})".format(*map(score, (mean, *interval))) if interval else score(mean)
 
 
 def _verdict(run: Run, colour: str) -> str:

@@ -35,6 +35,12 @@ class _Verdict(msgspec.Struct):
     learning: Learning = msgspec.field(default_factory=Learning)
 
 
+class TaskFigures(msgspec.Struct):
+    mean_return: Finite | None = None
+    return_std: Finite | None = None
+    best_eval_return: Finite | None = None
+
+
 class _Figures(msgspec.Struct):
     """What the page's tables take from the summary or a line of metrics."""
 
@@ -42,7 +48,10 @@ class _Figures(msgspec.Struct):
     seconds: Finite | None = None
     steps_per_second: Finite | None = None
     recent_return: Finite | None = None
+    eval_return: Finite | None = None
     best_eval_return: Finite | None = None
+    best_eval_interval: tuple[Finite, Finite] | None = None
+    tasks: dict[str, TaskFigures] = {}
     bottleneck: str = "-"
     stopped_by: str | None = None
     verdict: _Verdict = msgspec.field(default_factory=_Verdict)

@@ -56,7 +56,7 @@ class Session:
         self._checkpoints = Checkpoints(run, learner.trainers, learner.progress)
         self._monitor = Monitor(learner, parts.server, parts.why_no_gpu, zero_sum=zero_sum)
         self._balancer = Balancer(learner.trainer, parts.server.want_actors)
-        self._evaluator = Evaluator(learner.settings, run, self._checkpoints)
+        self._evaluator = Evaluator(learner.settings, run, self._checkpoints, learner.progress)
         self._outliers = [OutlierWarnings(trainer) for trainer in learner.trainers]
         self._league = None
         if learner.settings.self_play:
@@ -166,7 +166,7 @@ class Session:
         progress = self._learner.progress
         if self._learner.warm and (progress.episodes >= 100 or progress.steps >= 100_000):
             self._warn_of_unseen_info()
-        return json_ready(self._monitor.metrics(last=last) | self._evaluator.metrics)
+        return json_ready(self._monitor.metrics(last=last))
 
     def _write(self, metrics: dict[str, Any]) -> None:
         assert self._logs
@@ -190,11 +190,10 @@ class Session:
         }
         summary |= (
             progress.figures()
+            | progress.best_figures()
             | self._monitor.conclusion()
             | {
                 "steps_per_second": progress.steps_per_second,
-                "best_return": progress.best_return,
-                **{f"best_{kind}": score for kind, score in progress.best_scores.items()},
                 "lag_mean": progress.lag_sum / max(1, progress.version),
                 "stopped_by": ending,
                 "device": learner.trainer.device.type,

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -54,6 +55,7 @@ class Batch:
     lags: np.ndarray
     """[B]"""
     episodes: np.ndarray
+    """The unrolls' tables of episodes, in the order of `headers`."""
     headers: list[Unroll]
     policy: int
     arrived: torch.cuda.Event | None = None
@@ -62,6 +64,14 @@ class Batch:
     @property
     def steps(self) -> int:
         return sum(self.task_steps)
+
+    def reports(self) -> list[tuple[Unroll, np.ndarray]]:
+        """Each unroll's header, with its table of episodes."""
+        ends = itertools.accumulate(header.episodes for header in self.headers)
+        return [
+            (header, self.episodes[end - header.episodes : end])
+            for header, end in zip(self.headers, ends, strict=True)
+        ]
 
 
 class Stager:

@@ -5,45 +5,19 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-_MOST_BLOCKS = 60
+import numpy as np
+
+from .returns import MEAN_EPISODES, RECENT_EPISODES
+from .sums import Sums
+
+MOST_BLOCKS = 60
 _LEAST_EPISODES = 10
 _STRETCHES = 5
-_STANDARD_ERRORS = 3.0
-_LEAST_RISE, _LEAST_FALL = 0.05, 0.25  # as shares of the range that the returns have covered
+_LEAST_RISE, _LEAST_FALL, _MOST_LEVEL_RISE = 0.05, 0.25, 0.1  # as shares of the range covered
+_BOUND_ERRORS = 2.0  # A confidence bound lies this many standard errors from the mean.
+_PROOF_EPISODES, _PROOF_BLOCKS, _SLOW_PROOF_EPISODES = 100, 2, 30
 
 State = Literal["unknown", "improving", "flat", "falling"]
-
-
-@dataclass(frozen=True)
-class Sums:
-    """Of the returns of some episodes."""
-
-    count: int = 0
-    total: float = 0.0
-    squares: float = 0.0
-
-    @staticmethod
-    def of(returns: list[float]) -> "Sums":
-        return Sums(len(returns), sum(returns), sum(x * x for x in returns))
-
-    def __add__(self, other: "Sums") -> "Sums":
-        return Sums(
-            self.count + other.count, self.total + other.total, self.squares + other.squares
-        )
-
-    @property
-    def mean(self) -> float:
-        return self.total / self.count
-
-    @property
-    def variance(self) -> float:
-        return max(0.0, self.squares - self.total * self.mean) / max(1, self.count - 1)
-
-    def exceeds(self, other: "Sums", margin: float = 0.0) -> bool:
-        """Whether its mean is higher, by more than the margin and more than the noise."""
-        noise = math.sqrt(self.variance / self.count + other.variance / other.count)
-        rounding = 1e-6 * abs(self.mean)
-        return self.mean - other.mean > max(_STANDARD_ERRORS * noise, margin, rounding)
 
 
 class Trend(NamedTuple):
@@ -55,37 +29,112 @@ class Trend(NamedTuple):
     now: float = 0.0
     constant: bool = False
     """Whether every episode had the same return."""
+    doubtful: bool = False
+    """It rose, and its latest episodes neither show a further rise nor rule one out."""
+
+
+class Stretch(NamedTuple):
+    """The episodes of some neighbouring blocks."""
+
+    episodes: Sums
+    choosing: Sums
+    """Every second one of them. Only these may choose a policy."""
+    complete: bool = False
+    """Whether there are enough, and every episode that began in those blocks is among them."""
+
+    @property
+    def enough(self) -> bool:
+        return self.choosing.count >= RECENT_EPISODES // 2
+
+    @property
+    def reported(self) -> float | None:
+        """The mean of those that do not choose."""
+        count = self.episodes.count - self.choosing.count
+        return (self.episodes.total - self.choosing.total) / count if count > 0 else None
 
 
 @dataclass
 class Curve:
-    """Blocks of equally many steps. Pairs merge as the run grows."""
+    """Episodes by when they began, in blocks of equally many steps. Pairs merge as it grows."""
 
     from_scratch: bool = True
     block_steps: int = 0
     steps: int = 0
+    """How far beyond `start` it is complete."""
     blocks: list[Sums] = field(default_factory=list)
-    first: Sums = Sums()
+    first: Sums = field(default_factory=Sums)
+    start: int = 0
+    """The run's steps at which it begins."""
+    choosing: list[Sums] = field(default_factory=list)
+    """Every second episode of each block."""
 
-    def add(self, steps: int, returns: list[float]) -> None:
-        """Take in the episodes that ended in some further steps."""
-        self.block_steps = self.block_steps or max(1, steps)
-        while (index := self.steps // self.block_steps) >= _MOST_BLOCKS:
-            pairs = (self.blocks[i : i + 2] for i in range(0, len(self.blocks), 2))
-            self.blocks, self.block_steps = [sum(x, Sums()) for x in pairs], 2 * self.block_steps
-        self.steps += steps
-        self.blocks += [Sums()] * (index + 1 - len(self.blocks))
-        self.blocks[index] += Sums.of(returns)
+    def add(self, began: np.ndarray, returns: np.ndarray, complete_steps: float) -> None:
+        """Take in episodes, in order, with the run's steps at which they began."""
+        self.block_steps = max(1, self.block_steps)
+        self.steps = max(self.steps, int(complete_steps) - self.start)
+        while self.steps > MOST_BLOCKS * self.block_steps:
+            self.blocks, self.choosing = _merged(self.blocks), _merged(self.choosing)
+            self.block_steps *= 2
+        count = max(1, -(-self.steps // self.block_steps))
+        for blocks in self.blocks, self.choosing:
+            blocks += [Sums()] * (count - len(blocks))
+        if not len(returns):
+            return
+        places = ((began - self.start) // self.block_steps).clip(0, count - 1)
+        chooses = (np.arange(len(returns)) + sum(x.count for x in self.blocks)) % 2 == 1
+        for index in np.unique(places).astype(int).tolist():
+            self.blocks[index] += Sums.of(returns[places == index])
+            self.choosing[index] += Sums.of(returns[(places == index) & chooses])
         if self.first.count < _LEAST_EPISODES:
-            self.first += Sums.of(returns)
+            self.first += Sums.of(returns[:MEAN_EPISODES])
+
+    @property
+    def whole(self) -> Sums:
+        return sum(self.blocks, Sums())
+
+    def around(self, steps: float) -> Stretch:
+        """The fewest blocks on both sides of that point of the run that hold enough episodes."""
+        size, end = max(1, self.block_steps), len(self.blocks)
+        centre = min(max(0, round((steps - self.start) / size)), end)
+        found = Stretch(Sums(), Sums())
+        for reach in range(1, end + 1):
+            low, high = max(0, centre - reach), centre + reach
+            found = Stretch(
+                sum(self.blocks[low:high], Sums()), sum(self.choosing[low:high], Sums())
+            )
+            if found.enough:
+                return found._replace(complete=high * size <= self.steps)
+        return found
+
+    def newest(self) -> Stretch:
+        """The last block may have only just begun, so this holds the one before it too."""
+        return self.around(self.start + (len(self.blocks) - 1) * self.block_steps)
+
+    def gain(self) -> float | None:
+        """How far the newest episodes lie above the first, in standard deviations of them all."""
+        if not (self.first.count and (now := self.newest().episodes).count):
+            return None
+        return (now.mean - self.first.mean) / spread if (spread := self.whole.spread) else 0.0
+
+    def has_reached(self, aim: float) -> bool:
+        """Whether the lower confidence bound of the newest episodes is at least `aim`."""
+        sums, filled = Sums(), 0
+        for length, block in enumerate(reversed(self.blocks), 1):
+            sums, filled = sums + block, filled + bool(block.count)
+            many = sums.count >= _PROOF_EPISODES and filled >= _PROOF_BLOCKS
+            lasting = filled >= _PROOF_BLOCKS and length * _STRETCHES >= len(self.blocks)
+            if many or (lasting and sums.count >= _SLOW_PROOF_EPISODES):
+                rounding = 1e-8 * abs(aim)
+                return sums.mean - _BOUND_ERRORS * sums.error >= aim - rounding
+        return False
 
     def trend(self) -> Trend:
-        """Compare the last fifth of the run with the one before, with the best and the start."""
+        """Compare the last fifth of the run with the earlier ones and with the start."""
         stretches = _stretches(reversed(self.blocks), -(-len(self.blocks) // _STRETCHES))
         if len(stretches) < 3:
             return Trend("unknown")
         now, previous, first = stretches[0], stretches[1], self.first
-        peak = max([*stretches, first], key=lambda stretch: stretch.mean - _error(stretch))
+        peak = max([*stretches, first], key=lambda stretch: stretch.mean - stretch.error)
         means = [stretch.mean for stretch in (*stretches, first)]
         span, rose = max(means) - min(means), peak.exceeds(first)
         if peak.exceeds(now, _LEAST_FALL * span) and not now.exceeds(previous, _LEAST_FALL * span):
@@ -98,13 +147,17 @@ class Curve:
             and now.mean - previous.mean > _LEAST_RISE * span
         ):
             return Trend("improving", True, early.mean, now.mean)
-        whole = sum(stretches, first)
-        constant = math.sqrt(whole.variance) <= 1e-6 * abs(whole.mean)
-        return Trend("flat", rose, first.mean, now.mean, constant)
+        middle = stretches[len(stretches) // 2]
+        if now.exceeds(middle, _MOST_LEVEL_RISE * span):
+            return Trend("improving", True, middle.mean, now.mean)
+        most_rise = now.mean - middle.mean + _BOUND_ERRORS * math.hypot(now.error, middle.error)
+        if rose and most_rise >= _MOST_LEVEL_RISE * span:
+            return Trend("improving", True, first.mean, now.mean, doubtful=True)
+        return Trend("flat", rose, first.mean, now.mean, constant=not self.whole.spread)
 
 
-def _error(sums: Sums) -> float:
-    return math.sqrt(sums.variance / sums.count)
+def _merged(blocks: list[Sums]) -> list[Sums]:
+    return [sum(blocks[i : i + 2], Sums()) for i in range(0, len(blocks), 2)]
 
 
 def _stretches(blocks: Iterable[Sums], least_blocks: int) -> list[Sums]:

@@ -1,15 +1,16 @@
 """The latest returns of one task or one role."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from statistics import fmean
+
+import numpy as np
 
 MEAN_EPISODES = 100
 RECENT_EPISODES = 20
 
 
-def latest(kept: list[float], new: Iterable[float]) -> list[float]:
-    return [*kept, *new][-MEAN_EPISODES:]
+def latest(kept: list[float], new: np.ndarray) -> list[float]:
+    return [*kept, *new[-MEAN_EPISODES:].tolist()][-MEAN_EPISODES:]
 
 
 @dataclass
@@ -19,10 +20,6 @@ class LatestReturns:
     steps: int = 0
     episodes: int = 0
     returns: list[float] = field(default_factory=list)
-
-    def add(self, returns: list[float]) -> None:
-        self.episodes += len(returns)
-        self.returns = latest(self.returns, returns)
 
     def mean(self, episodes: int) -> float | None:
         return fmean(self.returns[-episodes:]) if self.returns else None

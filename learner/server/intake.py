@@ -208,7 +208,7 @@ class Intake:
                 raise ProtocolError("an unroll names a version that its credit does not allow")
             if not 0 <= unroll.policy < len(self.layouts):
                 raise ProtocolError("an unroll names a policy that the run does not have")
-            if not {*unroll.info, *unroll.episode_info} <= set(self._settings.log_info):
+            if not unroll.info.keys() <= set(self._settings.log_info):
                 raise ProtocolError("an unroll reports info that was not asked for")
             data = self.layouts[unroll.policy].decode(unroll, frames, actor.envs)
             rows = Delivery(data, unroll.version, host.name, unroll)

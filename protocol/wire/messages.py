@@ -9,11 +9,10 @@ import msgspec
 from ..errors import ProtocolError, VersionError
 from ..spaces.space import Finite, Spaces
 
-PROTOCOL_VERSION = 1
+PROTOCOL_VERSION = 2
 MAX_HEADER_BYTES = 1 << 18
 WEIGHTS_CHUNK_BYTES = 1 << 18
 LARGEST_INFO = 1e300  # Sums of such numbers are still finite.
-MOST_EPISODE_INFOS = 100
 MOST_SNAPSHOTS = 12
 RANDOM_PLAYER = -1
 """As an opponent in self-play. A snapshot goes by its version."""
@@ -120,10 +119,13 @@ class Unroll(Message):
     invalid_steps: int = 0
     """Steps left out because the environment gave a NaN or an infinity."""
     info: dict[str, InfoNumber] = {}
-    episode_info: dict[str, list[InfoNumber]] = {}
-    """The last numbers of the latest episodes that ended."""
     policy: int = 0
     games: list[Game] = []
+    group: int = 0
+    oldest: Finite | None = None
+    """When the group's oldest open episode began, apart from those that the unroll lists."""
+    called: int = -1
+    """The serial of the last `Call` that the actor made before this unroll."""
 
 
 WORK_KEYS = ("steps", "env", "inference", "encode", "weights", "wait", "cpu", "queued")

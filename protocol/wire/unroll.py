@@ -12,7 +12,7 @@ import zstandard
 from ..config.resolved import Settings
 from ..errors import ProtocolError
 from ..spaces.space import Spaces
-from .messages import Unroll
+from .messages import LARGEST_INFO, Unroll
 
 TERMINATED = 1
 """No reward follows this step: the episode ended for good, or a life was lost."""
@@ -22,6 +22,16 @@ RESET = 4
 """The next observation starts an episode."""
 FILLER = 8
 """A vector environment spent this step on a reset. It is not trained on."""
+
+RETURN, LENGTH, LABEL, BEGAN, ENDED, INFO = range(6)
+"""The columns of the table of episodes.
+
+LABEL is the number of the task or role. BEGAN is the ticket of the unroll in which the episode
+began, plus the share of that unroll that was over by then. ENDED is 1, or 0 for an episode that is
+still open. From INFO on come the last values of the `log_info` keys, with NaN where there is none.
+"""
+LONG_EPISODE_STEPS = 27_000
+"""From this length on, every unroll lists an open episode with its return so far."""
 
 FLOAT32_MAX = float(np.finfo(np.float32).max)
 _COMPRESS_FROM = 1024  # bytes in one observation
@@ -71,8 +81,7 @@ class UnrollData:
     finals: Sequence[np.ndarray]
     """For each leaf [M, *shape]: the last observation of each TRUNCATED step, row by row."""
     episodes: np.ndarray
-    """[E, 2]: the return and length of each episode that ended. With several tasks or agents, a
-    third column holds the number of its task or role."""
+    """[E, INFO + keys]: a row for each episode that ended, and for each long one still open."""
     policy: int = 0
 
     def __len__(self) -> int:
@@ -100,6 +109,11 @@ def is_sound(array: np.ndarray) -> bool:
     return array.dtype.kind != "f" or not array.size or float(np.abs(array).max()) <= FLOAT32_MAX
 
 
+def _is_sound_table(episodes: np.ndarray) -> bool:
+    """Numbers from `info` may be missing, or beyond float32."""
+    return is_sound(episodes[:, :INFO]) and not (np.abs(episodes[:, INFO:]) > LARGEST_INFO).any()
+
+
 @dataclass(frozen=True)
 class Field:
     name: str
@@ -116,7 +130,7 @@ class UnrollLayout:
 
     def __init__(self, settings: Settings, spaces: Spaces, policy: int = 0) -> None:
         self.tasks, self.policy = len(settings.tasks), policy
-        self._labels = len(spaces.roles) or self.tasks * (self.tasks > 1)
+        self._labels = len(spaces.roles) or max(1, self.tasks)
         self.spaces = spaces = spaces.policies[policy]
         self.steps = settings.unroll_steps
         steps, f32 = self.steps, np.dtype(np.float32)
@@ -129,7 +143,7 @@ class UnrollLayout:
             Field("masks", (steps, sum(spaces.choice_counts) * spaces.masked), np.dtype(np.uint8)),
             Field("state", (2 * settings.lstm_size * settings.lstm,), f32),
             Field("tasks", (int(self.tasks > 1),), np.dtype(np.int64), sent=self.tasks > 1),
-            Field("episodes", (3 if self._labels else 2,), np.dtype(np.float64), "episodes"),
+            Field("episodes", (INFO + len(settings.log_info),), np.dtype(np.float64), "episodes"),
         ]
         for leaf, path in zip(
             spaces.observation.leaves, spaces.observation.paths("observation"), strict=True
@@ -194,8 +208,8 @@ class UnrollLayout:
             raise ProtocolError("an unroll has a truncated step that is not a reset")
         if (data.rows.discrete.astype(np.uint32) >= self._choices).any():
             raise ProtocolError("an unroll holds an action outside the action space")
-        for labels in (data.rows.tasks, data.episodes[:, 2:]) if self._labels else ():
-            if not np.isin(labels, range(self._labels)).all():
+        for labels in data.rows.tasks, data.episodes[:, LABEL]:
+            if not ((labels >= 0) & (labels < self._labels) & (labels % 1 == 0)).all():
                 raise ProtocolError("an unroll names a task or a role that the run does not have")
         return data
 
@@ -213,7 +227,7 @@ class UnrollLayout:
         if len(frame) != size:
             raise ProtocolError(f"{field.name} does not have the agreed {size} bytes")
         array = np.frombuffer(frame, field.dtype).reshape(rows, *field.row)
-        if not is_sound(array):
+        if not (_is_sound_table if field.counted_by == "episodes" else is_sound)(array):
             raise ProtocolError(f"{field.name} holds a number that is not finite")
         return array
 

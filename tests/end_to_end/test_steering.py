@@ -50,6 +50,7 @@ def test_a_curriculum_reaches_replacements_late_joiners_and_a_resumed_run():
     stages[1].finish()
     assert result["stopped_by"] == "callback" and saves[0].exists()
     assert [line["stage"] for line in read_metrics("run")[-2:-1]] == [2]
+    assert result["best_return"] == 30 and "steady at 30" in result["verdict"]["learning"]["text"]
     assert evaluate("run", episodes=2)["mean_return"] == 10
 
     def mistyped(metrics, run):

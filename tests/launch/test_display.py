@@ -22,6 +22,14 @@ def test_the_lag_shown_holds_until_the_next_update(monkeypatch, capsys):
     assert capsys.readouterr().out.count("lag 8.0") == 2
 
 
+def test_a_line_shows_the_normalised_score_and_the_evaluation(capsys):
+    line = read_metrics(Path(__file__).parents[1] / "stored" / "format-1" / "run")[-1]
+    with _display.Display() as display:
+        scores = {"normalised_score": 1.5, "eval_return": 28.0}
+        display.show(line | scores, resolve(Config(), "discrete"))
+    assert "score +1.50 (normalised)  evaluated 28" in capsys.readouterr().out
+
+
 class Screen(io.BytesIO):
     def isatty(self):
         return True

@@ -8,11 +8,14 @@ import pytest
 import user_envs
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from parts import Rig, in_one_process, saved
-from pronk.launch import ConfigError, evaluate, export_onnx
+from pronk.launch import ConfigError, evaluate, export_onnx, train
 from pronk.launch.cli.main import run
 from pronk.launch.playing.episodes import Played
 from pronk.launch.playing.evaluate import _csv_text, _game_name
+from pronk.learner.progress import Progress
 from pronk.policy import Policy, load_policy
+from pronk.policy.checkpoint import load_checkpoint
+from pronk.protocol.wire.unroll import INFO, RETURN
 from running import latest, pronk
 
 
@@ -42,8 +45,31 @@ def test_a_vector_environments_last_info_is_of_the_episode_that_ended(mode):
         log_info="profit",
         unroll_steps=40,
     )
-    returns = rig.unroll().episodes[:, 0].tolist()
-    assert rig.group.info.take()[1] == {"profit": returns} and len(set(returns)) > 1
+    returns, profits = rig.unroll().episodes[:, [RETURN, INFO]].T.tolist()
+    assert profits == returns and len(set(returns)) > 1
+
+
+def test_a_memorised_split_is_named_and_both_scores_are_shown(capsys):
+    result = train(
+        "misleading:ByHeart", steps="24k", actors=1, eval_env_kwargs="split=other", run_dir="run"
+    )
+    assert result["verdict"]["learning"]["cause"] == "overfitting"
+    assert result["recent_return"] > 17 > result["eval_return"]
+    low, high = result["best_eval_interval"]
+    assert low < result["best_eval_return"] < high
+    assert run(["eval", "run", "--best"]) == 0
+    said = capsys.readouterr().out
+    assert ", evaluated " in said and "on fresh held-out" in said and " in training, and " in said
+
+
+def test_the_score_of_a_held_out_best_comes_from_episodes_that_chose_nothing():
+    asked = dict(eval_env_kwargs="split=other", eval_seconds=0.1, run_dir="run", quiet=True)
+    result = train("misleading:Noise", steps="8k", actors=1, **asked)
+    best = Progress.stored(load_checkpoint("run", best=True).progress)
+    (choosing,), (scoring,) = best.evaluation.returns, best.best_evaluation.returns
+    replayed = evaluate("run", best=True, greedy=True, env_kwargs="split=other")["returns"]
+    assert len({*choosing, *scoring, *replayed}) == 20 + len(scoring) + 20
+    assert result["best_eval_return"] == pytest.approx(np.mean(scoring))
 
 
 def test_a_simulator_that_never_unloads_goes_on_after_a_capped_episode(monkeypatch):

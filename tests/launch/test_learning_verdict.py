@@ -1,5 +1,7 @@
 """The verdict on learning: on made-up curves, and on real runs with planted causes."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 import torch
@@ -9,13 +11,19 @@ from pronk.launch.monitoring.learning import judge_learning
 from pronk.learner.algorithms.targets import common_error
 from pronk.learner.progress import Progress
 from pronk.learner.scores.curve import Curve
+from pronk.learner.scores.evaluation import Evaluation
 from pronk.protocol.wire.unroll import RESET, TRUNCATED
+
+
+def extend(curve, returns):
+    """Add a batch in which these episodes began."""
+    curve.add(np.full(len(returns), curve.steps), np.array(returns), curve.steps + 1024)
 
 
 def trend(shape, noise, batches, episodes, seed):
     curve, rng = Curve(), np.random.default_rng(seed)
     for batch in range(batches):
-        curve.add(1024, rng.normal(shape(batch / batches), noise, rng.poisson(episodes)).tolist())
+        extend(curve, rng.normal(shape(batch / batches), noise, rng.poisson(episodes)))
     assert len(curve.blocks) <= 60
     return curve.trend()
 
@@ -38,6 +46,27 @@ def test_a_trend_is_told_from_noise(shape, state, rose, batches, episodes):
 
 def test_few_episodes_give_no_verdict():
     assert trend(lambda t: t, 0.0, 100, 0.15, 0).state == "unknown"
+
+
+def test_a_noisy_rise_is_not_said_to_have_levelled_off():
+    found = [trend(lambda t: 40 * min(1, 5 * t) + 10 * t, 20, 100, 2, seed) for seed in range(20)]
+    assert sum(x.state == "flat" and x.rose for x in found) <= 1
+    assert sum(x.doubtful for x in found) >= 10
+
+
+@pytest.mark.parametrize(
+    ("held_out", "cause"),
+    [([2, 5, 9], None), ([2, 5, 7], None), ([0, 0, 1], "overfitting"), ([2, 9, 7], "overfitting")],
+)
+def test_overfitting_is_named_when_held_out_episodes_lack_the_gain(held_out, cause):
+    rig, progress = Rig("awkward_envs:Plain"), Progress(curves=[Curve()])
+    settings = dataclasses.replace(rig.settings, eval_env_kwargs={"split": "x"})
+    for batch in range(50):
+        extend(progress.curves[0], [batch / 5 - 1, batch / 5 + 1] * 5)
+    for batch, level in zip((10, 25, 49), held_out, strict=True):
+        progress.add_evaluation(Evaluation(1024 * batch, [[level - 1.0, level + 1.0] * 10]))
+    found = judge_learning(progress, settings, rig.spaces)
+    assert found.cause == cause and "held-out return" in found.text
 
 
 def verdict(env, **asked):
@@ -67,7 +96,7 @@ def test_a_fall_is_put_down_to_what_the_statistics_show(signs, cause):
     progress = learner.progress
     progress.signs, progress.curves = progress.signs | signs, [Curve()]
     for batch in range(50):
-        progress.curves[0].add(1024, [-batch, -batch - 1.0] * 5)
+        extend(progress.curves[0], [-batch, -batch - 1.0] * 5)
     found = judge_learning(progress, learner.settings, learner.trainer.model.spaces)
     assert (found.state, found.cause) == ("falling", cause) and found.change
 
@@ -80,7 +109,7 @@ def test_a_slow_start_on_images_gets_no_guess_at_a_cause(batches, kl, cause):
     signs = dict(highest_kl=kl, explained_variance=0.9, first_entropy=2.9, entropy=2.5)
     progress = Progress(version=batches, signs=signs, curves=[Curve()])
     for _ in range(batches):
-        progress.curves[0].add(1024, [-1.0, 1.0])
+        extend(progress.curves[0], [-1.0, 1.0])
     assert judge_learning(progress, rig.settings, rig.spaces).cause == cause
 
 

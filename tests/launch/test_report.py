@@ -69,6 +69,18 @@ def test_an_evaluation_ranks_groups_before_the_training_return_does():
     assert page.index("gamma=0.9") < page.index("gamma=0.5")
 
 
+def test_tasks_count_equally_in_the_ranking():
+    for name, gamma, large, small in ("one", 0.5, 1100, 0.1), ("both", 0.9, 1000, 0.9):
+        made_up(name, large, gamma=gamma)
+        tasks = {
+            "large": {"mean_return": large, "return_std": 500},
+            "small": {"mean_return": small, "return_std": 0.3},
+        }
+        Path(name, "summary.json").write_text(json.dumps({"format": 1, "tasks": tasks}))
+    page = write_report(["one", "both"], None).read_text()
+    assert page.index("gamma=0.9") < page.index("gamma=0.5")
+
+
 def test_a_settings_few_values_are_charted_by_size():
     rates = [1e-3, 1e-4, 3e-3, 3e-4]
     trials = [SweptTrial(n, {"rate": x}, "complete", 10 * n) for n, x in enumerate(rates)]

@@ -23,6 +23,7 @@ from pronk.launch.run.stored import stored_config
 from pronk.learner.checkpoints import Checkpoints, resumed_progress
 from pronk.learner.logs import Logs
 from pronk.learner.progress import Progress
+from pronk.learner.scores.curve import Curve
 from pronk.policy import load_policy
 from pronk.policy.checkpoint import BEST, load_checkpoint
 from pronk.policy.saved import Policy
@@ -53,11 +54,12 @@ def test_a_folder_with_only_its_best_policy_goes_on_from_that(folder, capsys):
     best = load_checkpoint("run", best=True).progress
     assert run(["resume", "run", "--steps", str(best["steps"] + 1024)]) == 0
     assert summary()["steps"] == best["steps"] + 1024 and summary()["recent_return"] > 8
-    assert load_checkpoint("run", best=True).progress["best_return"] >= best["best_return"]
+    assert load_checkpoint("run", best=True).progress["best_return"] > 8
 
 
 def test_an_older_checkpoint_does_not_lower_the_bar_for_best(folder):
-    progress = Progress(steps=10**6, episodes=20, returns=[5.0] * 20, best_return=4.0)
+    progress = Progress(steps=10**6, episodes=20, curves=[Curve(start=10**6 - 100)])
+    progress.curves[0].add(np.full(40, 10**6), np.full(40, 5.0), 10**6)
     before = (folder / "checkpoints" / BEST).read_bytes()
     checkpoints = Checkpoints(folder, [Rig("awkward_envs:Plain").trainer()], progress)
     checkpoints.note_best()
@@ -80,13 +82,12 @@ def test_a_best_that_is_damaged_or_of_other_settings_is_kept_and_replaced(folder
     path.write_bytes(before := path.read_bytes()[: None if change else 100])
     progress = resumed_progress(source, trainer.settings)
     assert (progress.mean_return is None) == ("env_kwargs" in change)
+    progress.prepare(trainer.settings, trainer.model.spaces)
     progress.best_scores["eval_return"] = 99
     checkpoints = Checkpoints(folder, [trainer], progress)
     assert path.with_name(aside).read_bytes() == before and not progress.best_scores
     progress.returns = [1.0] * 20
     checkpoints.note_best()
-    if "eval_env_kwargs" in change:
-        checkpoints.offer_best("eval_return", 1.0, checkpoints.snapshot)
     checkpoints.save()
     assert load_checkpoint("run", best=True).progress["returns"] == [1.0] * 20
 
@@ -146,8 +147,10 @@ def test_so_is_an_edit_of_its_very_last_entry(folder, line, kwargs, encoding):
 def test_weights_that_have_overflowed_replace_no_checkpoint(folder):
     before, trainer = contents(folder), Rig("awkward_envs:Plain").trainer()
     trainer.model.policy_head.weight.data.fill_(1e25)
+    progress = Progress.stored(load_checkpoint("run").progress)
+    progress.prepare(trainer.settings, trainer.model.spaces)
     with pytest.raises(RunError, match="overflow"):
-        Checkpoints(folder, [trainer], Progress.stored(load_checkpoint("run").progress)).save()
+        Checkpoints(folder, [trainer], progress).save()
     assert contents(folder) == before
 
 

@@ -89,13 +89,15 @@ def test_a_host_gets_each_snapshot_once_and_at_most_one_with_each_version():
 def test_best_follows_the_rating_and_not_the_return():
     learner = in_one_process("games:Nim", steps=1, self_play=True, hidden=[4])
     progress = learner.progress
-    checkpoints, progress.rating.games = Checkpoints(Path(), learner.trainers, progress), 1000
-    for steps, rating in (1, 100), (2, 300), (3, 200):
-        progress.steps, progress.rating.value = steps, rating
-        progress.roles["a"].add([float(steps)] * 20)
+    checkpoints, start = Checkpoints(Path(), learner.trainers, progress), progress.steps
+    for batch, rating in enumerate([100] * 10 + [300] * 10 + [200] * 10, 1):
+        steps = progress.steps = start + 1000 * batch
+        progress.curves[0].add(np.full(40, steps - 1), np.full(40, rating), steps)
+        progress.self_play_returns.add(np.full(40, steps - 1), np.full(40, batch), steps)
         checkpoints.note_best()
     checkpoints.save()
-    assert load_checkpoint(".", best=True).progress["steps"] == 2
+    assert 10_000 < load_checkpoint(".", best=True).progress["steps"] - start <= 20_000
+    assert progress.best_figures()["best_rating"] == 300
 
 
 def test_self_play_lets_the_entropy_weight_fall_and_a_short_game_shortens_the_horizon():

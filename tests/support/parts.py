@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import itertools
 from pathlib import Path
 
 import numpy as np
@@ -138,6 +139,8 @@ def in_one_process(env, **asked):
     collector = collector_for(group, networks, layouts, settings.seed)
     stagers = [Stager(layout, settings.batch_unrolls + size, device) for layout in layouts]
 
+    tickets = itertools.count()
+
     class Both:
         def publish(self, version, block):
             self.version = version
@@ -152,8 +155,9 @@ def in_one_process(env, **asked):
 
         def unroll(self):
             with torch.inference_mode():
-                data = collector.collect(networks, PhaseTimer(""))
-            header = Unroll(0, 0, 0, 0, *data.counts(), 0, *group.info.take(), data.policy)
+                data = collector.collect(networks, PhaseTimer(""), ticket := next(tickets))
+            info, oldest = group.info.take()[0], collector.oldest
+            header = Unroll(0, ticket, 0, 0, *data.counts(), 0, info, data.policy, oldest=oldest)
             layout = layouts[data.policy]
             return Delivery(
                 layout.decode(header, layout.encode(data), size), self.version, "", header

@@ -1,0 +1,41 @@
+"""What evaluations during training have found."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+import numpy as np
+
+from .sums import Lead, Sums
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    steps: int
+    """Those of the policy that was played."""
+    returns: list[list[float]]
+    """For each task, each episode's."""
+    in_seed_order: bool = True
+    """Whether the episodes are listed by their seeds, so that two evaluations can be paired."""
+    interval: list[float] | None = None
+    """The 95% confidence interval of `mean`."""
+
+    @property
+    def means(self) -> list[float]:
+        return [fmean(returns) for returns in self.returns]
+
+    @property
+    def mean(self) -> float:
+        return fmean(self.means)
+
+    def lead_over(self, other: "Evaluation", spreads: Sequence[float]) -> Lead:
+        """Both played the same seeds. `spreads` are those of the tasks' training returns."""
+        leads, scales = [], []
+        for ours, theirs, spread in zip(self.returns, other.returns, spreads, strict=True):
+            if self.in_seed_order and other.in_seed_order and len(ours) == len(theirs):
+                differences = Sums.of(np.subtract(ours, theirs))
+                leads.append(Lead(differences.mean, differences.error, 0.0))
+            else:
+                leads.append(Lead.between(Sums.of(ours), Sums.of(theirs)))
+            scales.append(max(spread, Sums.of([*ours, *theirs]).spread))
+        return Lead.over_tasks(leads, scales)
