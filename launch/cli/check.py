@@ -20,9 +20,9 @@ def check(asked: Config) -> int:
     with prepare.start_probe(asked, _SECONDS, thorough=True) as probe:
         facts = probe.facts(asked.stall_seconds)
         prepare.complete(asked, facts)  # to refuse bad settings at once
-        trial = probe.trial(_SECONDS + settings.stall_seconds) or Trial(
+        trial = probe.trial(_SECONDS + asked.stall_seconds) or Trial(
             problems=[
-                f"A step did not return within {settings.stall_seconds:g} s. "
+                f"A step did not return within {asked.stall_seconds:g} s. "
                 "If one can take that long, raise stall_seconds."
             ]
         )
