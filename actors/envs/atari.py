@@ -30,9 +30,7 @@ def is_ale_game(source: Any) -> TypeGuard[EnvSpec]:
 
 
 def why_not_preprocessed(settings: EnvSettings, spec: EnvSpec) -> str | None:
-    """Wrappers and other observations or actions need ALE's plain environment."""
-    if settings.wrappers or spec.additional_wrappers:
-        return "it has wrappers"
+    """Other observations or actions need ALE's plain environment."""
     if "obs_type" in settings.env_kwargs or spec.kwargs.get("obs_type") == "ram":
         return "obs_type is set"
     return "its actions are continuous" if spec.kwargs.get("continuous") else None
@@ -53,6 +51,43 @@ def _registered_options(spec: EnvSpec) -> dict[str, Any]:
     return options
 
 
+def _vector_defaults() -> dict[str, Any]:
+    from ale_py.vector_env import AtariVectorEnv
+
+    return {name: x.default for name, x in inspect.signature(AtariVectorEnv).parameters.items()}
+
+
+def with_ale_defaults(options: dict[str, Any]) -> dict[str, Any]:
+    return _vector_defaults() | options
+
+
+def settable_options() -> set[str]:
+    """What `env_kwargs` may set for a preprocessed game."""
+    own = _vector_defaults().keys() - _FIXED.keys() - {"game", "num_envs", "stack_num"}
+    return own | _NEED_AN_ORDINARY_EMULATOR
+
+
+def ale_options(settings: EnvSettings, spec: EnvSpec, *, follow_spec: bool) -> dict[str, Any]:
+    """The vector environment's options for this game, with a mode and a difficulty if set."""
+    from ale_py import ALEInterface, LoggerMode
+
+    ALEInterface.setLoggerMode(LoggerMode.Error)
+    if unknown := settings.env_kwargs.keys() - (known := settable_options()):
+        raise ConfigError(
+            f"env_kwargs cannot set {min(unknown)} for an ALE game. "
+            f"{did_you_mean(nearest(min(unknown), known))} "
+            f"The choices are {', '.join(sorted(known))}."
+        )
+    options: dict[str, Any] = dict(
+        num_threads=1,
+        life_loss_info=True,
+        repeat_action_probability=spec.kwargs.get("repeat_action_probability", 0.0),
+        stack_num=settings.frame_stack or 4,
+    )
+    registered = _registered_options(spec) if follow_spec else {}
+    return options | registered | settings.env_kwargs | _FIXED
+
+
 class AtariGroup(EnvGroup):
     """Rewards are raw. A lost life is TERMINATED but not RESET, so scores are per whole game."""
 
@@ -67,29 +102,14 @@ class AtariGroup(EnvGroup):
         expected: Spaces | None,
         repeatable: bool = True,
     ) -> None:
-        from ale_py import ALEInterface, LoggerMode
         from ale_py.vector_env import AtariVectorEnv
 
-        ALEInterface.setLoggerMode(LoggerMode.Error)
-        stack, parameters = settings.frame_stack or 4, inspect.signature(AtariVectorEnv).parameters
-        known = parameters.keys() - _FIXED.keys() - {"game", "num_envs", "stack_num"}
-        known |= _NEED_AN_ORDINARY_EMULATOR
-        if unknown := settings.env_kwargs.keys() - known:
-            raise ConfigError(
-                f"env_kwargs cannot set {min(unknown)} for an ALE game. "
-                f"{did_you_mean(nearest(min(unknown), known))} "
-                f"The choices are {', '.join(sorted(known))}."
-            )
         follow_spec = expected is None or expected.follows_ale_spec
-        sticky = spec.kwargs.get("repeat_action_probability", 0.0)
-        options: dict[str, Any] = dict(
-            num_threads=1, life_loss_info=True, repeat_action_probability=sticky, stack_num=stack
-        )
-        options |= (_registered_options(spec) if follow_spec else {}) | settings.env_kwargs | _FIXED
+        options = ale_options(settings, spec, follow_spec=follow_spec)
+        stack = options["stack_num"]
         self.env: Any
         if options.keys() & _NEED_AN_ORDINARY_EMULATOR:
-            defaults = {name: parameter.default for name, parameter in parameters.items()}
-            self.env = Emulators(spec.kwargs["game"], defaults | options)
+            self.env = Emulators(spec.kwargs["game"], with_ale_defaults(options))
         else:
             self.env = AtariVectorEnv(spec.kwargs["game"], size, **options)
         observation = describe_space(self.env.single_observation_space, "observation")

@@ -4,8 +4,9 @@ import contextlib
 import dataclasses
 import functools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import VectorEnv
 
 from ...protocol.config.resolved import EnvSettings
@@ -20,6 +21,7 @@ from .make import find_env, has_agents, make_env, vector_twin
 from .tasks import TaskGroup
 from .teams.seats import SeatGroup
 from .vector import VectorGroup, vector_seed
+from .wrapped_atari import WrappedAtariGroup, why_wrappers_need_the_plain_game
 
 _ALE_ACTIONS = 18
 
@@ -95,12 +97,14 @@ def _build(settings: EnvSettings, size: int, seed: int, orders: _Orders) -> EnvG
         orders.expected,
         orders.beat,
     )
-    plain = why_not_preprocessed(settings, source) if is_ale_game(source) else None
     has_all_actions = expected and expected.choice_counts == (_ALE_ACTIONS,)
     if is_ale_game(source) and (orders.one_of_several or has_all_actions):
         kwargs = settings.env_kwargs | {"full_action_space": True}
         settings = dataclasses.replace(settings, env_kwargs=kwargs)
-    if is_ale_game(source) and (expected.stacked_frames if expected else not plain):
+    route, plain = _ale_route(settings, source, expected) if is_ale_game(source) else ("", None)
+    if is_ale_game(source) and route == "wrapped":
+        group = WrappedAtariGroup(settings, source, size, seed, beat, expected, orders.calls)
+    elif is_ale_game(source) and route == "native":
         group = AtariGroup(
             settings, source, size, seed, beat, expected=expected, repeatable=orders.repeatable
         )
@@ -125,7 +129,7 @@ def _build(settings: EnvSettings, size: int, seed: int, orders: _Orders) -> EnvG
         else:
             group = GymGroup(first, make, size, seed, settings.log_info, beat, expected)
     group.ignores_late_mask = orders.ignore_late_mask
-    if plain and not group.spaces.stacked_frames and "obs_type" not in plain:
+    if plain and "obs_type" not in plain:
         group.notices["atari"] = (
             f"{settings.env} gets none of the usual Atari preprocessing (a frame skip of 4, grey "
             f"84x84 frames, a stack of 4), because {plain}. Add what you need as wrappers."
@@ -136,3 +140,22 @@ def _build(settings: EnvSettings, size: int, seed: int, orders: _Orders) -> EnvG
             f"have one entry for each of the {sum(group.spaces.choice_counts)} discrete options."
         )
     return group
+
+
+def _ale_route(
+    settings: EnvSettings, spec: EnvSpec, expected: Spaces | None
+) -> tuple[Literal["native", "wrapped", "plain"], str | None]:
+    """How an ALE game is played, and for a new run on the plain game, why."""
+    follows_spec = expected is None or expected.follows_ale_spec
+    wrapped = settings.wrappers or (spec.additional_wrappers and follows_spec)
+    if expected:
+        if expected.stacked_frames and not wrapped:
+            return "native", None
+        return (
+            "wrapped" if expected.stacked_frames or expected.wrapped_ale_frames else "plain",
+            None,
+        )
+    why = why_not_preprocessed(settings, spec)
+    if wrapped and not why:
+        why = why_wrappers_need_the_plain_game(settings, spec)
+    return "plain" if why else "wrapped" if wrapped else "native", why

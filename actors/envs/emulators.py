@@ -1,6 +1,6 @@
 """Single ALE emulators behind the native vector environment's interface and preprocessing.
 
-That one cannot choose a game's mode or difficulty. These can, and are slower.
+That one cannot choose a game's mode or difficulty, or take wrappers. These can, and are slower.
 """
 
 from typing import Any
@@ -11,43 +11,54 @@ from gymnasium import spaces
 from ...protocol.errors import ConfigError
 
 
-def _area_weights(source: int, target: int) -> np.ndarray:
-    """[target, source]: the share of each source pixel in each target pixel."""
-    edges, pixels = np.arange(target + 1)[:, None] * source / target, np.arange(source)
-    overlaps = np.minimum(edges[1:], pixels + 1) - np.maximum(edges[:-1], pixels)
-    return (overlaps.clip(min=0) * target / source).astype(np.float32)
+class _Shrinker:
+    """Averages the rows of a picture by area.
+
+    A product with the whole matrix of weights would start BLAS's threads, which crawl on a busy
+    machine. Each row of the result draws on only a few of the source's.
+    """
+
+    def __init__(self, source: int, target: int) -> None:
+        edges, pixels = np.arange(target + 1)[:, None] * source / target, np.arange(source)
+        overlaps = (np.minimum(edges[1:], pixels + 1) - np.maximum(edges[:-1], pixels)).clip(min=0)
+        self._rows = np.argsort(-overlaps, 1)[:, : np.count_nonzero(overlaps, 1).max()]
+        shares = np.take_along_axis(overlaps, self._rows, 1) * target / source
+        self._shares = shares.astype(np.float32)
+
+    def __call__(self, picture: np.ndarray) -> np.ndarray:
+        return np.einsum("tk,tkw->tw", self._shares, picture[self._rows].astype(np.float32))
 
 
-class _Emulator:
+class Emulator:
     def __init__(self, game: str, options: dict[str, Any], seed: int) -> None:
-        from ale_py import Action, ALEInterface, roms
+        from ale_py import Action, ALEInterface
 
-        self._options, self._rng = options, np.random.default_rng(seed)
+        self._game, self._options = game, options
         self.ale = ale = ALEInterface()
-        ale.setInt("random_seed", seed)
-        ale.setFloat("repeat_action_probability", options["repeat_action_probability"])
-        ale.loadROM(str(roms.get_rom_path(game)))
-        for name, choices, choose in (
-            ("mode", ale.getAvailableModes(), ale.setMode),
-            ("difficulty", ale.getAvailableDifficulties(), ale.setDifficulty),
-        ):
-            if (choice := options.get(name)) is not None:
-                if choice not in choices:
-                    raise ConfigError(
-                        f"{name} is {choice!r}; for {game} it must be one of {choices}."
-                    )
-                choose(choice)
+        self._load(seed)
         full = options["full_action_space"]
         self.actions = ale.getLegalActionSet() if full else ale.getMinimalActionSet()
         self._noop = Action.NOOP
         self._fire = [Action.FIRE] * (options["use_fire_reset"] and Action.FIRE in self.actions)
         height, width = ale.getScreenDims()
-        self._rows = _area_weights(height, options["img_height"])
-        self._columns = _area_weights(width, options["img_width"]).T
+        self._rows = _Shrinker(height, options["img_height"])
+        self._columns = _Shrinker(width, options["img_width"])
         self.stack = np.zeros(
-            (options["stack_num"], len(self._rows), options["img_width"]), np.uint8
+            (options["stack_num"], options["img_height"], options["img_width"]), np.uint8
         )
         self.frames = self.game_start = 0
+
+    def seed(self, seed: int) -> None:
+        """ALE takes a seed only while it loads a game, which is slow."""
+        if self.frames or seed != self._seed:
+            self._load(seed)
+
+    def info(self) -> dict[str, int]:
+        return {
+            "lives": self.ale.lives(),
+            "frame_number": self.frames,
+            "episode_frame_number": self.frames - self.game_start,
+        }
 
     def reset(self) -> None:
         self.ale.reset_game()
@@ -75,9 +86,28 @@ class _Emulator:
         self._show(np.max(screens, 0))
         return reward, over, cut and not over, options["life_loss_info"] and ale.lives() < lives
 
+    def _load(self, seed: int) -> None:
+        from ale_py import roms
+
+        ale, game, options = self.ale, self._game, self._options
+        self._seed, self._rng = seed, np.random.default_rng(seed)
+        ale.setInt("random_seed", seed % 2**31)
+        ale.setFloat("repeat_action_probability", options["repeat_action_probability"])
+        ale.loadROM(str(roms.get_rom_path(game)))
+        for name, choices, choose in (
+            ("mode", ale.getAvailableModes(), ale.setMode),
+            ("difficulty", ale.getAvailableDifficulties(), ale.setDifficulty),
+        ):
+            if (choice := options.get(name)) is not None:
+                if choice not in choices:
+                    raise ConfigError(
+                        f"{name} is {choice!r}; for {game} it must be one of {choices}."
+                    )
+                choose(choice)
+
     def _show(self, screen: np.ndarray) -> None:
         self.stack[:-1] = self.stack[1:]
-        self.stack[-1] = np.rint(self._rows @ screen.astype(np.float32) @ self._columns)
+        self.stack[-1] = np.rint(self._columns(self._rows(screen).T).T)
 
 
 class Emulators:
@@ -85,13 +115,13 @@ class Emulators:
 
     def __init__(self, game: str, options: dict[str, Any]) -> None:
         self._game, self._options = game, options
-        first = _Emulator(game, options, 0)
+        first = Emulator(game, options, 0)
         self.single_observation_space = spaces.Box(0, 255, first.stack.shape, np.uint8)
         self.single_action_space = spaces.Discrete(len(first.actions))
-        self._emulators: list[_Emulator] = []
+        self._emulators: list[Emulator] = []
 
     def reset(self, *, seed: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        self._emulators = [_Emulator(self._game, self._options, each) for each in seed.tolist()]
+        self._emulators = [Emulator(self._game, self._options, each) for each in seed.tolist()]
         for emulator in self._emulators:
             emulator.reset()
         return self._stacks(), self._info()
@@ -111,7 +141,5 @@ class Emulators:
         return np.stack([emulator.stack for emulator in self._emulators])
 
     def _info(self) -> dict[str, np.ndarray]:
-        each = [(x.ale.lives(), x.frames, x.frames - x.game_start) for x in self._emulators]
-        return dict(
-            zip(("lives", "frame_number", "episode_frame_number"), np.array(each).T, strict=True)
-        )
+        each = [emulator.info() for emulator in self._emulators]
+        return {key: np.array([info[key] for info in each]) for key in each[0]}

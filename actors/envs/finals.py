@@ -23,7 +23,7 @@ def protect_finals(env: Any) -> None:
             single.step = _copying(single.step)
 
 
-def _copying(step: Callable[[Any], Any]) -> Callable[[Any], Any]:
+def _copying(step: Callable[..., Any]) -> Callable[..., Any]:
     def copying_step(action: Any) -> Any:
         result = step(action)
         return (copy.deepcopy(result[0]), *result[1:]) if result[3] else result

@@ -45,6 +45,10 @@ class Group(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
+    def restart(self) -> None:
+        """Give up every episode. Only a group that can hold a user's wrappers needs this."""
+        raise NotImplementedError
+
     def _note_late_mask(self) -> None:
         if not self.ignores_late_mask:
             raise Outgrown(

@@ -9,7 +9,7 @@ import numpy as np
 
 from ...protocol.errors import ConfigError, RunError
 from ...protocol.spaces.actions import ActionDecoder
-from ...protocol.spaces.space import Spaces
+from ...protocol.spaces.space import Space, Spaces
 from ...protocol.wire.unroll import RESET, TERMINATED, TRUNCATED
 from .describe import carried, describe_space
 from .group import (
@@ -53,7 +53,7 @@ class GymGroup(EnvGroup):
                 if not index:
                     masked = "action_mask" in info or self._mask_sources[0] is not None
                     observation = carried(observation, [leaves_of(observation, start)])
-                    spaces = agreed(Spaces(observation, action, masked), expected)
+                    spaces = agreed(self._described(observation, action, masked), expected)
                     super().__init__(spaces, size, log_info)
                 self._store(index, start, info)
                 beat()
@@ -111,7 +111,6 @@ class GymGroup(EnvGroup):
         self._flag_invalid()
 
     def restart(self) -> None:
-        """Give up every episode."""
         for index in range(self.size):
             self.cut(index)
 
@@ -125,6 +124,9 @@ class GymGroup(EnvGroup):
         with contextlib.ExitStack() as stack:  # One that raises does not spare the others.
             while self.envs:
                 stack.callback(close_env, self.envs.pop())
+
+    def _described(self, observation: Space, action: Space, masked: bool) -> Spaces:
+        return Spaces(observation, action, masked)
 
     def _store(self, index: int, observation: Any, info: dict[str, Any]) -> None:
         for array, part in zip(

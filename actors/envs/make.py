@@ -96,10 +96,12 @@ def make_env(
     seed: int = 0,
     render: bool = False,
     calls: Sequence[Call] = (),
+    finish: Callable[[Any], Any] = lambda env: env,
 ) -> Any:
     """An environment with its wrappers, or a vector environment if the user's code makes one.
 
-    `seed` is for a vector environment that takes one when it is built.
+    `seed` is for a vector environment that takes one when it is built. `finish` adds the
+    outermost wrappers.
     """
     with contextlib.ExitStack() as undo:
         kwargs = dict(settings.env_kwargs)
@@ -108,7 +110,7 @@ def make_env(
         env = _bare_env(settings, source, kwargs, num_envs, seed, render)
         claims = undo.pop_all()
     try:
-        env = _wrapped(env, settings)
+        env = finish(_wrapped(env, settings))
         if calls:
             env.reset()  # A method may count on that. The group's own reset follows the calls.
         for call in calls:

@@ -26,7 +26,6 @@ from .group import (
 from .make import close_env
 from .pools import is_pool, render_pool
 
-
 _DECLARE = (
     "Declare how it resets, as metadata = {'autoreset_mode': AutoresetMode.SAME_STEP} or NEXT_STEP."
 )
@@ -42,7 +41,8 @@ class VectorGroup(EnvGroup):
     def __init__(
         self, env: Any, seed: int, log_info: Sequence[str], beat: Beat, expected: Spaces | None
     ) -> None:
-        self.env, self._beat = env, beat
+        self.env: Any = env
+        self._beat = beat
         try:
             # The metadata dict can be shared between classes, so the attribute is trusted first.
             mode = getattr(env.unwrapped, "autoreset_mode", env.metadata.get("autoreset_mode"))
@@ -121,7 +121,6 @@ class VectorGroup(EnvGroup):
         self._flag_invalid()
 
     def restart(self) -> None:
-        """Give up every episode."""
         self._store(*self.env.reset())
         self._resetting = self._resetting[:0]
         self._flag_invalid()
@@ -167,8 +166,8 @@ class VectorGroup(EnvGroup):
             # Gymnasium fills the rows of environments that gave no mask with zeros.
             present = None if self._mask_source else info.get("_action_mask")
             for index in range(self.size):
-                missing = masks is None or (present is not None and not present[index])
-                self._set_mask(index, None if missing else masks[index])
+                gave_one = present is None or present[index]
+                self._set_mask(index, masks[index] if masks is not None and gave_one else None)
         elif self._could_be_masked and info.get("action_mask") is not None:
             self._note_late_mask()
 

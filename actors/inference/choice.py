@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from ...policy.model import Model
 from ...protocol.config.resolved import Settings
+from .checked import CheckedInt8Inference
 from .int8 import Int8Inference, can_quantise
 from .numpy import NumpyInference
 from .plain import Inference, Observations
@@ -13,7 +14,10 @@ from .plain import Inference, Observations
 def fastest_inference(
     model: Model, settings: Settings, sample: Observations, tell: Callable[[str], None]
 ) -> Inference:
-    """Try the fast path that fits the model against the plain one, on real observations."""
+    """Try the fast path that fits the model against the plain one, on real observations.
+
+    int8 then goes on checking itself during play.
+    """
     plain, leaf = Inference(model), model.leaves[0]
     alone = model.built_in and len(model.leaves) == 1 and leaf.leaf.kind == "box"
     in_bytes = leaf.pixels and leaf.leaf.stored_dtype == "uint8"
@@ -28,7 +32,7 @@ def fastest_inference(
             tell("Actors infer in float32: int8 covers small-cnn and nature-cnn on one image.")
         return plain
     try:
-        fast = kind(model)
+        fast = CheckedInt8Inference(model, tell) if kind is Int8Inference else kind(model)
         fast.refresh(sample)
         expected = plain.features(sample)
         error = float((fast.features(sample) - expected).norm() / (expected.norm() + 1e-3))

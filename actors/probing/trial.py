@@ -1,7 +1,6 @@
 """Trying an environment with random actions. This runs in the probe's process."""
 
 import dataclasses
-import itertools
 import signal
 import time
 import traceback
@@ -25,8 +24,10 @@ from ..envs.pools import is_mujoco_pool
 from ..envs.tasks import TaskGroup
 from ..envs.teams.seats import SeatGroup
 from ..envs.vector import VectorGroup
+from ..envs.wrapped_atari import WrappedAtariGroup
 from .play import RandomPlay
 from .probe import EnvFacts, ProbeOrders, Trial
+from .statistics import Tapes, known_keeper
 
 _QUICK_STEPS, _QUICK_SECONDS = 300, 0.25
 _MOST_REVISIONS = 8
@@ -39,22 +40,32 @@ def examine(orders: ProbeOrders, send: Callable[[object], None]) -> None:
         check_stored(settings, orders.trust)
     group = open_group(settings, 1, orders.seed, expected=orders.expected)
     try:
-        send(facts := _facts(settings, group))
-        for revisions in itertools.count():
+        facts, new_run = _facts(settings, group), orders.expected is None
+        if new_run:
+            _refuse_statistics(known_keeper(_first_members(group)), settings)
+            facts.spaces = dataclasses.replace(facts.spaces, wrappers_checked=True)
+        notices = dict(group.notices)
+        send(facts)
+        revisions = 0
+        while True:
+            tapes = Tapes(_first_members(group) if new_run else ())
             try:
                 trial = _try_steps(settings, group, seconds, thorough)
                 break
             except Outgrown as surprise:
-                if revisions == _MOST_REVISIONS:
+                if (revisions := revisions + 1) > _MOST_REVISIONS:
                     raise
                 facts.spaces = with_policies([*map(surprise.revise, facts.spaces.policies)])
                 group.close()
                 group = open_group(settings, 1, orders.seed, expected=facts.spaces)
+        _refuse_statistics(tapes.keeper(), settings)
         for part in _parts(group):
             if isinstance(part, GymGroup) and not trial.problems:
                 trial.remarks.extend(_space_remarks(part.envs[0], part))
         if thorough:  # In training, the actors tell of these.
-            trial.remarks.extend(group.notices.values())
+            trial.remarks.extend((notices | group.notices).values())
+        elif "atari" in notices:  # The actors know only what was decided, and not why.
+            trial.remarks.append(notices["atari"])
     finally:
         handler = signal.signal(signal.SIGTERM, signal.SIG_IGN)
         group.close()
@@ -71,6 +82,20 @@ def _parts(group: EnvGroup | SeatGroup) -> Sequence[EnvGroup | SeatGroup]:
     return group.parts if isinstance(group, TaskGroup) else [group]
 
 
+def _first_members(group: EnvGroup | SeatGroup) -> list[Any]:
+    return [part.members[0] for part in _parts(group)]
+
+
+def _refuse_statistics(wrapper: str | None, settings: EnvSettings) -> None:
+    if wrapper:
+        raise ConfigError(
+            f"The wrapper {wrapper} of {settings.env} keeps running statistics. Each copy would "
+            "have its own, and they would start afresh in evaluation and be missing from an "
+            "export. Remove it: pronk normalises observations and values itself, and saves the "
+            "statistics with the policy. A wrapper whose statistics are frozen is fine."
+        )
+
+
 def _facts(settings: EnvSettings, group: EnvGroup | SeatGroup) -> EnvFacts:
     parts = _parts(group)
     fixed = any(
@@ -81,7 +106,7 @@ def _facts(settings: EnvSettings, group: EnvGroup | SeatGroup) -> EnvFacts:
     env = getattr(first, "unwrapped", first)
     return EnvFacts(
         group.spaces,
-        atari=isinstance(parts[0], AtariGroup),
+        atari=isinstance(parts[0], AtariGroup | WrappedAtariGroup),
         mujoco=is_mujoco_pool(env) or any(x.__name__ == "MujocoEnv" for x in type(env).__mro__),
         fixed_size=group.size if fixed else None,
         seats=group.seats_each if isinstance(group, SeatGroup) else 0,

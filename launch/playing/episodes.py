@@ -1,6 +1,7 @@
 """Playing episodes. Each environment plays a fixed number, so that short ones are not favoured."""
 
 import contextlib
+import functools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -21,6 +22,7 @@ from ...protocol.errors import ConfigError
 from ...protocol.spaces.space import Spaces
 from ...protocol.wire.unroll import FILLER, RESET
 from .video import Record
+from .warming import warmed_up
 
 _MOST_ENVS, _ENVS_FOR_EACH_IN_TRAINING = 64, 4
 _SEED_OFFSET = 1 << 62  # Away from the seeds that training draws.
@@ -58,7 +60,7 @@ def play_alone(checkpoint: Checkpoint, plan: Plan, record: Record | None) -> lis
     round_number = 0
     # A vector environment cannot reset one member, so there a capped episode ends its round.
     while left := plan.episodes - len(played):
-        with _opened(checkpoint, plan, left, round_number, record) as group:
+        with _opened(checkpoint, networks, plan, left, round_number, record) as group:
             assert isinstance(group, EnvGroup)
             played += _round(group, networks, left, plan, rng, None if round_number else record)
         round_number += 1
@@ -74,7 +76,7 @@ def play_games(
     games = -(-plan.episodes // len(sides)) * len(sides)
     mover = Mover(spaces, np.random.default_rng(plan.seed), greedy=plan.greedy)
     played, spoilt = [], 0
-    with _opened(checkpoint, plan, games * len(spaces.agents), 0, record) as group:
+    with _opened(checkpoint, networks, plan, games * len(spaces.agents), 0, record) as group:
         assert isinstance(group, SeatGroup)
         numbers, steps = np.arange(len(group.worlds)), np.zeros(len(group.worlds), int)
 
@@ -108,16 +110,26 @@ def play_games(
 
 
 def _opened(
-    checkpoint: Checkpoint, plan: Plan, wanted: int, round_number: int, record: Record | None
+    checkpoint: Checkpoint,
+    networks: Networks,
+    plan: Plan,
+    wanted: int,
+    round_number: int,
+    record: Record | None,
 ) -> contextlib.closing[EnvGroup | SeatGroup]:
     settings = checkpoint.settings
     most = min(_MOST_ENVS, _ENVS_FOR_EACH_IN_TRAINING * settings.envs)
     most = 1 if settings.envs_per_actor == 1 else most  # A process may hold no more.
-    group = open_group(
-        settings.environment, min(wanted, most), _SEED_OFFSET + 1000 * plan.seed + round_number,
-        expected=checkpoint.spaces, render=record is not None, ignore_late_mask=True,
-    )  # fmt: skip
-    return contextlib.closing(group)
+    open_one = functools.partial(
+        open_group,
+        settings.environment,
+        min(wanted, most),
+        _SEED_OFFSET + 1000 * plan.seed + round_number,
+        expected=checkpoint.spaces,
+        render=record is not None,
+        ignore_late_mask=True,
+    )
+    return contextlib.closing(warmed_up(open_one, networks))
 
 
 def _round(

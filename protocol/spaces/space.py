@@ -172,12 +172,20 @@ class Spaces:
     agents: tuple[Agent, ...] = ()
     """Those of a PettingZoo environment. The fields above then describe its first policy."""
     other_policies: tuple["Spaces", ...] = ()
+    wrapped_ale_frames: int = 0
+    """If above 0, an ALE game's wrappers sit between the usual preprocessing and a stack of this
+    many frames. Runs of earlier releases gave their wrappers the plain game."""
+    joins_lives: bool = False
+    """Whether an agent's memory and value reach across its deaths. In runs of earlier releases,
+    each life was learned as an episode."""
+    wrappers_checked: bool = field(default=False, compare=False)
+    """Whether the probe looked for wrappers that keep statistics. Earlier releases did not."""
 
     def __post_init__(self) -> None:
         leaves = self.observation.leaves
         if (
             not all(0 <= index < len(leaves) for index in self.mask_leaves)
-            or self.stacked_frames < 0
+            or min(self.stacked_frames, self.wrapped_ale_frames) < 0
         ):
             raise ValueError("the mask or the stack does not fit the observation")
         if self.agents and {x.policy for x in self.agents} != set(range(len(self.policies))):

@@ -1,5 +1,6 @@
 """Seats, their transitions and their rows, on games worked out by hand."""
 
+import dataclasses
 import sys
 from collections import Counter
 
@@ -166,3 +167,46 @@ def test_a_missing_pettingzoo_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "pettingzoo", None)
     with pytest.raises(ConfigError, match="pip install pettingzoo"):
         find_env("classic/connect_four-v3")
+
+
+def played_out(group):
+    """Each role's outcomes after its moves, as (reward, flags), and the game."""
+    outcomes, moved = {0: [], 1: []}, set()
+    while not group.games:
+        moved |= set(group.waiting)
+        group.step(dict.fromkeys(group.waiting, 0))
+        for outcome in group.outcomes:
+            if outcome.seat in moved:
+                moved.remove(outcome.seat)
+                outcomes[outcome.seat.agent].append((outcome.reward, outcome.flags))
+    return outcomes[0], outcomes[1], group.games[0]
+
+
+def test_a_busy_agent_is_paid_when_it_next_moves():
+    red, blue, game = played_out(Table("games:Busy", 2, 4).group)
+    assert red == [(7, 0), (8, ENDED)] and blue == [(10, 0), (60, 0), (80, ENDED)]
+    assert [(x.total, x.moves) for x in game.episodes] == [(15, 2), (150, 3)]
+
+
+def test_an_agents_episode_holds_all_its_lives():
+    red, _, game = played_out(Table("games:Respawning", 2, 4).group)
+    assert red == [(3, 0), (2, ENDED)]
+    assert [x.total for x in game.episodes] == [5, 4] and game.outcome(frozenset([0])) == 1
+
+
+def test_a_stored_run_still_learns_each_life_apart_but_scores_them_together():
+    table = Table("games:Respawning", 2, 4)
+    stored = dataclasses.replace(table.group.spaces, joins_lives=False)
+    red, _, game = played_out(open_group(table.settings.environment, 2, 0, expected=stored))
+    assert red == [(3, ENDED), (2, ENDED)] and [x.total for x in game.episodes] == [5, 4]
+
+
+def test_a_world_that_never_ends_gives_rows_for_every_role():
+    table = Table("games:Endless", 2, 4)
+    rows = {x.policy: x.rows.rewards[0].tolist() for x in (table.unroll() for _ in range(6))}
+    assert rows == {0: [3] * 4, 1: [1] * 4}
+
+
+def test_a_world_in_which_nobody_ever_moves_again_is_refused():
+    with pytest.raises(ConfigError, match="No agent got an observation in 20,000 steps"):
+        Table("games:Asleep", 2, 4).unroll()

@@ -10,6 +10,7 @@ import torch
 from parts import Rig
 from pronk.actors.envs import atari as _atari_group
 from pronk.actors.envs.choice import open_group
+from pronk.actors.inference import checked as _checked
 from pronk.actors.inference import int8 as _int8
 from pronk.actors.inference.choice import fastest_inference
 from pronk.actors.inference.int8 import Int8Inference
@@ -178,9 +179,37 @@ def test_mode_and_difficulty_come_with_the_native_preprocessing():
         Rig("ALE/Breakout-v5", 1, preset="atari", env_kwargs="mode=3")
 
 
-def test_wrappers_on_an_ale_game_come_with_a_notice():
-    group = Rig("ALE/Pong-v5", 1, 2, wrappers="TimeLimit(max_episode_steps=9)").group
-    assert "none of the usual Atari preprocessing" in group.notices["atari"]
+@torch.inference_mode()
+def test_int8_is_given_up_once_it_stays_off_during_play(monkeypatch):
+    monkeypatch.setattr(_checked, "CALLS_BETWEEN_CHECKS", 2)
+    rig, told = Rig("PongNoFrameskip-v4", 2, 20, preset="atari-fast"), []
+    fast, plain = _checked.CheckedInt8Inference(rig.model, told.append), Inference(rig.model)
+    fast.refresh(rig.group.observations)
+    arguments, sound = (rig.group.observations, torch.zeros(2, 0)), fast.features
+    rig.unroll(fast)
+    monkeypatch.setattr(fast, "features", lambda observations: -sound(observations))
+    for _ in range(2):  # One bad check is forgiven.
+        fast(*arguments)
+    assert not told
+    rig.unroll(fast)
+    monkeypatch.setattr(fast, "features", sound)
+    fast.refresh(rig.group.observations)
+    assert len(told) == 1 and "float32 from now on" in told[0]
+    assert np.array_equal(fast(*arguments)[0], plain(*arguments)[0])
+
+
+@torch.inference_mode()
+def test_int8_is_given_up_where_small_errors_change_the_policy(monkeypatch):
+    monkeypatch.setattr(_checked, "CALLS_BETWEEN_CHECKS", 1)
+    rig = Rig("PongNoFrameskip-v4", 2, 10, preset="atari-fast")
+    fast = _checked.CheckedInt8Inference(rig.model, lambda _: None)
+    fast.refresh(rig.group.observations)
+    exact = Inference(rig.model).features(rig.group.observations)
+    rig.model.policy_head.weight.normal_(0, 1000)
+    rig.model.policy_head.bias.copy_(-rig.model.policy_head.weight @ exact[0])
+    for _ in range(10):
+        fast(rig.group.observations, torch.zeros(2, 0))
+    assert fast.given_up and fast.errors(rig.group.observations, torch.zeros(2, 0))[0] < 0.12
 
 
 def test_emulators_differ_unless_they_are_to_be_repeatable():

@@ -154,3 +154,57 @@ class Crowd(ParallelEnv):
             for x in agents
         }
         return dict(self.targets)
+
+
+class Scripted(ParallelEnv):
+    """Plays out a `script`: for each step, who is then alive, who sees, and what all are paid.
+
+    An observation is the number of steps so far. A script that leaves someone alive repeats.
+    """
+
+    metadata = {}
+    possible_agents = ["red_0", "blue_0"]
+    script = ()
+
+    def observation_space(self, agent):
+        return spaces.Box(0, np.inf, (1,))
+
+    def action_space(self, agent):
+        return spaces.Discrete(2)
+
+    def reset(self, seed=None, options=None):
+        self.t, self.agents = 0, list(self.possible_agents)
+        return self._observe("rb"), {}
+
+    def step(self, actions):
+        assert set(actions) == set(self.seeing)
+        alive, seeing, pay = self.script[self.t % len(self.script)]
+        self.t += 1
+        ended = {agent: agent[0] not in alive for agent in self.agents}
+        self.agents = [agent for agent in self.possible_agents if agent[0] in alive]
+        rewards = dict(zip(self.possible_agents, pay, strict=True))
+        return self._observe(seeing), rewards, ended, {}, {}
+
+    def _observe(self, seeing):
+        self.seeing = [agent for agent in self.possible_agents if agent[0] in seeing]
+        return {agent: np.array([self.t], np.float32) for agent in self.seeing}
+
+
+class Busy(Scripted):
+    """Red is busy for two steps, and for the second of them so is blue."""
+
+    script = [("rb", "b", (1, 10)), ("rb", "", (2, 20)), ("rb", "rb", (4, 40)), ("", "", (8, 80))]
+
+
+class Respawning(Scripted):
+    """Red dies, returns, and dies again before the end. Its two lives beat blue's one."""
+
+    script = [("b", "b", (3, 1)), ("rb", "rb", (0, 1)), ("b", "b", (2, 1)), ("", "", (0, 1))]
+
+
+class Endless(Scripted):
+    script = Respawning.script[:2]
+
+
+class Asleep(Scripted):
+    script = [("rb", "", (0, 0))]

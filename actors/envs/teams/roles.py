@@ -60,7 +60,7 @@ def describe_agents(env: Any, sharing: str, sights: Sequence[Sight]) -> Spaces:
         founders.append(agents[-1])
     policies = [_with_carriers(spaces, env, sights) for spaces in policies]
     return dataclasses.replace(
-        policies[0], agents=tuple(agents), other_policies=tuple(policies[1:])
+        policies[0], agents=tuple(agents), joins_lives=True, other_policies=tuple(policies[1:])
     )
 
 

@@ -19,6 +19,7 @@ from .roles import describe_agents, possible_agents
 from .worlds import Sight, as_world
 
 _MOST_EMPTY_EPISODES = 100
+_MOST_IDLE_STEPS = 20_000
 
 
 @dataclass(eq=False)
@@ -34,6 +35,11 @@ class Seat:
     memory: np.ndarray | None = None
     """An LSTM's state, which whoever plays the seat keeps here."""
     playing: bool = False
+    """Whether it has taken part in the current game."""
+    ending: int = 0
+    """While it is dead, the flags with which its life ended."""
+    owed: float = 0.0
+    """What it was paid since its last outcome."""
     total: float = 0.0
     moves: int = 0
 
@@ -57,6 +63,8 @@ class Outcome(NamedTuple):
 
 
 class Episode(NamedTuple):
+    """A seat's whole game, with all its lives."""
+
     seat: Seat
     total: float
     moves: int
@@ -82,7 +90,9 @@ class WorldEpisode(NamedTuple):
 class SeatGroup(Group):
     """It has enough worlds for about `size` seats. One that ends is reset within the same step.
 
-    `outcomes`, `episodes` and `games` describe the latest step.
+    A seat's last move has its outcome when the seat is next to move, or else when the game ends.
+    Until then the seat may be busy or dead. `outcomes`, `episodes` and `games` describe the latest
+    step.
     """
 
     def __init__(
@@ -111,7 +121,6 @@ class SeatGroup(Group):
                 beat()
             self._keys = possible_agents(first)
             self._seats: list[dict[Hashable, Seat]] = [{} for _ in self.worlds]
-            self._ended: list[list[Episode]] = [[] for _ in self.worlds]
             self._waiting: list[list[Seat]] = [[] for _ in self.worlds]
             for world, sights in enumerate(starts):
                 self._advance(world, sights)
@@ -144,6 +153,10 @@ class SeatGroup(Group):
         self.outcomes, self.episodes, self.games = [], [], []
         self._advance(world, [])
 
+    def restart(self) -> None:
+        for world in range(len(self.worlds)):
+            self.cut(world)
+
     def render(self) -> np.ndarray | None:
         with contextlib.suppress(AttributeError, NotImplementedError):
             picture = self.worlds[0].env.render()
@@ -155,24 +168,34 @@ class SeatGroup(Group):
                 stack.callback(close_env, self.worlds.pop().env)
 
     def _advance(self, world: int, sights: list[Sight]) -> None:
-        sound = self._see_all(world, sights)
+        sound = self._until_a_move(world, sights)
         for _ in range(_MOST_EMPTY_EPISODES):
             if sound and self._waiting[world]:
                 return
             # A simulator that has diverged usually stays so until it is reset.
-            for seat in self._seats[world].values():
-                if seat.playing:
-                    self._conclude(seat, 0.0, TERMINATED | RESET | INVALID * (not sound))
-            self.games.append(WorldEpisode(world, self._ended[world] if sound else []))
-            self._ended[world], sound = [], True
-            self._see_all(world, self.worlds[world].reset(None))
+            self._end_game(world, sound)
+            sound = True
+            self._until_a_move(world, self.worlds[world].reset(None))
         raise ConfigError(
             f"No agent was to move after {_MOST_EMPTY_EPISODES} resets in a row. "
             "Have reset fill the list `agents`."
         )
 
+    def _until_a_move(self, world: int, sights: list[Sight]) -> bool:
+        """Step on while every live agent is busy. Return whether every number was finite."""
+        for _ in range(_MOST_IDLE_STEPS):
+            sound = self._see_all(world, sights)
+            if not sound or self._waiting[world] or not any(sight.busy for sight in sights):
+                return sound
+            sights = self.worlds[world].step({})
+            self._beat()
+        raise ConfigError(
+            f"No agent got an observation in {_MOST_IDLE_STEPS:,} steps, although `agents` lists "
+            f"{sights[0].agent if sights else 'some'} as alive. When a game is over, set each "
+            "agent's termination or truncation, or empty that list."
+        )
+
     def _see_all(self, world: int, sights: list[Sight]) -> bool:
-        """Return whether every number was finite."""
         self._waiting[world], first = [], len(self.outcomes)
         if all([self._see(self._seat(world, sight.agent), sight) for sight in sights]):
             return True
@@ -183,33 +206,52 @@ class SeatGroup(Group):
     def _see(self, seat: Seat, sight: Sight) -> bool:
         spaces, reward = self.spaces.policies[seat.policy], sight.reward
         reward = float(reward if isinstance(reward, int | float) else scalar_reward(reward))
-        seat.playing, sound = True, abs(reward) <= FLOAT32_MAX
+        seat.playing, seat.ending = True, sight.flags
+        sound = abs(seat.owed + reward) <= FLOAT32_MAX
         self.info.add_all(seat, sight.info)
-        if not sight.flags & TERMINATED:
+        # An agent that is cut without an observation is valued at the one before.
+        if not sight.flags & TERMINATED and sight.observation is not None:
             seat.observation = copied_leaves(spaces.observation, sight.observation)
             seat.sound = all(map(is_sound, seat.observation))
             if not seat.sound:
                 seat.observation, sound = list(map(np.zeros_like, seat.observation)), False
-        if not sight.flags:
+        seat.owed += reward if sound else 0.0
+        if sight.flags and not self.spaces.joins_lives:
+            self._settle(seat, sight.flags)
+        elif not (sight.flags or sight.busy):
+            if sight.observation is None:
+                raise ConfigError(
+                    f"The agent {sight.agent} is to move, but its observation is None."
+                )
             mask = mask_in(sight.info)
             if spaces.mask_apart:
                 seat.mask = flat_mask(mask, spaces)
             elif mask is not None and spaces.choice_counts and not spaces.masked:
                 self._note_late_mask()
             self._waiting[seat.world].append(seat)
-        self._conclude(seat, reward if sound else 0.0, sight.flags | INVALID * (not sound))
+            self._settle(seat, 0)
         return sound
 
-    def _conclude(self, seat: Seat, reward: float, flags: int) -> None:
-        seat.total += reward
-        self.outcomes.append(Outcome(seat, reward, flags, seat.observation))
+    def _settle(self, seat: Seat, flags: int) -> None:
+        """Give the seat's last move its outcome."""
+        self.outcomes.append(Outcome(seat, seat.owed, flags, seat.observation))
+        seat.total, seat.owed = seat.total + seat.owed, 0.0
         if flags & RESET:
-            self.info.end_episode(seat)
-            if not flags & INVALID:
-                episode = Episode(seat, seat.total, seat.moves, self.info.last.get(seat, {}))
-                self.episodes.append(episode)
-                self._ended[seat.world].append(episode)
-            seat.playing, seat.total, seat.moves, seat.memory = False, 0.0, 0, None
+            seat.memory = None
+
+    def _end_game(self, world: int, sound: bool) -> None:
+        episodes = []
+        for seat in self._seats[world].values():
+            if seat.playing:
+                ending = seat.ending or TERMINATED | RESET
+                self._settle(seat, ending if sound else TERMINATED | RESET | INVALID)
+                self.info.end_episode(seat)
+                if sound:
+                    info = self.info.last.get(seat, {})
+                    episodes.append(Episode(seat, seat.total, seat.moves, info))
+                seat.playing, seat.ending, seat.total, seat.moves = False, 0, 0.0, 0
+        self.episodes += episodes
+        self.games.append(WorldEpisode(world, episodes))
 
     def _seat(self, world: int, key: Hashable) -> Seat:
         if key not in (seats := self._seats[world]):

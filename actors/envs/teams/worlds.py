@@ -10,19 +10,21 @@ from ..group import ending_flags
 
 
 class Sight(NamedTuple):
-    """What an agent learns when it is to move, or when its episode has ended."""
+    """What an agent learns when it is to move, is busy, or has died."""
 
     agent: Hashable
     observation: Any
     reward: Any
-    """All that it was paid since its last move."""
+    """All that it was paid since its last sight."""
     flags: int
-    """0 if it is to move."""
+    """0 if it is alive."""
     info: Any
+    busy: bool = False
+    """Whether it is alive, but has no observation and so makes no move."""
 
 
 class World(Protocol):
-    """An episode is over once nobody is to move."""
+    """A game is over once no agent is to move or busy."""
 
     env: Any
 
@@ -38,30 +40,40 @@ def as_world(env: Any) -> World:
 class ParallelWorld:
     def __init__(self, env: Any) -> None:
         self.env = env
+        self._alive: dict[Hashable, None] = {}
+        self._dead: set[Hashable] = set()
 
     def reset(self, seed: int | None) -> list[Sight]:
+        self._alive, self._dead = {}, set()
         result = self.env.reset(seed=seed)
         if not (isinstance(result, tuple) and len(result) == 2):
             raise ConfigError(_OLD_API.format("reset returns no infos"))
-        return self._sights({}, result[0], {}, {}, {}, result[1])
+        return self._sights(result[0], {}, {}, {}, result[1])
 
     def step(self, actions: dict[Hashable, Any]) -> list[Sight]:
         result = self.env.step(dict(actions))
         if len(result) != 5:
             raise ConfigError(_OLD_API.format(f"step returns {len(result)} values"))
-        return self._sights(actions, *result)
+        return self._sights(*result)
 
-    def _sights(self, movers: dict[Hashable, Any], *tables: dict[Hashable, Any]) -> list[Sight]:
+    def _sights(self, *tables: dict[Hashable, Any]) -> list[Sight]:
         """Many environments go on listing an agent that is done. Others just leave it out."""
         observations, rewards, terminations, truncations, infos = tables
         present, sights = dict.fromkeys(self.env.agents), []
-        for agent in movers | present:
+        for agent in self._alive | present:
             flags = ending_flags(terminations.get(agent), truncations.get(agent))
-            if agent not in observations or not (flags or agent in present):
+            if not (flags or agent in present):
                 flags = TERMINATED | RESET
-            if agent in movers or not flags:
-                seen, info = observations.get(agent), infos.get(agent)
-                sights.append(Sight(agent, seen, rewards.get(agent, 0.0), flags, info))
+            seen = observations.get(agent)
+            if agent not in self._alive and (flags or (seen is None and agent in self._dead)):
+                continue  # Only an observation brings a dead agent back.
+            if flags:
+                self._dead.add(agent)
+            busy = seen is None and not flags
+            sights.append(
+                Sight(agent, seen, rewards.get(agent, 0.0), flags, infos.get(agent), busy)
+            )
+        self._alive = {sight.agent: None for sight in sights if not sight.flags}
         return sights
 
 
