@@ -167,15 +167,14 @@ def _redacted_text(text: str) -> str:
             text = _with_marker(text, *found.span("secret"))
     for label in reversed(list(_LABEL.finditer(text))):
         name = label["flag"] or label["name"]
+        last_word, in_query = _words(name)[-1:], text.endswith(("?", "&"), 0, label.start())
+        surely = names_a_secret(name) or (in_query and not _SECRET_IN_A_QUERY.isdisjoint(last_word))
+        if not surely and _PERHAPS_SECRET.isdisjoint(last_word):
+            continue
         if not (found := _LABELLED.match(text, label.end())):
             continue
-        value, last_word = found[found.lastindex or 0], _words(name)[-1:]
-        in_query = text.endswith(("?", "&"), 0, label.start())
-        if MARKER not in value and (
-            names_a_secret(name)
-            or _seems_a_key(name, value)
-            or (in_query and not _SECRET_IN_A_QUERY.isdisjoint(last_word))
-        ):
+        value = found[found.lastindex or 0]
+        if MARKER not in value and (surely or _seems_a_key(name, value)):
             text = _with_marker(text, *found.span(found.lastindex or 0))
     return text
 

@@ -12,6 +12,7 @@ import numpy as np
 import psutil
 import pytest
 import zmq
+from guarded_envs import SECRET
 from light_client import LightClient, serve_all
 from parts import Rig
 from pronk.launch import train
@@ -66,6 +67,19 @@ def test_pools_join_early_and_late_and_outlive_a_killed_learner():
     pronk(f"resume run --steps {steps}")
     assert summary()["steps"] == steps and summary()["recent_return"] > 8
     assert early.finish(0).count("Joined the learner") >= 2
+
+
+def test_a_pool_gets_the_secrets_that_were_given_and_reads_its_own_variables():
+    url = f"URL=db://me:{SECRET}@box/runs"
+    learner = Command(
+        f"train guarded_envs:Guarded --env-kwargs api_key={SECRET} --listen 127.0.0.1:0 {ALONE} "
+        "--wrappers guarded_envs:Logged(url=env:URL) --steps 2048",
+        ["env", url],
+    )
+    join = f"actors {learner.address()} --actors 1 --key-file key --allow guarded_envs"
+    assert "the variable URL is not set" in pronk(join, status=2)
+    assert SECRET not in Command(join, ["env", url]).finish() + learner.finish()
+    assert summary()["steps"] == 2048
 
 
 def test_each_refusal_has_its_own_message(tmp_path):
