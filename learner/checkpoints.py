@@ -12,6 +12,7 @@ from torch import Tensor
 
 from ..policy.checkpoint import BEST, Checkpoint, DamagedError, checkpoint_paths, of_all_policies
 from ..protocol.config.fields import storable
+from ..protocol.config.references import same_but_for_secrets
 from ..protocol.config.resolved import Settings
 from ..protocol.system.files import DRAFT_SUFFIX
 from .algorithms.trainer import Trainer
@@ -47,7 +48,11 @@ def _first_change(names: Sequence[str], then: Settings, now: Settings) -> str | 
     def text(settings: Settings, name: str) -> str:  # As text, a NaN equals itself.
         return json.dumps(storable({name: getattr(settings, name)}), sort_keys=True)
 
-    return next((name for name in names if text(then, name) != text(now, name)), None)
+    def same(name: str) -> bool:
+        values = getattr(then, name), getattr(now, name)
+        return text(then, name) == text(now, name) or same_but_for_secrets(name, *values)
+
+    return next((name for name in names if not same(name)), None)
 
 
 def _stored_standing(then: Progress) -> Standing:

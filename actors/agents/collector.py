@@ -138,7 +138,7 @@ class AgentCollector:
         moments = (x.moment for x, listed in zip(self._starts, long, strict=True) if not listed)
         self.oldest = min(moments, default=None)
         self._episodes += [
-            self._row(seat, seat.total, seat.moves, {}, ended=False)
+            self._row(seat, seat.total + seat.owed, seat.moves, {}, ended=False)
             for seat in (self._buffers if any(long) else ())
             if long[seat.world] and seat.moves and self._player(seat, networks) is networks
         ]

@@ -92,6 +92,22 @@ def test_a_best_that_is_damaged_or_of_other_settings_is_kept_and_replaced(folder
     assert load_checkpoint("run", best=True).progress["returns"] == [1.0] * 20
 
 
+def test_an_earlier_releases_held_out_best_is_kept_until_it_is_evaluated_again(folder):
+    path, trainer = folder / "checkpoints" / BEST, Rig("awkward_envs:Plain").trainer()
+    stored, held_out = load_checkpoint(path), {"eval_env_kwargs": {"size": 2}}
+    settings = dataclasses.replace(stored.settings, env_kwargs={"api_key": "abc"}, **held_out)
+    record = stored.progress | {"best_scores": {"eval_return": 99}}
+    dataclasses.replace(stored, settings=settings, progress=record).save(path)
+    # Another way to give the same secret makes no other environment.
+    trainer.settings = dataclasses.replace(settings, env_kwargs={"api_key": "env:KEY"})
+    before, progress = path.read_bytes(), Progress.stored(load_checkpoint("run").progress)
+    progress.prepare(trainer.settings, trainer.model.spaces)
+    checkpoints = Checkpoints(folder, [trainer], progress)
+    checkpoints.save()
+    assert path.read_bytes() == before and checkpoints.champion.evaluation is None
+    assert "best_eval_return" not in progress.best_figures()
+
+
 def test_a_finished_run_that_was_moved_names_its_present_folder(folder):
     assert resume(folder.rename("moved"))["run_dir"] == "moved"
 
