@@ -47,7 +47,7 @@ class ObservationNormaliser(nn.Module):
     ) -> None:
         super().__init__()
         dtype = torch.float32 if dtype == torch.uint8 else dtype
-        self.register_buffer("origin", torch.zeros(() if pixels else shape, dtype=dtype))
+        self.register_buffer("origin", torch.zeros(shape, dtype=dtype))
         self._rounding = _ROUNDING_STEPS * torch.finfo(dtype).eps if dtype.is_floating_point else 0
         self.clip = IMAGE_CLIP if pixels else VECTOR_CLIP
         self.register_buffer("mean", torch.zeros(shape))

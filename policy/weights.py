@@ -80,7 +80,8 @@ class WeightsLayout:
         one_image = len(model.leaves) == 1 and model.leaves[0].pixels
         for name, tensor in model.state_dict().items():
             ours = not name.startswith("encoder.")
-            if name.startswith("value_") or (ours and name.endswith((".variance", ".batches"))):
+            unread = ".variance", ".batches", *[".origin"] * one_image
+            if name.startswith("value_") or (ours and name.endswith(unread)):
                 continue
             large = narrow and name in parameters and tensor.numel() >= _NARROW_FROM
             if large and one_image and name.startswith("encoder.cnns.") and tensor.ndim == 2:

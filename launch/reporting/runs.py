@@ -13,6 +13,7 @@ from typing import Any
 import msgspec
 
 from ...learner.logs import LOGGED, flat_numbers, metric_lines
+from ...protocol.config.fields import ARGUMENTS, parse_setting, storable
 from ...protocol.config.files import read_settings
 from ...protocol.errors import ConfigError
 from ...protocol.spaces.space import Finite
@@ -138,6 +139,9 @@ def _read_sweep(path: Path) -> Sweep:
         raise ConfigError(f"{path} is damaged ({error}). Repeat the sweep's command.") from None
     if sweep.format != 1:
         raise ConfigError(f"{path} has format {sweep.format}, but this pronk reads 1. Upgrade it.")
+    for trial in sweep.trials:  # The file may hold secrets.
+        arguments = {k: parse_setting(k, x) for k, x in trial.settings.items() if k in ARGUMENTS}
+        trial.settings |= storable(arguments)
     return msgspec.structs.replace(sweep, run_dir=str(path.parent))
 
 

@@ -40,8 +40,10 @@ def assemble(
 ) -> Iterator[Parts]:
     """`sized(on_gpu)` gives the settings. Afterwards, torch's own are the caller's again."""
     spaces = facts.spaces
-    if source and source.spaces.observation == spaces.observation:
-        spaces = dataclasses.replace(spaces, observation=source.spaces.observation)  # with its axes
+    for part in "observation", "action":
+        # Equal spaces may still be read in other ways, and the policy must keep its own.
+        if source and (theirs := getattr(source.spaces, part)) == getattr(spaces, part):
+            spaces = dataclasses.replace(spaces, **{part: theirs})
     with settings_and_device(sized, spaces) as (settings, choice), contextlib.ExitStack() as undo:
         undo.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(1)  # The first weights must not depend on the machine's cores.

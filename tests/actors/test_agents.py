@@ -69,13 +69,13 @@ def test_a_transition_runs_from_a_move_to_the_next_and_holds_all_that_was_paid_b
     assert other.rows.rewards.tolist() == [[40] * 3] and other.rows.flags.tolist() == [[CUT] * 3]
     assert other.finals[0].flatten().tolist() == [103] * 3
     # The 2 that it got before its move counts in its return, though no move earned it.
-    assert sorted(first.episodes.tolist()) == [[21, 2, 0], [42, 1, 0]]
+    assert sorted(first.episodes[:, :3].tolist()) == [[21, 2, 0], [42, 1, 0]]
 
 
 def test_a_seat_whose_game_ends_before_its_first_move_has_a_return_and_no_step():
     data = Table("games:OverAtOnce", seats=2, unroll_steps=4).unroll()
     assert (data.rows.rewards == 1).all() and (data.rows.flags == ENDED).all()
-    assert {tuple(x) for x in data.episodes.tolist()} == {(1, 1, 0), (-1, 0, 0)}
+    assert {tuple(x) for x in data.episodes[:, :3].tolist()} == {(1, 1, 0), (-1, 0, 0)}
 
 
 def test_agents_join_die_and_are_cut_apart_and_each_role_has_its_rows():

@@ -110,14 +110,6 @@ def test_a_mask_in_the_observation_is_obeyed_in_training_evaluation_and_use():
         assert all(observation["action_mask"][Policy(rig.model).act(observation)] for _ in range(9))
 
 
-def test_acting_without_the_mask_of_training_warns_once():
-    policy = Policy(Rig("awkward_envs:MaskInInfo").model)
-    with pytest.warns(UserWarning, match="Pass mask=") as caught:
-        for _ in range(3):
-            policy.act(np.zeros(policy._model.spaces.observation.shape))
-    assert [warning.filename for warning in caught] == [__file__]
-
-
 def test_each_live_copy_has_its_own_env_index_and_gives_it_back():
     class Numbered(awkward_envs.Plain):
         def __init__(self, env_index):

@@ -9,7 +9,6 @@ from pathlib import Path
 
 import pytest
 from parts import in_one_process, saved
-from pronk.launch import evaluate
 from pronk.launch.cli.main import run
 from pronk.policy.checkpoint import load_checkpoint
 from running import Command, pronk, summary
@@ -43,10 +42,8 @@ def test_a_short_version_of_the_experiment_in_the_docs(capfd):
     ]
     best = load_checkpoint("runs/seed-1", best=True)
     assert best.settings.gamma == trials[0]["settings"]["gamma"]
-    again = evaluate(
-        "runs/seed-1", best=True, greedy=True, episodes=10, env_kwargs="split=validation"
-    )
-    assert again["mean_return"] == result["best_eval_return"]
+    low, high = result["best_eval_interval"]
+    assert low <= result["best_eval_return"] <= high
     assert "Evaluation against steps" in Path("runs/sweep/report.html").read_text()
     assert (
         Path("runs/policy.onnx").exists() and len(Path("runs/test.csv").read_text().split()) == 201

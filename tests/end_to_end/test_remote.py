@@ -158,7 +158,7 @@ def test_bad_messages_are_counted_and_change_nothing():
     ]
     for header in garbage:
         client.link.send([header])
-    client.link.send([msgpack.packb({"protocol": 2})])
+    client.link.send([msgpack.packb({"protocol": 1})])
     client.answering = True
     learner.until(lambda: client.serve() or Path("run/summary.json").exists(), "the end")
     learner.finish()

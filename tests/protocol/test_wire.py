@@ -32,9 +32,9 @@ def test_messages_survive_the_wire(rig):
         assert messages.decode(messages.encode(message, "i")) == (message, "i")
 
 
-def test_headers_are_those_of_protocol_1():
+def test_headers_are_those_of_protocol_2():
     roster = {"actors": [{"actor": 1, "groups": [{"id": 0, "envs": 4, "seed": 7}]}]}
-    plain = {"protocol": 1, "type": "Roster", "incarnation": "i"} | roster
+    plain = {"protocol": 2, "type": "Roster", "incarnation": "i"} | roster
     message = messages.Roster((messages.Assignment(1, (messages.Group(0, 4, 7),)),))
     assert msgpack.unpackb(messages.encode(message, "i")) == plain
     assert messages.decode(msgpack.packb(plain | {"added later": 0})) == (message, "i")
