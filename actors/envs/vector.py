@@ -138,7 +138,8 @@ class VectorGroup(EnvGroup):
 
     def _check_mode(self, endings: np.ndarray) -> None:
         """A step that only resets cannot pay or end an episode."""
-        if endings[self._resetting].any() or (np.abs(self.rewards[self._resetting]) > 0).any():
+        paid, ended = self.rewards[self._resetting], endings[self._resetting]
+        if np.count_nonzero(ended) or (np.count_nonzero(paid) and np.isfinite(paid).all()):
             self._mode, self._resetting = AutoresetMode.SAME_STEP, self._resetting[:0]
             self.notices["autoreset"] = (
                 "The vector environment declares next-step autoreset, but the step after an ending "

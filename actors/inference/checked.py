@@ -12,7 +12,8 @@ from .int8 import Int8Inference
 from .plain import Inference, Observations
 
 CALLS_BETWEEN_CHECKS = 200
-_MOST_FEATURE_ERROR, _MOST_KL = 0.25, 0.02
+# Over the first 88k steps of Pong, the error is about 0.04 and the KL stays under 0.001.
+_MOST_FEATURE_ERROR, _MOST_KL = 0.15, 0.01
 # Each check counts for at most three times the limits, so it takes three bad ones to give up.
 _WEIGHT_OF_A_CHECK, _WORST_CHECK = 0.15, 3.0
 

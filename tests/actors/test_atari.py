@@ -65,7 +65,7 @@ def test_the_learner_rebuilds_the_stacks_the_actor_saw(depth):
 def test_scores_are_raw():
     rig = Rig("SpaceInvadersNoFrameskip-v4", 1, 1500, preset="atari-fast")
     data = rig.unroll(Watching(rig.model))
-    points, length = data.episodes[0]
+    points, length = data.episodes[0, :2]
     assert data.rows.rewards.max() >= 5
     assert points == data.rows.rewards[0, : int(length)].sum()
 
