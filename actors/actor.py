@@ -10,20 +10,21 @@ import numpy as np
 import psutil
 import torch
 
+from ..policy.layouts import unroll_layouts
 from ..policy.model import Model
-from ..protocol.errors import CallError, ConfigError, RunError
-from ..protocol.system.machine import queued_seconds
-from ..protocol.system.timing import PhaseTimer, since
 from ..protocol.wire import messages
 from ..protocol.wire.sockets import Client, Frame, wait
-from ..protocol.wire.unroll import UnrollData, UnrollLayout, is_sound, unroll_layouts
+from ..protocol.wire.unroll import UnrollData, UnrollLayout, is_sound
+from ..system.errors import CallError, ConfigError, RunError
+from ..system.machine import queued_seconds
+from ..system.timing import PhaseTimer, since
 from .agents.collector import AgentCollector
 from .agents.opponents import Opponents
+from .agents.seats import SeatGroup
 from .collector import Collector
 from .envs.calls import call_env
-from .envs.choice import open_group
 from .envs.group import EnvGroup
-from .envs.teams.seats import SeatGroup
+from .groups import open_group
 from .networks import Networks
 from .spec import ActorSpec
 from .weight_store import WeightStore
@@ -117,9 +118,14 @@ class Actor:
     def _open(self, plan: messages.Group, *, repeatable: bool) -> None:
         spec, settings = self._spec, self._spec.settings
         group = self._groups[plan.id] = open_group(
-            settings.environment, plan.envs, plan.seed, expected=spec.spaces, beat=self._beat,
-            repeatable=repeatable, calls=spec.calls,
-        )  # fmt: skip
+            settings.environment,
+            plan.envs,
+            plan.seed,
+            expected=spec.spaces,
+            beat=self._beat,
+            repeatable=repeatable,
+            calls=spec.calls,
+        )
         if group.size != plan.envs:
             raise ConfigError(
                 f"{settings.env_name} holds {group.size} environments, but {plan.envs} were "
@@ -197,10 +203,19 @@ class Actor:
         for text in collector.group.notices.values():
             self._tell(text)
         header = messages.Unroll(
-            self._id, credit.ticket, self._version, self._store.newest(), *data.counts(), invalid,
-            collector.group.info.take()[0], data.policy, list(collector.games), credit.group,
-            collector.oldest, self._called,
-        )  # fmt: skip
+            self._id,
+            credit.ticket,
+            self._version,
+            self._store.newest(),
+            *data.counts(),
+            invalid,
+            collector.group.info.take()[0],
+            data.policy,
+            list(collector.games),
+            credit.group,
+            collector.oldest,
+            self._called,
+        )
         collector.games.clear()
         self._send(header, *frames)
 

@@ -5,7 +5,6 @@ import torch
 
 from ..policy.distribution import Sampler
 from ..policy.model import Model
-from ..protocol.system.timing import PhaseTimer
 from ..protocol.wire.messages import Game
 from ..protocol.wire.unroll import (
     BEGAN,
@@ -21,6 +20,7 @@ from ..protocol.wire.unroll import (
     UnrollData,
     UnrollLayout,
 )
+from ..system.timing import PhaseTimer
 from .envs.group import INVALID, EnvGroup, stacked_finals
 from .inference.plain import Inference
 from .networks import Networks

@@ -4,12 +4,12 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from ..config.resolved import Settings
 from ..policy.distribution import Sampler
 from ..policy.model import Model
 from ..policy.weights import weights_layout
-from ..protocol.config.resolved import Settings
 from ..protocol.spaces.space import Agent
-from .inference.choice import fastest_inference
+from .inference.fastest import fastest_inference
 from .inference.plain import Inference, Observations
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..protocol.config.resolved import Settings
+from ..config.resolved import Settings
 from ..protocol.spaces.space import Spaces
 from ..protocol.wire.messages import Assignment, Call
 

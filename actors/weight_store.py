@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from ..protocol.errors import ProtocolError
-from ..protocol.system.files import WriteError
 from ..protocol.wire.messages import Weights
+from ..system.errors import ProtocolError
+from ..system.files import WriteError
 
 _SNAPSHOT = "snapshot-"
 

@@ -4,10 +4,15 @@ import statistics
 
 # The usual scores of a random policy and of a human.
 GAMES = {
-    "Pong": (-20.7, 14.6), "Breakout": (1.7, 30.5), "Boxing": (0.1, 12.1),
-    "Qbert": (163.9, 13455), "Seaquest": (68.4, 42054.7), "MsPacman": (307.3, 6951.6),
-    "BattleZone": (2360, 37187.5), "RoadRunner": (11.5, 7845),
-}  # fmt: skip
+    "Pong": (-20.7, 14.6),
+    "Breakout": (1.7, 30.5),
+    "Boxing": (0.1, 12.1),
+    "Qbert": (163.9, 13455),
+    "Seaquest": (68.4, 42054.7),
+    "MsPacman": (307.3, 6951.6),
+    "BattleZone": (2360, 37187.5),
+    "RoadRunner": (11.5, 7845),
+}
 # Scores by steps, in the order of GAMES. docs/atari.md names the sources.
 PUBLISHED = {
     "IQN, ResNet": {

@@ -17,14 +17,14 @@ from pathlib import Path
 
 import torch
 from harness import PRONK, ROOT, machine, read_run, train
+from pronk.config.presets import resolve
+from pronk.config.settings import Config
 from pronk.launch.run.run import configure_torch
 from pronk.launch.tuning.measure import measure_learner
-from pronk.learner.algorithms.trainer import Trainer
 from pronk.learner.device.graph import capture_cuda_graph
 from pronk.learner.start import learner_device, starting_models
-from pronk.protocol.config.presets import resolve
-from pronk.protocol.config.settings import Config
-from pronk.protocol.system.machine import usable_cores
+from pronk.learner.trainer import Trainer
+from pronk.system.machine import usable_cores
 from sides import PONG, actors_alone, emulator_rate_on_all_cores
 
 # isort: split
@@ -34,9 +34,13 @@ from updates import GRAPHED, UNGRAPHED, capture_by_recording, distance_from_the_
 CORES = int(usable_cores())
 # On 16 cores, this is the preset atari-large with one epoch.
 WORKLOAD = dict(
-    preset="atari-large", epochs=1, actors=CORES, envs=16 * CORES, batch_steps=1024 * CORES,
+    preset="atari-large",
+    epochs=1,
+    actors=CORES,
+    envs=16 * CORES,
+    batch_steps=1024 * CORES,
     minibatch_steps=128 * CORES,
-)  # fmt: skip
+)
 
 
 def tests(device):

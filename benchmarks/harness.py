@@ -11,8 +11,8 @@ import tempfile
 from pathlib import Path
 
 from pronk.learner.logs import metric_lines
-from pronk.protocol.system.machine import usable_cores
 from pronk.protocol.wire.keys import read_or_create_key
+from pronk.system.machine import usable_cores
 
 ROOT = Path(__file__).resolve().parent.parent
 PRONK = [sys.executable, "-m", "pronk.launch"]
@@ -51,10 +51,7 @@ def train_once(*words, keep):
 def release(commit):
     """A `prefix` under which `train` runs the code of another commit, on today's libraries."""
     with tempfile.TemporaryDirectory() as folder:
-        folders = "actors", "launch", "learner", "policy", "protocol"
-        archive = subprocess.check_output(
-            ["git", "-C", ROOT, "archive", "--prefix=pronk/", commit, *folders]
-        )
+        archive = subprocess.check_output(["git", "-C", ROOT, "archive", "--prefix=pronk/", commit])
         subprocess.run(["tar", "-xC", folder], input=archive, check=True)
         yield ["env", f"PYTHONPATH={folder}{os.pathsep}{os.environ['PYTHONPATH']}"]
 

@@ -16,9 +16,9 @@ import torch
 from harness import machine
 from pronk.actors.pool import pool
 from pronk.actors.pool.supervisor import ActorProcess, Supervisor
+from pronk.config.presets import resolve
+from pronk.config.settings import Config
 from pronk.launch.run.run import configure_torch
-from pronk.protocol.config.presets import resolve
-from pronk.protocol.config.settings import Config
 from pronk.protocol.wire import messages
 from pronk.protocol.wire.addresses import Address
 from pronk.protocol.wire.sockets import Client, wait

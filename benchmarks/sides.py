@@ -16,7 +16,9 @@ from pathlib import Path
 import numpy as np
 import torch
 from harness import machine, train
-from pronk.actors.envs.choice import open_group
+from pronk.actors.groups import open_group
+from pronk.config.presets import resolve
+from pronk.config.settings import Config
 from pronk.launch.cluster.pools import LocalPool
 from pronk.launch.run.run import configure_torch
 from pronk.learner.data.batch import random_unroll
@@ -24,11 +26,9 @@ from pronk.learner.progress import Progress
 from pronk.learner.server.server import Server
 from pronk.learner.start import starting_models
 from pronk.policy.weights import WeightsLayout
-from pronk.protocol.config.presets import resolve
-from pronk.protocol.config.settings import Config
-from pronk.protocol.system.machine import usable_cores
 from pronk.protocol.wire.addresses import Address
 from pronk.protocol.wire.keys import Key
+from pronk.system.machine import usable_cores
 
 # isort: split
 from light_client import LightClient, serve_all

@@ -9,10 +9,10 @@ import subprocess
 import sys
 
 from harness import ROOT, machine, release, train
+from pronk.config.presets import resolve
+from pronk.config.settings import Config
 from pronk.launch.run.run import configure_torch
-from pronk.protocol.config.presets import resolve
-from pronk.protocol.config.settings import Config
-from pronk.protocol.system.machine import usable_cores
+from pronk.system.machine import usable_cores
 
 TORCH, ALE, OPENCV = "torch==2.13.0", "ale-py==0.12.1", "opencv-python-headless"
 PEERS = {
@@ -77,10 +77,10 @@ def component_costs(seconds):
     """CPU seconds a step for the reference workload's parts, each alone on one thread."""
     configure_torch()
     import torch
-    from pronk.actors.envs.choice import open_group
+    from pronk.actors.groups import open_group
     from pronk.launch.tuning.measure import measure_actor, measure_learner
-    from pronk.learner.algorithms.trainer import Trainer
     from pronk.learner.start import starting_models
+    from pronk.learner.trainer import Trainer
 
     torch.set_num_threads(1)
     config = resolve(Config(env="PongNoFrameskip-v4"), "reference")

@@ -11,7 +11,7 @@ import timeit
 from statistics import median
 
 from harness import PRONK, machine, train
-from pronk.protocol.system.timing import PhaseTimer
+from pronk.system.timing import PhaseTimer
 
 ROUNDS = 3
 # Each is (environment and settings, seconds for a run, the grid's (actors, environments each)).

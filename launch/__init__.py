@@ -1,7 +1,7 @@
 """pronk from Python. Each function does what the command of its name does."""
 
-from ..protocol.config.settings import Config
-from ..protocol.errors import ConfigError, RunError
+from ..config.settings import Config
+from ..system.errors import ConfigError, RunError
 from .api import evaluate, export_onnx, resume, sweep, train
 
 __all__ = [

@@ -6,16 +6,16 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..protocol.config.fields import ARGUMENTS, TABLES, check_name, given, parse_setting
-from ..protocol.config.references import overridden
-from ..protocol.config.settings import Config
-from ..protocol.config.values import positive
-from ..protocol.errors import ConfigError
-from ..protocol.system.files import check_output
-from ..protocol.system.imports import named
-from ..protocol.system.machine import require_training_system
-from ..protocol.system.signals import stopped_by
-from ..protocol.system.trust import allowed_modules
+from ..config.fields import ARGUMENTS, TABLES, check_name, given, parse_setting
+from ..config.references import overridden
+from ..config.settings import Config
+from ..config.values import positive
+from ..system.errors import ConfigError
+from ..system.files import check_output
+from ..system.imports import named
+from ..system.machine import require_training_system
+from ..system.signals import stopped_by
+from ..system.trust import allowed_modules
 from .display.display import Display
 
 if TYPE_CHECKING:
@@ -24,10 +24,22 @@ if TYPE_CHECKING:
 
 Env = str | Callable[..., Any]
 RESUME_SETTINGS = (
-    "steps", "seconds", "stop_at_return", "checkpoint_seconds", "eval_seconds", "actors", "device",
-    "learner_threads", "stall_seconds", "listen", "key_file", "hosts", "cluster", "wandb",
+    "steps",
+    "seconds",
+    "stop_at_return",
+    "checkpoint_seconds",
+    "eval_seconds",
+    "actors",
+    "device",
+    "learner_threads",
+    "stall_seconds",
+    "listen",
+    "key_file",
+    "hosts",
+    "cluster",
+    "wandb",
     *ARGUMENTS,
-)  # fmt: skip
+)
 
 
 def train(

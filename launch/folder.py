@@ -12,12 +12,12 @@ from typing import Any
 
 import msgspec
 
-from ..protocol.config.fields import Fields, given
-from ..protocol.config.files import settings_text
-from ..protocol.config.resolved import Settings
-from ..protocol.config.seal import SEAL
-from ..protocol.errors import ConfigError, shell_word
-from ..protocol.system.files import write_atomically
+from ..config.fields import Fields, given
+from ..config.files import settings_text
+from ..config.resolved import Settings
+from ..config.seal import SEAL
+from ..system.errors import ConfigError, shell_word
+from ..system.files import write_atomically
 
 CONFIG, SUMMARY, SWEEP = "config.toml", "summary.json", "sweep.json"
 _END = "\n# The end. Without this line, a file with its last entry removed would look cut short.\n"

@@ -10,17 +10,15 @@ from typing import Any, NamedTuple
 import msgspec
 from torch import Tensor
 
+from ..config.fields import storable
+from ..config.references import same_but_for_secrets
+from ..config.resolved import Settings
 from ..policy.checkpoint import BEST, Checkpoint, DamagedError, checkpoint_paths, of_all_policies
-from ..protocol.config.fields import storable
-from ..protocol.config.references import same_but_for_secrets
-from ..protocol.config.resolved import Settings
-from ..protocol.system.files import DRAFT_SUFFIX
-from .algorithms.trainer import Trainer
+from ..system.files import DRAFT_SUFFIX
 from .progress import Progress
 from .scores.contest import Contest, Standing
 from .scores.evaluation import Evaluation
-from .scores.returns import RECENT_EPISODES
-from .scores.sums import Sums
+from .trainer import Trainer
 
 _KEPT = 3
 _OF_RETURNS = ("env", "env_kwargs", "wrappers")
@@ -55,18 +53,6 @@ def _first_change(names: Sequence[str], then: Settings, now: Settings) -> str | 
     return next((name for name in names if not same(name)), None)
 
 
-def _stored_standing(then: Progress) -> Standing:
-    """Earlier releases chose by the last 20 returns or by the rating, and recorded that score."""
-    rating = then.best_scores.get("rating")
-    score = then.best_return if rating is None else rating
-    if then.best_choosing is not None:
-        return Standing(then.best_choosing, score)
-    if rating is not None:
-        return Standing([Sums.of([rating] * RECENT_EPISODES)], score)
-    latest = [x.returns for x in then.tasks.values()] or [then.returns]
-    return Standing([Sums.of(x[-RECENT_EPISODES:]) for x in latest if x], score)
-
-
 class Checkpoints:
     """`best` is the latest policy, unless an earlier one has beaten it beyond noise."""
 
@@ -94,11 +80,12 @@ class Checkpoints:
         """The stored best is the one to beat. It may be later than the checkpoint resumed from."""
         then, self._written = Progress.stored(best.progress), best
         if not self._held_out:
-            if len((standing := _stored_standing(then)).choosing) == len(self._progress.curves):
-                self._contest.champion = best, standing
+            if len(then.best_choosing) == len(self._progress.curves):
+                score = then.best_scores.get("rating", then.best_return)
+                self._contest.champion = best, Standing(then.best_choosing, score)
         elif then.evaluation and then.evaluation.steps == then.steps:
             self.champion = self._chosen = Evaluated(best, then.evaluation)
-        elif "eval_return" in then.best_scores:  # An earlier release played other seeds.
+        elif "eval_return" in then.best_scores:  # It was chosen, but on other seeds.
             self.champion = self._chosen = Evaluated(best, None)
 
     def _stored_best(self) -> Checkpoint | None:
@@ -194,6 +181,9 @@ class Checkpoints:
         first = self._trainers[0]
         weights = of_all_policies(trainer.model.state_dict() for trainer in self._trainers)
         return Checkpoint(
-            first.settings, first.model.spaces, {name: x.clone() for name, x in weights.items()},
-            trainer_state or {}, self._progress.record(),
-        )  # fmt: skip
+            first.settings,
+            first.model.spaces,
+            {name: x.clone() for name, x in weights.items()},
+            trainer_state or {},
+            self._progress.record(),
+        )

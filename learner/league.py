@@ -4,10 +4,10 @@ import logging
 from collections.abc import Callable
 from pathlib import Path
 
+from ..config.resolved import Settings
 from ..policy.checkpoint import Checkpoint, DamagedError
 from ..policy.saved import restore_models
 from ..policy.weights import weights_layout
-from ..protocol.config.resolved import Settings
 from ..protocol.wire.messages import MOST_SNAPSHOTS, RANDOM_PLAYER
 from .progress import Progress
 from .scores.contest import most_redundant

@@ -9,12 +9,12 @@ from typing import Protocol
 
 from ..policy.checkpoint import of_all_policies
 from ..policy.weights import tensors_sha256, weights_layout
-from ..protocol.errors import RunError
-from ..protocol.system.timing import PhaseTimer
-from .algorithms.trainer import STATISTICS, Trainer
+from ..system.errors import RunError
+from ..system.timing import PhaseTimer
 from .data.batch import Batch
 from .device.choice import read_back
 from .progress import Progress
+from .trainer import Trainer, remedy_for_overflow
 
 _WARM_UP_BATCHES = 2
 _MOST_BAD_UPDATES = 20
@@ -71,7 +71,7 @@ class Learner:
                 statistics = trainer.update(batch, self.progress.version, self.fraction_done())
                 trainer.require_sound()  # This waits for a GPU, whose time is so charged here.
                 self._record_update(
-                    dict(zip(STATISTICS, statistics.tolist(), strict=True)), batch.policy
+                    dict(zip(trainer.statistics, statistics.tolist(), strict=True)), batch.policy
                 )
             self._record_data(batches)
             self.timer.enter("publish")
@@ -121,12 +121,13 @@ class Learner:
         if not policy:  # Entropies of unlike actions cannot be blended.
             self.progress.add_signs(statistics)
         for name, value in statistics.items():
-            unused = name in _ONLY_SIGNS or (name == "extra_loss" and not self.settings.extra_loss)
-            if math.isfinite(value) and not unused:
+            if math.isfinite(value) and name not in _ONLY_SIGNS:
                 self._recent[name].append(value)
-        self._bad_updates = 0 if math.isfinite(statistics["grad_norm"]) else self._bad_updates + 1
+        self._bad_updates = (
+            0 if math.isfinite(statistics.get("grad_norm", 0)) else self._bad_updates + 1
+        )
         if self._bad_updates >= _MOST_BAD_UPDATES:
             raise RunError(
                 f"The gradient was not finite in {_MOST_BAD_UPDATES} batches in a row, and those "
-                "steps were skipped. Lower learning_rate, or check your network."
+                f"steps were skipped. {remedy_for_overflow(self.settings)}"
             )

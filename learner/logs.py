@@ -13,10 +13,10 @@ from typing import Any
 
 import msgspec
 
-from ..protocol.config.fields import given, without_secrets
-from ..protocol.config.resolved import Settings
-from ..protocol.errors import ConfigError
-from ..protocol.system.files import WriteError, write_atomically
+from ..config.fields import given, without_secrets
+from ..config.resolved import Settings
+from ..system.errors import ConfigError
+from ..system.files import WriteError, write_atomically
 
 FORMAT = 1
 METRICS, DROPPED_METRICS = "metrics.jsonl", "metrics-dropped.jsonl"

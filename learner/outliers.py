@@ -5,7 +5,7 @@ import logging
 import numpy as np
 import torch
 
-from .algorithms.trainer import Trainer
+from .trainer import Trainer
 
 _MOST_NAMED = 5
 log = logging.getLogger("pronk")
@@ -42,6 +42,7 @@ class OutlierWarnings:
             log.warning(
                 "An outlier, up to %.3g away from the usual values, came in %s%s. Such values are "
                 "kept out of the observation statistics unless they keep coming.",
-                float(worst.max()), ", ".join(f"{path}{index or ''}" for index in indices),
+                float(worst.max()),
+                ", ".join(f"{path}{index or ''}" for index in indices),
                 " and more" * (len(places) > _MOST_NAMED),
-            )  # fmt: skip
+            )

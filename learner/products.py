@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..protocol.system.machine import cpu_features
+from ..system.machine import cpu_features
 
 _LEAST_MULTIPLICATIONS = 4e6
 _ops: Any = torch.ops.mkldnn

@@ -10,11 +10,11 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from ..protocol.config.resolved import Settings
-from ..protocol.errors import ConfigError
+from ..config.resolved import Settings
 from ..protocol.spaces.space import Spaces
 from ..protocol.wire.messages import Call
 from ..protocol.wire.unroll import BEGAN, ENDED, INFO, LABEL, LENGTH, RETURN
+from ..system.errors import ConfigError
 from .data.batch import Batch
 from .scores.curve import Curve
 from .scores.evaluation import Evaluation
@@ -51,9 +51,9 @@ class Progress:
     roles: dict[str, LatestReturns] = field(default_factory=dict)
     rating: Rating | None = None
     best_scores: dict[str, float] = field(default_factory=dict)
-    """The best policy's rating. Earlier releases kept its evaluation here too."""
-    best_choosing: list[Sums] | None = None
-    """The episodes that chose the best policy, for each curve. Earlier releases have None."""
+    """The best policy's rating."""
+    best_choosing: list[Sums] = field(default_factory=list)
+    """The episodes that chose the best policy, for each curve."""
     best_evaluation: Evaluation | None = None
     """The best policy's score on held-out episodes that played no part in choosing it."""
     evaluation: Evaluation | None = None
@@ -160,7 +160,7 @@ class Progress:
     def add_signs(self, statistics: Mapping[str, float]) -> None:
         signs = self.signs
         for name in _SIGNS:
-            if math.isfinite(value := statistics[name]):
+            if math.isfinite(value := statistics.get(name, math.nan)):
                 signs[name] = value + (1 - _SIGN_RATE) * (signs.get(name, value) - value)
         signs.setdefault("first_entropy", signs.get("entropy", 0.0))
         signs["highest_kl"] = max(signs.get("highest_kl", 0.0), signs.get("kl", 0.0))

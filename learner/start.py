@@ -6,17 +6,17 @@ import functools
 
 import torch
 
+from ..config.resolved import Settings
 from ..policy.checkpoint import Checkpoint
+from ..policy.layouts import unroll_layouts
 from ..policy.model import Model
 from ..policy.saved import load_weights
-from ..protocol.config.resolved import Settings
-from ..protocol.errors import ConfigError
 from ..protocol.spaces.space import Spaces
-from ..protocol.wire.unroll import UnrollLayout
-from .algorithms.trainer import Trainer
+from ..system.errors import ConfigError
 from .data.batch import Delivery, Stager, random_unroll
 from .device.choice import DeviceChoice, choose_device
 from .optim import motion
+from .trainer import Trainer
 
 
 def learner_device(
@@ -29,7 +29,7 @@ def _try_update(settings: Settings, spaces: Spaces, device: torch.device) -> Non
     for policy, own in enumerate(spaces.policies):
         with torch.random.fork_rng(devices=[]):
             trainer = Trainer(settings, Model(settings, own), device, capture=None)
-        layout, rows = UnrollLayout(settings, spaces, policy), settings.batch_unrolls
+        layout, rows = unroll_layouts(settings, spaces)[policy], settings.batch_unrolls
         batch = Stager(layout, rows, device).stage([Delivery(random_unroll(layout, rows), 0)], 0)
         trainer.update(batch, 0, 0.0).tolist()
 
@@ -45,7 +45,7 @@ def starting_models(settings: Settings, spaces: Spaces, source: Checkpoint | Non
             if source:
                 load_weights(model, _with_values_for(settings.tasks, source.policy(policy)))
             else:
-                model.initialise(uneven=len(models) > 1 and not settings.self_play)
+                model.initialise(uneven=settings.uneven_start)
                 motion.initialise(settings, model)
     return models
 

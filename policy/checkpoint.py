@@ -15,16 +15,18 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from ..protocol.config.fields import given, storable
-from ..protocol.config.presets import stored_settings
-from ..protocol.config.resolved import Settings
-from ..protocol.errors import ConfigError, RunError
+from ..config.fields import given, storable
+from ..config.presets import stored_settings
+from ..config.resolved import Settings
+from ..config.upgrade import CHECKPOINT_FORMAT as FORMAT
+from ..config.upgrade import upgrade_checkpoint
 from ..protocol.spaces.space import Spaces
-from ..protocol.system.files import write_atomically
+from ..system.errors import ConfigError, RunError
+from ..system.files import write_atomically
 from .weights import tensors_sha256
 
-FORMAT = 1
 BEST = "best.safetensors"
+_MALFORMED = ValueError, KeyError, TypeError, AttributeError
 log = logging.getLogger("pronk")
 
 
@@ -70,10 +72,14 @@ class Checkpoint:
         }
         if name := _not_finite(tensors):
             raise RunError(f"{path.name} is not saved, since {name} is not finite.")
-        record = json.dumps({
-            "format": FORMAT, "settings": storable(given(self.settings)),
-            "spaces": msgspec.to_builtins(self.spaces), "progress": self.progress,
-        })  # fmt: skip
+        record = json.dumps(
+            {
+                "format": FORMAT,
+                "settings": storable(given(self.settings)),
+                "spaces": msgspec.to_builtins(self.spaces),
+                "progress": self.progress,
+            }
+        )
         metadata = {"pronk": record, "sha256": tensors_sha256(tensors, record)}
         write_atomically(path, safetensors.torch.save(tensors, metadata))
 
@@ -86,17 +92,18 @@ class Checkpoint:
             if metadata.get("sha256") != tensors_sha256(tensors, metadata.get("pronk", "")):
                 raise ValueError("its checksum is wrong")
             plain = msgspec.convert(json.loads(metadata["pronk"]), dict)
-            if (version := plain["format"]) != FORMAT:
+            if (version := plain["format"]) not in range(1, FORMAT + 1):
                 raise ConfigError(
                     f"{path} has format {version!r:.20}, but this pronk reads {FORMAT}. Upgrade it."
                 )
+            upgrade_checkpoint(plain, tensors)
             record = msgspec.convert(plain, _Record)
             msgspec.convert(record.progress["steps"], int)
             if name := _not_finite(tensors):
                 raise ValueError(f"{name} is not finite")
         except ConfigError:
             raise
-        except (OSError, ValueError, KeyError, RuntimeError, safetensors.SafetensorError) as error:
+        except (OSError, RuntimeError, safetensors.SafetensorError, *_MALFORMED) as error:
             raise DamagedError(f"The checkpoint {path} is damaged ({error}).") from None
         model, trainer = (
             {name.removeprefix(part): x for name, x in tensors.items() if name.startswith(part)}

@@ -1,6 +1,6 @@
-"""The action distribution: independent categorical choices and Gaussian numbers.
+"""The action distribution: independent categorical choices, and continuous numbers.
 
-The network's `outputs` are every choice's logits, then every number's mean.
+The network's `outputs` are every choice's logits, then what describes the numbers.
 """
 
 import math
@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, distributions, nn
 
+from ..config.resolved import Settings
 from ..protocol.spaces.space import Spaces
 
 ILLEGAL = -1e9
@@ -24,17 +25,40 @@ def _option_table(counts: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
 
 
 class Distribution(nn.Module):
+    """Choices are always categorical. A subclass writes `continuous`, for the numbers.
+
+    Its methods take `outputs` [N, outputs_each * numbers]. Actions are [N, numbers], in units where
+    -1 and 1 are the bounds. docs/parts.md is the guide.
+    """
+
     columns: Tensor
     padding: Tensor
+    outputs_each = 1
+    """How many outputs of the policy's head describe each number."""
 
-    def __init__(self, spaces: Spaces, initial_std: float) -> None:
+    def __init__(self, spaces: Spaces, settings: Settings) -> None:
         super().__init__()
         self.counts, self.masked = spaces.choice_counts, spaces.masked
         self.logits, self.numbers = sum(self.counts), spaces.continuous_size
-        self.log_std = nn.Parameter(torch.full((self.numbers,), math.log(initial_std)))
         columns, padding = _option_table(self.counts)
         self.register_buffer("columns", torch.from_numpy(columns), persistent=False)
         self.register_buffer("padding", torch.from_numpy(padding), persistent=False)
+
+    def continuous(self, outputs: Tensor) -> distributions.Distribution:
+        """A torch distribution whose batch shape is [N, numbers]."""
+        raise NotImplementedError
+
+    def sample(self, outputs: Tensor) -> Tensor:
+        return self.continuous(outputs).sample()
+
+    def greedy(self, outputs: Tensor) -> Tensor:
+        """The action for greedy play and for export."""
+        return self.continuous(outputs).mean
+
+    def score_continuous(self, outputs: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+        """Log-probabilities [N] of the actions, and entropies [N]."""
+        numbers = self.continuous(outputs)
+        return numbers.log_prob(actions).sum(-1), numbers.entropy().sum(-1)
 
     def options(self, outputs: Tensor, masks: Tensor | None) -> Tensor:
         """Logits [N, choices, most options], with those that cannot be chosen at ILLEGAL."""
@@ -53,8 +77,7 @@ class Distribution(nn.Module):
             choices = distributions.Categorical(logits=logits, validate_args=False)
             parts.append(distributions.Independent(choices, 1) if logits.ndim == 3 else choices)
         if self.numbers:
-            means, std = outputs[:, self.logits :], self.log_std.exp()
-            numbers = distributions.Normal(means, std, validate_args=False)
+            numbers = self.continuous(outputs[:, self.logits :])
             parts.append(distributions.Independent(numbers, 1))
         return parts
 
@@ -68,35 +91,55 @@ class Distribution(nn.Module):
             chosen = log_p.gather(-1, discrete.long().unsqueeze(-1)).sum((1, 2))
             parts.append((chosen, -(log_p.exp() * log_p).sum((1, 2))))
         if self.numbers:
-            z = (continuous - outputs[:, self.logits :]) * (-self.log_std).exp()
-            spread = self.log_std.sum() + self.numbers * HALF_LOG_TAU
-            entropy = (spread + self.numbers / 2).expand(len(z))
-            parts.append((-0.5 * z.square().sum(-1) - spread, entropy))
+            parts.append(self.score_continuous(outputs[:, self.logits :], continuous))
         if len(parts) == 1:
             return parts[0]
         return parts[0][0] + parts[1][0], parts[0][1] + parts[1][1]
 
 
+class Gaussian(Distribution):
+    """The head gives the means. The spreads are parameters, and the same in every state."""
+
+    def __init__(self, spaces: Spaces, settings: Settings) -> None:
+        super().__init__(spaces, settings)
+        self.log_std = nn.Parameter(torch.full((self.numbers,), math.log(settings.initial_std)))
+
+    def continuous(self, outputs: Tensor) -> distributions.Distribution:
+        return distributions.Normal(outputs, self.log_std.exp(), validate_args=False)
+
+    def greedy(self, outputs: Tensor) -> Tensor:
+        return outputs
+
+    def score_continuous(self, outputs: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+        z = (actions - outputs) * (-self.log_std).exp()
+        spread = self.log_std.sum() + self.numbers * HALF_LOG_TAU
+        entropy = (spread + self.numbers / 2).expand(len(z))
+        return -0.5 * z.square().sum(-1) - spread, entropy
+
+
 class Sampler:
-    """Draws from a `Distribution` in NumPy, which costs far less per call than torch."""
+    """Draws from a `Distribution`. Choices and Gaussians use NumPy, whose calls cost far less."""
 
     def __init__(self, distribution: Distribution) -> None:
         self._distribution = distribution
         self._logits = distribution.logits
+        self._gaussian = distribution if type(distribution) is Gaussian else None
         self._columns, padding = _option_table(distribution.counts)
         self._penalty = np.where(padding, -np.inf, 0.0)
 
     def noise(self, rng: np.random.Generator, *shape: int) -> np.ndarray:
-        """What `choose` adds to outputs [*shape, outputs] to make a sample."""
-        std = self._distribution.log_std.detach().exp().numpy()
+        """What `choose` needs to make a sample from outputs [*shape, outputs]."""
         gumbel = rng.gumbel(size=(*shape, self._logits))
+        if self._gaussian is None:  # The last column is a seed for torch.
+            return np.concatenate([gumbel, rng.integers(2**52, size=(*shape, 1))], -1)
+        std = self._gaussian.log_std.detach().exp().numpy()
         return np.concatenate([gumbel, rng.standard_normal((*shape, len(std))) * std], -1)
 
     def choose(
         self, outputs: np.ndarray, masks: np.ndarray | None, noise: np.ndarray | float
     ) -> tuple[np.ndarray, np.ndarray]:
         """Discrete and continuous actions for outputs [N, outputs]. Noise 0 gives the mode."""
-        noisy = outputs + noise
+        noisy = outputs + noise if self._gaussian else self._by_torch(outputs, noise)
         logits = noisy[:, : self._logits]
         if masks is not None:
             logits = np.where(masks, logits, logits + ILLEGAL)
@@ -105,3 +148,15 @@ class Sampler:
         else:
             discrete = (logits[:, self._columns] + self._penalty).argmax(-1)
         return discrete, noisy[:, self._logits :].astype(np.float32)
+
+    @torch.no_grad()
+    def _by_torch(self, outputs: np.ndarray, noise: np.ndarray | float) -> np.ndarray:
+        logits, rest = outputs[:, : self._logits], torch.from_numpy(outputs[:, self._logits :])
+        if not isinstance(noise, np.ndarray):
+            return np.hstack([logits.astype(float), self._distribution.greedy(rest).numpy()])
+        state = torch.get_rng_state()  # An environment or the caller may rely on it.
+        try:
+            torch.default_generator.manual_seed(int(noise[0, -1]))
+            return np.hstack([logits + noise[:, :-1], self._distribution.sample(rest).numpy()])
+        finally:
+            torch.set_rng_state(state)

@@ -5,22 +5,34 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from ..protocol.config.fields import BUILT_IN_NETWORKS
-from ..protocol.config.resolved import Settings
-from ..protocol.errors import ConfigError
+from ..config.fields import BUILT_IN_NETWORKS
+from ..config.resolved import Settings
 from ..protocol.spaces.space import Spaces
-from .distribution import Distribution
+from ..system.errors import ConfigError
+from ..system.imports import find_part
+from .distribution import Distribution, Gaussian
+from .memory import Memory
 from .networks.encoders import BuiltInEncoder, UserEncoder, orthogonal
 from .networks.inputs import LeafInput
-from .networks.lstm import Lstm
+from .networks.recurrent import Lstm
 from .normalisers import ValueHead
+
+_MEMORIES = {"lstm": Lstm}
+_DISTRIBUTIONS = {"gaussian": Gaussian}
+
+
+def build_memory(settings: Settings, inputs: int) -> Memory | None:
+    if settings.memory == "none":
+        return None
+    return find_part("memory", settings.memory, _MEMORIES, Memory)(inputs, settings)
 
 
 class Model(nn.Module):
     """Inputs, an encoder, an optional memory, and the policy and value heads.
 
-    A plain MLP has a second encoder for the value. It is always in evaluation mode, so that the
-    same weights give the same probabilities on an actor and in the learner.
+    A separate critic has an encoder of its own, and shares only the policy's memory. The model is
+    always in evaluation mode, so that the same weights give the same probabilities on an actor and
+    in the learner.
     """
 
     def __init__(self, settings: Settings, spaces: Spaces) -> None:
@@ -39,23 +51,27 @@ class Model(nn.Module):
                 f"network is {settings.network}, but the observation {spaces.observation} holds no "
                 "image. Use network auto or mlp."
             )
-        if self.built_in:
-            self.encoder = BuiltInEncoder(self.leaves, settings.network, settings.hidden)
-        else:
-            self.encoder = UserEncoder(self.leaves, spaces.observation, settings.network)
-        self.value_encoder = None
-        if self.built_in and not self.convolutional and not settings.lstm:
-            self.value_encoder = BuiltInEncoder(self.leaves, settings.network, settings.hidden)
-        features = self.encoder.features
-        self.memory = Lstm(features, settings.lstm_size) if settings.lstm else None
-        self.state_size = 2 * settings.lstm_size * settings.lstm
-        features += settings.lstm_size * settings.lstm  # The heads also see past the memory.
-        self.distribution = Distribution(spaces, settings.initial_std)
-        self.policy_head = nn.Linear(features, self.distribution.logits + spaces.continuous_size)
+        self.encoder, self.value_encoder = self._encoder(settings), None
+        plain = self.built_in and not self.convolutional and settings.memory == "none"
+        if settings.critic == "separate" or (settings.critic == "auto" and plain):
+            self.value_encoder = self._encoder(settings)
+        self.memory = build_memory(settings, features := self.encoder.features)
+        self.state_size = self.memory.state_size if self.memory else 0
+        features += self.memory.outputs if self.memory else 0
+        kind = find_part("distribution", settings.distribution, _DISTRIBUTIONS, Distribution)
+        self.distribution = distribution = kind(spaces, settings)
+        outputs = distribution.logits + distribution.outputs_each * distribution.numbers
+        self.policy_head = nn.Linear(features, outputs)
         self.value_head = ValueHead(features, len(settings.tasks))
-        if self.convolutional:
-            self.encoder.to(memory_format=torch.channels_last)  # pyright: ignore[reportCallIssue]
+        for encoder in (self.encoder, self.value_encoder) if self.convolutional else ():
+            if encoder is not None:
+                encoder.to(memory_format=torch.channels_last)  # pyright: ignore[reportCallIssue]
         self.eval()
+
+    def _encoder(self, settings: Settings) -> BuiltInEncoder | UserEncoder:
+        if self.built_in:
+            return BuiltInEncoder(self.leaves, settings.network, settings.hidden)
+        return UserEncoder(self.leaves, self.spaces.observation, settings.network)
 
     def initialise(self, *, uneven: bool = False) -> None:
         """Draw the first weights. This is slow for large layers, so only the learner does it.
@@ -93,11 +109,23 @@ class Model(nn.Module):
         hidden, state = self.memory.step(features, state)
         return torch.cat([features, hidden], -1), state
 
+    def beside(self, policy: Tensor, critic: Tensor, recalled: Tensor) -> tuple[Tensor, Tensor]:
+        """What the two heads read: their own features, and the memory's output."""
+        policy = torch.cat([policy, recalled], -1)
+        return policy, policy if self.value_encoder is None else torch.cat([critic, recalled], -1)
+
+    def both(self, observations: Sequence[Tensor], state: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """One step: the distribution's outputs, the values, and the next state."""
+        policy, critic = self.encode(observations)
+        if self.memory is not None:
+            recalled, state = self.memory.step(policy, state)
+            policy, critic = self.beside(policy, critic, recalled)
+        return self.policy_head(policy), self.value_head.in_reward_units(critic), state
+
     def act(self, observations: Sequence[Tensor], state: Tensor) -> tuple[Tensor, Tensor]:
         """One step: the distribution's outputs, and the next state."""
         features, state = self.remember(self.encoder(self.floats(observations)), state)
         return self.policy_head(features), state
 
     def value(self, observations: Sequence[Tensor], state: Tensor) -> Tensor:
-        features, _ = self.remember(self.encode(observations)[1], state)
-        return self.value_head.in_reward_units(features)
+        return self.both(observations, state)[1]

@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..protocol.config.fields import BUILT_IN_NETWORKS
-from ..protocol.errors import ConfigError
 from ..protocol.spaces.actions import ActionDecoder
 from ..protocol.spaces.masks import flat_mask, flat_masks
-from ..protocol.system.trust import Trust
+from ..system.errors import ConfigError
+from ..system.trust import Trust
 from .checkpoint import Checkpoint, load_checkpoint
 from .distribution import Sampler
 from .model import Model
@@ -20,9 +19,8 @@ from .size import model_size
 
 def restore_model(checkpoint: Checkpoint) -> Model:
     settings, stored = checkpoint.settings, sum(x.numel() for x in checkpoint.model.values())
-    own = settings.network not in BUILT_IN_NETWORKS
     size = model_size(settings, checkpoint.spaces)
-    if not own and size.parameters > stored:
+    if not settings.own_parts and size.parameters > stored:
         raise ConfigError(
             "The checkpoint is damaged (it holds fewer weights than its settings need)."
         )
@@ -39,20 +37,19 @@ def restore_models(checkpoint: Checkpoint) -> list[Model]:
 
 
 def load_weights(model: Model, checkpoint: Checkpoint) -> None:
-    origins = {name: x for name, x in model.state_dict().items() if name.endswith("ser.origin")}
-    try:  # A checkpoint without origins has its statistics relative to 0.
-        model.load_state_dict(origins | checkpoint.model)
+    try:
+        model.load_state_dict(checkpoint.model)
     except RuntimeError as error:
         raise ConfigError(
             f"The saved policy has another network: {str(error).splitlines()[1].strip()[:200]} "
-            "Use the network, hidden and lstm settings that it was trained with."
+            "Use the network, hidden, memory, critic and distribution that it was trained with."
         ) from None
 
 
 def open_policy(run: str | Path, *, best: bool, allow: Iterable[str]) -> Checkpoint:
     """A stored policy whose network may be built."""
     checkpoint = load_checkpoint(run, best=best)
-    Trust.of(run, allow).check_network(checkpoint.settings.network)
+    Trust.of(run, allow).check_parts(checkpoint.settings.policy_parts.values())
     return checkpoint
 
 

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import torch
 from torch import nn
 
-from ..protocol.config.fields import BUILT_IN_NETWORKS
-from ..protocol.config.resolved import Settings
-from ..protocol.errors import ConfigError
+from ..config.fields import BUILT_IN_NETWORKS
+from ..config.resolved import Settings
 from ..protocol.spaces.space import Spaces
+from ..system.errors import ConfigError
 from .model import Model
 
 MOST_OPTIONS = 10**7
@@ -38,7 +38,7 @@ def model_size(settings: Settings, spaces: Spaces) -> ModelSize:
             "Split a large Discrete into the digits of a MultiDiscrete."
         )
     if settings.network not in BUILT_IN_NETWORKS:
-        settings = dataclasses.replace(settings, network="mlp", hidden=(1,), lstm=False)
+        settings = dataclasses.replace(settings, network="mlp", hidden=(1,))
     with torch.device("meta"):
         model = Model(settings, spaces)
     numbers = sum(leaf.width for leaf in model.leaves) + 2 * one_hot

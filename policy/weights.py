@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..protocol.config.resolved import Settings
-from ..protocol.errors import RunError
+from ..config.resolved import Settings
+from ..system.errors import RunError
 from .model import Model
 
 _NARROW_FROM = 1 << 15  # elements

@@ -1,1 +1,1 @@
-"""What actors and the learner agree on: settings, spaces, messages and sockets. All private."""
+"""What actors and the learner agree on: spaces, messages and sockets. All private."""

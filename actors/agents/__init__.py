@@ -1,1 +1,1 @@
-"""Acting for several agents, and turning their uneven turns into rows."""
+"""Several agents: their environments, acting for them, and turning their turns into rows."""

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from ...protocol.system.timing import PhaseTimer
 from ...protocol.wire.messages import Game
 from ...protocol.wire.unroll import (
     FLOAT32_MAX,
@@ -18,12 +17,13 @@ from ...protocol.wire.unroll import (
     UnrollData,
     UnrollLayout,
 )
+from ...system.timing import PhaseTimer
 from ..envs.group import stacked_finals
-from ..envs.teams.seats import Seat, SeatGroup
 from ..networks import Networks
 from .opponents import Match, Opponents
 from .players import Mover, Moves, Player
 from .rows import Row, RowBuffer
+from .seats import Seat, SeatGroup
 
 _MOST_GAMES = 10_000  # in one header
 

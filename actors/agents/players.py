@@ -9,8 +9,8 @@ import torch
 
 from ...protocol.spaces.actions import ActionDecoder, random_actions
 from ...protocol.spaces.space import Spaces
-from ..envs.teams.seats import Seat, stacked
 from ..networks import Networks
+from .seats import Seat, stacked
 
 Player = Networks | None
 """None plays a random legal move."""

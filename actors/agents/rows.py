@@ -6,8 +6,8 @@ import numpy as np
 
 from ...protocol.wire.unroll import TRUNCATED, Rows, UnrollLayout
 from ..envs.group import INVALID
-from ..envs.teams.seats import Outcome, Seat
 from .players import Moves
+from .seats import Outcome, Seat
 
 
 class Row(NamedTuple):

@@ -8,19 +8,23 @@ from typing import Any, TypeGuard
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
-from ...protocol.config.resolved import EnvSettings
-from ...protocol.errors import ConfigError, did_you_mean, nearest
+from ...config.resolved import EnvSettings
 from ...protocol.spaces.space import Spaces
 from ...protocol.wire.unroll import RESET, TERMINATED, TRUNCATED
+from ...system.errors import ConfigError, did_you_mean, nearest
 from .describe import describe_space
 from .emulators import Emulators
 from .group import Beat, EnvGroup, agreed, env_seeds
 
 # The flags and frame stacks below depend on these.
 _FIXED: dict[str, Any] = dict(
-    autoreset_mode="SameStep", reward_clipping=False, episodic_life=False, grayscale=True,
-    continuous=False, batch_size=0,
-)  # fmt: skip
+    autoreset_mode="SameStep",
+    reward_clipping=False,
+    episodic_life=False,
+    grayscale=True,
+    continuous=False,
+    batch_size=0,
+)
 _NEED_AN_ORDINARY_EMULATOR = {"mode", "difficulty"}
 _ENTRY_POINTS = ("ale_py.env:AtariEnv", "ale_py:AtariEnv", "<class 'ale_py.env.AtariEnv'>")
 

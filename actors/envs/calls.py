@@ -6,8 +6,8 @@ from typing import Any
 
 from gymnasium.vector import VectorEnv
 
-from ...protocol.errors import CallError, did_you_mean, nearest
 from ...protocol.wire.messages import Call
+from ...system.errors import CallError, did_you_mean, nearest
 
 
 def call_env(env: Any, call: Call) -> None:

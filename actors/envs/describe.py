@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from ...protocol.errors import ConfigError
 from ...protocol.spaces.space import Space
+from ...system.errors import ConfigError
 
 _HUGE = 1e30  # Environments write float32's maximum where they mean infinity.
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from ...protocol.errors import ConfigError
+from ...system.errors import ConfigError
 
 
 class _Shrinker:

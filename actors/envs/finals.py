@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import SyncVectorEnv
 
-from ...protocol.errors import ConfigError
 from ...protocol.spaces.space import Space
+from ...system.errors import ConfigError
 from .group import copied_leaves, leaves_of
 
 _KEYS = "final_obs", "final_observation"

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from ...protocol.errors import ConfigError
 from ...protocol.spaces.masks import flat_mask, with_observed_mask
 from ...protocol.spaces.space import Space, Spaces
 from ...protocol.wire.unroll import FLOAT32_MAX, RESET, TERMINATED, TRUNCATED, is_sound
+from ...system.errors import ConfigError
 from .info import InfoLog
 from .make import OLD_API
 

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from ...protocol.errors import ConfigError, RunError
 from ...protocol.spaces.actions import ActionDecoder
 from ...protocol.spaces.space import Space, Spaces
 from ...protocol.wire.unroll import RESET, TERMINATED, TRUNCATED
+from ...system.errors import ConfigError, RunError
 from .describe import carried, describe_space
 from .group import (
     INVALID,

@@ -6,7 +6,7 @@ import socket
 import sys
 from collections.abc import Iterator
 
-from ...protocol.errors import RunError
+from ...system.errors import RunError
 
 _FIRST_PORT, _MOST_INDICES = 23_000, 40_000
 

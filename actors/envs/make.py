@@ -10,18 +10,12 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
-from ...protocol.config.resolved import EnvSettings
-from ...protocol.config.values import keywords
-from ...protocol.errors import ConfigError, did_you_mean, nearest
-from ...protocol.system.imports import (
-    PICKLED,
-    UNNAMED,
-    find_spec,
-    import_callable,
-    import_module,
-)
-from ...protocol.system.trust import Trust
+from ...config.resolved import EnvSettings
+from ...config.values import keywords
 from ...protocol.wire.messages import Call
+from ...system.errors import ConfigError, did_you_mean, nearest
+from ...system.imports import PICKLED, UNNAMED, find_spec, import_callable, import_module
+from ...system.trust import Trust
 from .calls import call_env
 from .index import claim_index
 from .pools import PREFIX, find_pool, is_pool, load_opengl, reseeded

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-from ...protocol.errors import ConfigError, did_you_mean, nearest
+from ...system.errors import ConfigError, did_you_mean, nearest
 
 PREFIX = "envpool/"
 _DEFAULT_SEED = 42

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ...protocol.errors import ConfigError
 from ...protocol.wire.unroll import RESET
+from ...system.errors import ConfigError
 from .group import EnvGroup
 
 

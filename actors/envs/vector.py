@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
-from ...protocol.errors import ConfigError
 from ...protocol.spaces.actions import ActionDecoder
 from ...protocol.spaces.space import Spaces
 from ...protocol.wire.unroll import FILLER, RESET, TERMINATED, TRUNCATED
+from ...system.errors import ConfigError
 from .describe import carried, describe_space
 from .finals import protect_finals, read_finals
 from .group import (

@@ -12,11 +12,11 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
-from ...protocol.config.resolved import EnvSettings
-from ...protocol.errors import ConfigError
+from ...config.resolved import EnvSettings
 from ...protocol.spaces.space import Space, Spaces
 from ...protocol.wire.messages import Call
 from ...protocol.wire.unroll import TERMINATED
+from ...system.errors import ConfigError
 from .atari import ale_options, settable_options, with_ale_defaults
 from .describe import describe_space
 from .emulators import Emulator

@@ -11,7 +11,7 @@ from ...policy.model import Model
 from ...policy.networks.encoders import BuiltInEncoder, FlattenChannelsLast
 from ...policy.networks.inputs import LeafInput, interleaved
 from ...policy.weights import in_whole_steps
-from ...protocol.system.machine import cpu_features
+from ...system.machine import cpu_features
 from .plain import Inference, Observations
 
 _HEADROOM = 1.25

@@ -4,11 +4,11 @@ import logging
 import time
 from collections import Counter
 
-from ...protocol.errors import ConfigError, RunError
 from ...protocol.wire.addresses import Address
 from ...protocol.wire.keys import Key
 from ...protocol.wire.messages import SILENCE_SECONDS
 from ...protocol.wire.sockets import Client
+from ...system.errors import ConfigError, RunError
 
 FIRST_WAIT_SECONDS = 50.0
 REJOIN_WAIT_SECONDS = 600.0

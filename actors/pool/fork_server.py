@@ -17,8 +17,8 @@ from multiprocessing.connection import Connection
 
 import psutil
 
-from ...protocol.system import processes
-from ...protocol.system.child import GRACE_SECONDS, receive_orders
+from ...system import processes
+from ...system.child import GRACE_SECONDS, receive_orders
 from ..spec import ActorSpec
 
 _MARK = "PRONK_ACTOR_PID"
@@ -125,7 +125,7 @@ def main() -> None:
         signal.signal(number, lambda *_: None)  # The pool decides when to stop.
     processes.adopt_orphans()
     gc.disable()
-    from ...protocol.system.machine import keep_freed_memory
+    from ...system.machine import keep_freed_memory
 
     importlib.import_module("..actor", __package__)  # With torch, once for all actors.
     keep_freed_memory()

@@ -4,8 +4,8 @@ import signal
 import sys
 import threading
 
-from ...protocol.errors import ConfigError, RunError
-from ...protocol.system.child import GRACE_SECONDS, end_with_parent, receive_orders
+from ...system.child import GRACE_SECONDS, end_with_parent, receive_orders
+from ...system.errors import ConfigError, RunError
 from .pool import Pool
 
 if __name__ == "__main__":

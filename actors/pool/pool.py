@@ -14,14 +14,14 @@ from pathlib import Path
 
 import msgspec
 
-from ...protocol.config.presets import stored_settings
-from ...protocol.config.resolved import Settings
-from ...protocol.errors import ConfigError, ProtocolError, RunError, VersionError, scrubbed
-from ...protocol.system.machine import free_memory, private_folder, usable_cores
+from ...config.presets import stored_settings
+from ...config.resolved import Settings
 from ...protocol.wire import messages
 from ...protocol.wire.addresses import Address
 from ...protocol.wire.keys import Key
 from ...protocol.wire.sockets import Frame, Listener, wait
+from ...system.errors import ConfigError, ProtocolError, RunError, VersionError, scrubbed
+from ...system.machine import free_memory, private_folder, usable_cores
 from ..spec import ActorSpec
 from ..weight_store import WeightStore
 from .connection import LearnerConnection
@@ -123,7 +123,7 @@ class Pool:
         self._run, self._incarnation = None, ""
         self._failed.clear()
         host, offer = socket.gethostname(), self._options.actors
-        self._tell(messages.Hello(self._id, host, usable_cores(), offer, free_memory(), True))
+        self._tell(messages.Hello(self._id, host, usable_cores(), offer, free_memory()))
 
     def _from_learner(self, frames: list[bytes]) -> None:
         message, incarnation = messages.decode(frames[0])
@@ -198,11 +198,17 @@ class Pool:
             log_file = (self._options.log_dir or self._folder) / f"actor-{actor}.log"
             self._supervisor.start(
                 ActorSpec(
-                    wanted[actor], settings, welcome.spaces, self._incarnation,
-                    str(self._folder / "actors"), self._store.folder, log_file,
-                    yields_cores=local, calls=self._calls.calls,
+                    wanted[actor],
+                    settings,
+                    welcome.spaces,
+                    self._incarnation,
+                    str(self._folder / "actors"),
+                    self._store.folder,
+                    log_file,
+                    yields_cores=local,
+                    calls=self._calls.calls,
                 )
-            )  # fmt: skip
+            )
         log.info("Actors at work here: %d.", len(wanted))
 
     def _from_actor(self, peer: bytes, frames: list[bytes]) -> None:

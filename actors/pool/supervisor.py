@@ -10,10 +10,10 @@ from pathlib import Path
 
 import psutil
 
-from ...protocol.errors import RunError
-from ...protocol.system import processes
-from ...protocol.system.child import GRACE_SECONDS, ChildProcess, log_tail, module_command, trim_log
 from ...protocol.wire.messages import Failure
+from ...system import processes
+from ...system.child import GRACE_SECONDS, ChildProcess, log_tail, module_command, trim_log
+from ...system.errors import RunError
 from ..probing.probe import BUILD_SECONDS
 from ..spec import ActorSpec
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from ...protocol.spaces.actions import ActionDecoder, random_actions
 from ...protocol.wire.unroll import FILLER, RESET, TRUNCATED
+from ..agents.seats import SeatGroup, stacked
 from ..envs.group import INVALID, EnvGroup
-from ..envs.teams.seats import SeatGroup, stacked
 from .probe import ShortEpisodes
 
 _LONGEST_SHORT_EPISODE = 100

@@ -5,12 +5,12 @@ import time
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from ...protocol.config.resolved import EnvSettings
-from ...protocol.errors import RunError
+from ...config.resolved import EnvSettings
 from ...protocol.spaces.space import Spaces
-from ...protocol.system.child import ChildProcess, module_command
-from ...protocol.system.processes import describe_exit
-from ...protocol.system.trust import Trust
+from ...system.child import ChildProcess, module_command
+from ...system.errors import RunError
+from ...system.processes import describe_exit
+from ...system.trust import Trust
 
 BUILD_SECONDS = 120.0
 """Building a simulator may take longer than any step."""

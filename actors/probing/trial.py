@@ -10,21 +10,21 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from ...protocol.config.resolved import EnvSettings
-from ...protocol.errors import ConfigError, RunError
+from ...config.resolved import EnvSettings
 from ...protocol.spaces.space import Spaces
-from ...protocol.system.child import as_child
-from ...protocol.system.machine import queued_seconds
+from ...system.child import as_child
+from ...system.errors import ConfigError, RunError
+from ...system.machine import queued_seconds
+from ..agents.seats import SeatGroup
 from ..envs.atari import AtariGroup
-from ..envs.choice import open_group
 from ..envs.group import EnvGroup, Outgrown, with_policies
 from ..envs.gym import GymGroup
 from ..envs.make import check_stored, find_env, takes
 from ..envs.pools import is_mujoco_pool
 from ..envs.tasks import TaskGroup
-from ..envs.teams.seats import SeatGroup
 from ..envs.vector import VectorGroup
 from ..envs.wrapped_atari import WrappedAtariGroup
+from ..groups import open_group
 from .play import RandomPlay
 from .probe import EnvFacts, ProbeOrders, Trial
 from .statistics import Tapes, known_keeper
@@ -167,9 +167,16 @@ def _try_steps(
             if key not in logged
         ]
     return Trial(
-        steps, wall / max(steps, 1), cpu / max(steps, 1), episodes, problems, remarks,
-        play.episode_steps, play.short_episodes, play.game(),
-    )  # fmt: skip
+        steps,
+        wall / max(steps, 1),
+        cpu / max(steps, 1),
+        episodes,
+        problems,
+        remarks,
+        play.episode_steps,
+        play.short_episodes,
+        play.game(),
+    )
 
 
 def _reward_remarks(largest: float, steps: int) -> list[str]:

@@ -13,10 +13,16 @@ ENVS, MINIBATCH = {"cheap": (64, 256), "cheap-wide": (1024, 4096)}[sys.argv[1]]
 UNROLL, STEPS = 32, 2**21
 
 ppo = PPO.create(
-    env="CartPole-v1", agent_kwargs={"hidden_layer_sizes": (64, 64), "activation": "relu"},
-    num_envs=ENVS, num_steps=UNROLL, num_minibatches=ENVS * UNROLL // MINIBATCH, num_epochs=1,
-    total_timesteps=STEPS, eval_freq=STEPS, skip_initial_evaluation=True,
-).replace(eval_callback=lambda *_: ())  # fmt: skip
+    env="CartPole-v1",
+    agent_kwargs={"hidden_layer_sizes": (64, 64), "activation": "relu"},
+    num_envs=ENVS,
+    num_steps=UNROLL,
+    num_minibatches=ENVS * UNROLL // MINIBATCH,
+    num_epochs=1,
+    total_timesteps=STEPS,
+    eval_freq=STEPS,
+    skip_initial_evaluation=True,
+).replace(eval_callback=lambda *_: ())
 key = jax.random.PRNGKey(0)
 train = jax.jit(ppo.train).lower(key).compile()
 start, steps = time.monotonic(), 0

@@ -34,9 +34,17 @@ def breakout(seconds):
     deadline = time.monotonic() + seconds
     envs = VecFrameStack(make_atari_env("BreakoutNoFrameskip-v4", n_envs=8, seed=0), 4)
     model = PPO(
-        "CnnPolicy", envs, n_steps=128, batch_size=256, n_epochs=4, ent_coef=0.01, seed=0,
-        learning_rate=lambda left: 2.5e-4 * left, clip_range=lambda left: 0.1 * left, device="cpu",
-    )  # fmt: skip
+        "CnnPolicy",
+        envs,
+        n_steps=128,
+        batch_size=256,
+        n_epochs=4,
+        ent_coef=0.01,
+        seed=0,
+        learning_rate=lambda left: 2.5e-4 * left,
+        clip_range=lambda left: 0.1 * left,
+        device="cpu",
+    )
     model.learn(10_000_000, callback=lambda *_: time.monotonic() < deadline)
     return model.num_timesteps, statistics.mean(game["r"] for game in model.ep_info_buffer)
 

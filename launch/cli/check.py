@@ -4,10 +4,10 @@ import dataclasses
 import textwrap
 
 from ...actors.probing.probe import Trial
-from ...protocol.config.resolved import Settings
-from ...protocol.config.settings import Config
-from ...protocol.errors import printable
+from ...config.resolved import Settings
+from ...config.settings import Config
 from ...protocol.spaces.space import Spaces
+from ...system.errors import printable
 from ..display.numbers import amount
 from ..run import prepare
 from ..run.run import configure_torch
@@ -57,8 +57,8 @@ def _check_network(settings: Settings, spaces: Spaces) -> list[str]:
     configure_torch()
     import torch
 
-    from ...learner.algorithms.trainer import Trainer
     from ...learner.start import starting_models
+    from ...learner.trainer import Trainer
     from ..run.memory import device_that_fits
     from ..tuning.measure import measure_learner
 
@@ -69,7 +69,7 @@ def _check_network(settings: Settings, spaces: Spaces) -> list[str]:
         before = [parameter.detach().clone() for parameter in model.encoder.parameters()]
         costs = measure_learner(Trainer(settings, model, choice.device), seconds=0.5)
     print(
-        f"network      {settings.network}{' with an LSTM' * settings.lstm}, "
+        f"network      {settings.network}{f' with memory {settings.memory}' * bool(model.memory)}, "
         f"{amount(sum(p.numel() for p in model.parameters()))} parameters; the update takes "
         f"{1e6 * costs.seconds:,.0f} µs a step "
         f"on {'the GPU' if choice.device.type == 'cuda' else 'one core'}"

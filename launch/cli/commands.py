@@ -7,11 +7,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ...protocol.config.fields import SETTINGS, parse_setting
-from ...protocol.config.settings import Config
-from ...protocol.errors import ConfigError, printable
-from ...protocol.system.signals import StopSignals
-from ...protocol.system.trust import allowed_modules
+from ...config.fields import SETTINGS, parse_setting
+from ...config.settings import Config
+from ...system.errors import ConfigError, printable
+from ...system.signals import StopSignals
+from ...system.trust import allowed_modules
 from .. import api
 from ..display.display import Display, output_discarded
 from .flags import Parser, chosen_settings, flag_value
@@ -174,9 +174,12 @@ def sweep(parser: Parser, words: list[str]) -> int:
     parser.epilog = "To continue a sweep, give the same command with its folder as --run-dir."
     parser.envs()
     parser.add_argument(
-        "--vary", action="append", default=[], metavar="NAME=A,B",
+        "--vary",
+        action="append",
+        default=[],
+        metavar="NAME=A,B",
         help="values to try, or a range as NAME=LOW:HIGH (the settings that matter most)",
-    )  # fmt: skip
+    )
     parser.number("--trials", int, "how many (the whole grid, or else 20)")
     parser.number("--seeds", int, "runs for each trial", 1)
     parser.add_argument("--output", metavar="FILE", help="write the best settings, for --config")
@@ -186,10 +189,14 @@ def sweep(parser: Parser, words: list[str]) -> int:
     parser.settings(_TRAINING_FLAGS, config_file=True)
     arguments = parser.parse(words)
     result = api.sweep(
-        Config(**chosen_settings(arguments)), vary=arguments.vary, trials=arguments.trials,
-        seeds=arguments.seeds, output=arguments.output, allow=arguments.allow,
+        Config(**chosen_settings(arguments)),
+        vary=arguments.vary,
+        trials=arguments.trials,
+        seeds=arguments.seeds,
+        output=arguments.output,
+        allow=arguments.allow,
         quiet=arguments.quiet or arguments.json,
-    )  # fmt: skip
+    )
     print(json.dumps(result) if arguments.json else printable(sweep_text(result, arguments.output)))
     return 0
 
@@ -220,6 +227,13 @@ def export(parser: Parser, words: list[str]) -> int:
 
 
 COMMANDS: dict[str, Callable[[Parser, list[str]], int]] = {
-    "train": train, "resume": resume, "actors": actors, "eval": evaluate, "check": check,
-    "tune": tune, "sweep": sweep, "report": report, "export": export,
-}  # fmt: skip
+    "train": train,
+    "resume": resume,
+    "actors": actors,
+    "eval": evaluate,
+    "check": check,
+    "tune": tune,
+    "sweep": sweep,
+    "report": report,
+    "export": export,
+}

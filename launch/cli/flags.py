@@ -6,8 +6,8 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal, NoReturn, get_args, get_origin
 
-from ...protocol.config.durations import in_seconds
-from ...protocol.config.fields import (
+from ...config.durations import in_seconds
+from ...config.fields import (
     DURATIONS,
     FROM_PRESET,
     OTHER_NAMES,
@@ -16,11 +16,11 @@ from ...protocol.config.fields import (
     parse_setting,
     spelled_plainly,
 )
-from ...protocol.config.files import read_settings
-from ...protocol.config.redaction import redacted
-from ...protocol.config.references import overridden
-from ...protocol.config.values import positive
-from ...protocol.errors import ConfigError, nearest
+from ...config.files import read_settings
+from ...config.redaction import redacted
+from ...config.references import overridden
+from ...config.values import positive
+from ...system.errors import ConfigError, nearest
 
 _LISTS = ("wrappers", "log_info", "hosts")
 

@@ -7,9 +7,9 @@ import traceback
 from importlib.metadata import version
 from typing import NoReturn
 
-from ...protocol.errors import ConfigError, RunError, did_you_mean, nearest, printable, scrubbed
-from ...protocol.system.machine import require_training_system
-from ...protocol.system.signals import Interrupted, Stopped
+from ...system.errors import ConfigError, RunError, did_you_mean, nearest, printable, scrubbed
+from ...system.machine import require_training_system
+from ...system.signals import Interrupted, Stopped
 from .commands import COMMANDS
 from .flags import Parser
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ...protocol.errors import shell_word
+from ...system.errors import shell_word
 from ..display.numbers import as_flags, score, setting
 
 

@@ -9,10 +9,10 @@ from typing import Protocol
 
 from ...actors.pool.connection import FIRST_WAIT_SECONDS
 from ...actors.pool.pool import PoolOptions
-from ...protocol.config.fields import Fields
-from ...protocol.errors import ConfigError, RunError
-from ...protocol.system.child import ChildProcess, Restarts, module_command
-from ...protocol.system.processes import describe_exit
+from ...config.fields import Fields
+from ...system.child import ChildProcess, Restarts, module_command
+from ...system.errors import ConfigError, RunError
+from ...system.processes import describe_exit
 
 POOL_COMMAND = module_command("actors.pool.launched")
 REMOTE_STABLE_SECONDS = 2 * FIRST_WAIT_SECONDS  # One that cannot reach us gives up only slowly.
@@ -69,9 +69,12 @@ class LocalPool(LaunchedPool):
 
     def __init__(self, settings: Fields, socket: Path, logs: Path) -> None:
         options = PoolOptions(
-            target=str(socket), actors=None if settings.actors == "auto" else settings.actors,
-            allow=None, wait_seconds=math.inf, log_dir=logs.absolute(),
-        )  # fmt: skip
+            target=str(socket),
+            actors=None if settings.actors == "auto" else settings.actors,
+            allow=None,
+            wait_seconds=math.inf,
+            log_dir=logs.absolute(),
+        )
         super().__init__("The local pool", POOL_COMMAND, options, Restarts(math.inf))
 
     def has_worked(self) -> None:

@@ -10,11 +10,11 @@ from collections import defaultdict
 from typing import Any
 
 from ...actors.pool.pool import PoolOptions
-from ...protocol.errors import ConfigError
-from ...protocol.system.child import ChildProcess, Restarts, module_command
-from ...protocol.system.imports import PICKLED
-from ...protocol.system.signals import handlers_kept
 from ...protocol.wire.addresses import Address
+from ...system.child import ChildProcess, Restarts, module_command
+from ...system.errors import ConfigError
+from ...system.imports import PICKLED
+from ...system.signals import handlers_kept
 from .pools import REMOTE_STABLE_SECONDS
 
 _POLL_SECONDS = 2.0

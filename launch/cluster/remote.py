@@ -6,11 +6,11 @@ import shlex
 from typing import TYPE_CHECKING
 
 from ...actors.pool.pool import PoolOptions
-from ...protocol.config.fields import Fields
-from ...protocol.config.resolved import Settings
-from ...protocol.system.imports import require_importable
+from ...config.fields import Fields
+from ...config.resolved import Settings
 from ...protocol.wire.addresses import Address
 from ...protocol.wire.keys import DEFAULT_KEY_FILE, read_or_create_key
+from ...system.imports import require_importable
 from .pools import HostPools, Launcher
 from .ray import RayPools
 from .slurm import check_slurm, slurm_commands

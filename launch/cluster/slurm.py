@@ -3,7 +3,7 @@
 import os
 import subprocess
 
-from ...protocol.errors import ConfigError, RunError
+from ...system.errors import ConfigError, RunError
 from .pools import POOL_COMMAND
 
 _SRUN = [

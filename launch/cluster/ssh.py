@@ -4,7 +4,7 @@ import shlex
 import shutil
 from collections.abc import Sequence
 
-from ...protocol.errors import ConfigError
+from ...system.errors import ConfigError
 from .pools import POOL_COMMAND
 
 _SSH = [

@@ -8,8 +8,8 @@ import time
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-from ...protocol.config.resolved import Settings
-from ...protocol.errors import printable, shell_word
+from ...config.resolved import Settings
+from ...system.errors import printable, shell_word
 from .notebook import notebook_cell
 from .numbers import amount, duration, score, speed
 from .panel import Panel, evaluated, headline, recent_return, score_rows

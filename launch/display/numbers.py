@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Mapping
 from typing import Any
 
-from ...protocol.config.fields import SETTINGS
+from ...config.fields import SETTINGS
 
 
 def amount(value: float | None) -> str:

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ...protocol.config.resolved import Settings
-from ...protocol.errors import printable
+from ...config.resolved import Settings
+from ...system.errors import printable
 from .numbers import amount, counted, duration, score, size, speed
 
 _CURVE_POINTS = 48
@@ -73,16 +73,24 @@ class Panel:
             machine += f"   GPU memory {size(m['gpu_memory_bytes'])}"
         label, _, value = headline(m).partition(" ")
         rows = [
-            ("steps", f"{amount(m['steps'])}{budget}   {speed(m)}   "
-             f"{duration(m['seconds'])} elapsed   {duration(m['seconds_left'])} left", "bold"),
+            (
+                "steps",
+                f"{amount(m['steps'])}{budget}   {speed(m)}   "
+                f"{duration(m['seconds'])} elapsed   {duration(m['seconds_left'])} left",
+                "bold",
+            ),
             (label, f"{value}  {self._spark(m)}{evaluated(m)}", "green"),
             *((name.rpartition(":")[2], text, "") for name, text in score_rows(m)),
-            ("lag", f"{lag:.1f} batches (limit {settings.max_lag})   "
-             f"{amount(m['dropped_steps'])} steps dropped", ""),
+            (
+                "lag",
+                f"{lag:.1f} batches (limit {settings.max_lag})   "
+                f"{amount(m['dropped_steps'])} steps dropped",
+                "",
+            ),
             ("learner", _phases(m["learner_time"]), ""),
             ("actors", _phases(m["actor_time"]), ""),
             ("machine", machine, ""),
-        ]  # fmt: skip
+        ]
         for name, host in list(m["hosts"].items())[:_MOST_LISTED]:
             parked = f" (+{host['parked_actors']} parked)" if host["parked_actors"] else ""
             envs = counted(host["envs_per_actor"], "seat" if "agents" in m else "env")

@@ -6,12 +6,12 @@ from collections.abc import Callable
 
 import torch
 
-from ...learner.algorithms.trainer import Trainer
+from ...config.resolved import Settings
 from ...learner.device.choice import threads_help
 from ...learner.server.placement import useful_actors
+from ...learner.trainer import Trainer
 from ...policy.model import Model
-from ...protocol.config.resolved import Settings
-from ...protocol.system.machine import usable_cores
+from ...system.machine import usable_cores
 from .monitor import Monitor
 from .pipeline import Pipeline
 from .window import HostWindow, Window

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any, NamedTuple
 
+from ...config.resolved import Settings
 from ...learner.progress import Progress
 from ...learner.scores.curve import State, Trend
 from ...learner.scores.sums import Sums
-from ...protocol.config.resolved import Settings
 from ...protocol.spaces.space import Spaces
 from ..display.numbers import as_flags, score
 
@@ -134,9 +134,11 @@ def _diagnoses(
         yield _Diagnosis("large_kl", evidence, {"learning_rate": rate})
     if trend.constant and not settings.self_play:
         yield _Diagnosis(
-            "no_reward", "No reward was ever seen that tells one episode from another", {},
+            "no_reward",
+            "No reward was ever seen that tells one episode from another",
+            {},
             "Add a reward for progress, or start some episodes near the goal.",
-        )  # fmt: skip
+        )
     if horizon > 3 * max(length, 10) and signs["cut_share"] * length > 0.5:
         evidence = (
             f"The horizon of {horizon:,.0f} steps does not fit episodes that a time limit cuts "
@@ -167,10 +169,10 @@ def _diagnoses(
         )
     if signs["highest_kl"] < 1e-4 and settings.learning_rate < 1e-4:
         yield _Diagnosis("small_kl", "Updates hardly move the policy", {"learning_rate": 5e-4})
-    if not settings.lstm and signs["explained_variance"] < 0.1:
+    if settings.memory == "none" and signs["explained_variance"] < 0.1:
         evidence = "The values explain nothing, so the observation may lack what matters"
         yield _Diagnosis("values_explain_nothing", evidence, {"lstm": True})
-    if not settings.lstm and lost < 0.5 * abs(signs["first_entropy"]):
+    if settings.memory == "none" and lost < 0.5 * abs(signs["first_entropy"]):
         evidence = "No action looks better than another, so the task may need a memory"
         yield _Diagnosis("no_memory", evidence, {"lstm": True})
     yield _Diagnosis("unclear", "No one cause stands out", {}, "Try pronk sweep on this task.")

@@ -11,7 +11,7 @@ import torch
 from ...learner.device.choice import threads_help
 from ...learner.learner import Learner
 from ...learner.server.server import Server
-from ...protocol.system.machine import cpu_quota, usable_cores, visible_cores
+from ...system.machine import cpu_quota, usable_cores, visible_cores
 from .gauges import Gpu, busy_cpu_seconds, machine_has_gpu, own_queued_seconds
 from .learning import judge_learning
 from .steady import SteadyVerdict
@@ -99,17 +99,23 @@ class Monitor:
             for host in window.hosts
         }
         gpu = self._gpu.readings() if self._gpu else {}
-        return learner.progress.figures() | fresh | gpu | verdicts | {
-            "steps_per_second": rate,
-            "seconds_left": self._seconds_left(window.rate),
-            "actors": window.actors,
-            "learner_threads": torch.get_num_threads(),
-            "learner_time": window.learner_shares,
-            "actor_time": window.actor_shares,
-            "cpu_use": min(1.0, window.local_cpu / self.machine.cores),
-            "memory_bytes": memory,
-            "hosts": hosts,
-        }  # fmt: skip
+        return (
+            learner.progress.figures()
+            | fresh
+            | gpu
+            | verdicts
+            | {
+                "steps_per_second": rate,
+                "seconds_left": self._seconds_left(window.rate),
+                "actors": window.actors,
+                "learner_threads": torch.get_num_threads(),
+                "learner_time": window.learner_shares,
+                "actor_time": window.actor_shares,
+                "cpu_use": min(1.0, window.local_cpu / self.machine.cores),
+                "memory_bytes": memory,
+                "hosts": hosts,
+            }
+        )
 
     def _verdicts(self, speed: Verdict) -> dict[str, Any]:
         learner = self._learner

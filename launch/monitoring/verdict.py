@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from ...config.resolved import Settings
 from ...learner.server.placement import group_size, useful_actors
-from ...protocol.config.resolved import Settings
 from ..display.numbers import counted
 from .pipeline import UNROLL_CPU_SECONDS, Pipeline
 from .warnings import find_warnings

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
+from ...config.resolved import Settings
 from ...learner.server.placement import useful_actors
-from ...protocol.config.resolved import Settings
 from .window import SATURATED, Machine, Window
 
 # Pong loses nothing at a lag of 4, and is slower at 8, where lag_kl is 0.07 or more.

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from ...protocol.config.resolved import Settings
-from ...protocol.system.timing import since
+from ...config.resolved import Settings
+from ...system.timing import since
 from .pipeline import Pipeline
 
 if TYPE_CHECKING:

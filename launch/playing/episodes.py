@@ -11,16 +11,16 @@ import numpy as np
 import torch
 
 from ...actors.agents.players import Mover, Player
-from ...actors.envs.choice import open_group
+from ...actors.agents.seats import Seat, SeatGroup, WorldEpisode
 from ...actors.envs.group import INVALID, EnvGroup
 from ...actors.envs.gym import GymGroup
-from ...actors.envs.teams.seats import Seat, SeatGroup, WorldEpisode
+from ...actors.groups import open_group
 from ...actors.networks import Networks
 from ...policy.checkpoint import Checkpoint
 from ...policy.saved import restore_models
-from ...protocol.errors import ConfigError
 from ...protocol.spaces.space import Spaces
 from ...protocol.wire.unroll import FILLER, RESET
+from ...system.errors import ConfigError
 from .video import Record
 from .warming import warmed_up
 
@@ -180,10 +180,14 @@ def _game(
     roles = means({spaces.agents[x.seat.agent].role: x.total} for x in ours)
     first = spaces.agents[min(side)]
     return Played(
-        fmean(x.total for x in ours), steps, capped, means(x.info for x in ours), roles,
+        fmean(x.total for x in ours),
+        steps,
+        capped,
+        means(x.info for x in ours),
+        roles,
         (first.role if len(spaces.roles) > 1 else first.name) if opposed else None,
         (game.outcome(side) or 0) if opposed else None,
-    )  # fmt: skip
+    )
 
 
 def means(tables: Iterable[dict[str, float]]) -> dict[str, float]:

@@ -19,8 +19,8 @@ from ...actors.actor import seed_global_generators
 from ...learner.progress import Progress
 from ...learner.scores.returns import RECENT_EPISODES
 from ...policy.checkpoint import Checkpoint
-from ...protocol.errors import ConfigError
-from ...protocol.system.files import write_output
+from ...system.errors import ConfigError
+from ...system.files import write_output
 from .episodes import Plan, Played, means, networks_of, play_alone, play_games
 from .video import recorder
 

@@ -13,13 +13,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...config.resolved import Settings
 from ...learner.checkpoints import Checkpoints, Evaluated
 from ...learner.progress import Progress
 from ...learner.scores.evaluation import Evaluation
 from ...policy.checkpoint import Checkpoint
-from ...protocol.config.resolved import Settings
-from ...protocol.system.child import ChildProcess, as_child, module_command
-from ...protocol.system.processes import describe_exit
+from ...system.child import ChildProcess, as_child, module_command
+from ...system.processes import describe_exit
 from .episodes import Plan
 from .evaluate import in_environment, play_tasks, summarise
 

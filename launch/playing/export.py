@@ -14,9 +14,9 @@ from torch import Tensor, nn
 from ...policy.checkpoint import Checkpoint
 from ...policy.model import Model
 from ...policy.saved import Policy, restore_model
-from ...protocol.errors import ConfigError, RunError
 from ...protocol.spaces.actions import ActionDecoder, LeafRule
-from ...protocol.system.files import check_output, write_output
+from ...system.errors import ConfigError, RunError
+from ...system.files import check_output, write_output
 
 FORMAT = 1
 _OPSET = 20  # torch's own choice changes with its version.
@@ -36,17 +36,14 @@ class _Greedy(nn.Module):
     def forward(self, inputs: list[Tensor]) -> tuple[Tensor, ...]:
         model, named = self.model, dict(zip(self.input_names, inputs, strict=True))
         state = named.get("state", inputs[0])
-        policy, value = model.encode(model.arrange(inputs[: len(model.leaves)]))
-        if model.memory is not None:
-            policy, state = model.remember(policy, state)
-            value = policy
-        outputs, distribution = model.policy_head(policy), model.distribution
+        outputs, value, state = model.both(model.arrange(inputs[: len(model.leaves)]), state)
+        distribution = model.distribution
         mask = named.get("mask")
         if observed := [
             inputs[i].reshape(inputs[i].shape[0], -1).float() for i in model.spaces.mask_leaves
         ]:
             mask = torch.cat(observed, 1)
-        means = outputs[:, distribution.logits :]
+        means = distribution.greedy(outputs[:, distribution.logits :])
         choices = distribution.options(outputs, mask).argmax(-1) if distribution.counts else means
         actions = []
         for rule in self.rules:
@@ -61,7 +58,7 @@ class _Greedy(nn.Module):
             else:
                 part = choices[:, rule.columns] + torch.from_numpy(rule.offset)
             actions.append(part.to(getattr(torch, rule.leaf.dtype)).reshape(-1, *rule.leaf.shape))
-        results = *actions, model.value_head.in_reward_units(value)
+        results = *actions, value
         return (*results, state) if model.memory is not None else results
 
 
@@ -102,11 +99,14 @@ def write_onnx(checkpoint: Checkpoint, path: Path) -> dict[str, Any]:
     with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
         try:
             program: Any = torch.onnx.export(
-                greedy, (example,), input_names=greedy.input_names,
-                output_names=greedy.output_names, dynamic_shapes=([{0: batch} for _ in example],),
+                greedy,
+                (example,),
+                input_names=greedy.input_names,
+                output_names=greedy.output_names,
+                dynamic_shapes=([{0: batch} for _ in example],),
                 opset_version=_OPSET,
                 verbose=False,
-            )  # fmt: skip
+            )
         except RuntimeError as error:
             cause = str(error.__cause__ or error).strip().splitlines()[0]
             raise RunError(f"torch cannot export this network to ONNX: {cause}") from None

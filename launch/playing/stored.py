@@ -7,15 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from ...actors.envs.make import check_stored
+from ...config.fields import given
+from ...config.files import read_settings
+from ...config.references import overridden, same_but_for_secrets, unconfirmed_references
+from ...config.seal import Seal
 from ...policy.checkpoint import Checkpoint
 from ...policy.saved import open_policy
-from ...protocol.config.fields import given
-from ...protocol.config.files import read_settings
-from ...protocol.config.references import overridden, same_but_for_secrets, unconfirmed_references
-from ...protocol.config.seal import Seal
-from ...protocol.errors import ConfigError
-from ...protocol.system.imports import require_findable
-from ...protocol.system.trust import Trust
+from ...system.errors import ConfigError
+from ...system.imports import require_findable
+from ...system.trust import Trust
 from ..folder import CONFIG
 from .evaluate import in_environment
 
@@ -46,8 +46,9 @@ def open_to_play(
             log.warning(
                 "%s has another %s than the policy was trained with, and evaluation ignores it. "
                 "Use --env, --env-kwargs or --log-info to change the environment.",
-                Path(run, CONFIG), names[0],
-            )  # fmt: skip
+                Path(run, CONFIG),
+                names[0],
+            )
     trust, arguments = (
         Trust.of(run, allow),
         {"env_kwargs": stored.env_kwargs, "wrappers": stored.wrappers},

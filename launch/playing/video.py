@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ...protocol.errors import ConfigError
+from ...system.errors import ConfigError
 
 Record = Callable[[np.ndarray | None], None]
 

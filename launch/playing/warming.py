@@ -6,8 +6,8 @@ import numpy as np
 import torch
 
 from ...actors.agents.players import Mover
+from ...actors.agents.seats import SeatGroup
 from ...actors.envs.group import EnvGroup
-from ...actors.envs.teams.seats import SeatGroup
 from ...actors.networks import Networks
 from ...actors.probing.statistics import TAPED_CALLS, Tapes, known_keeper
 from ...protocol.wire.unroll import RESET

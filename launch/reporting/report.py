@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ...protocol.system.files import check_output, write_atomically, write_output
+from ...system.files import check_output, write_atomically, write_output
 from ..display.numbers import amount, duration, score, setting
 from ..monitoring.window import ACTOR_PHASES, LEARNER_PHASES
 from .charts import COLOURS, GREY, curve_chart, setting_chart
@@ -16,13 +16,18 @@ from .ranking import final_values, ranked
 from .runs import Run, RunGroup, Sweep, grouped, read_all
 
 _SCORES = {
-    "normalised_score": "Normalised score", "recent_return": "Return", "eval_return": "Evaluation",
-    "self_play/rating": "Rating", "self_play/win_rate_against_random": "Win rate against random",
-}  # fmt: skip
+    "normalised_score": "Normalised score",
+    "recent_return": "Return",
+    "eval_return": "Evaluation",
+    "self_play/rating": "Rating",
+    "self_play/win_rate_against_random": "Win rate against random",
+}
 _TRAINING = {
-    "policy_loss": "Policy loss", "value_loss": "Value loss", "extra_loss": "Extra loss",
+    "policy_loss": "Policy loss",
+    "value_loss": "Value loss",
+    "extra_loss": "Extra loss",
     "entropy": "Entropy",
-}  # fmt: skip
+}
 _SPEED = {"steps_per_second": "Trained steps per second", "lag": "Lag, in batches"}
 _AXES = {"steps": "steps", "seconds": "wall time"}
 _MOST_CHARTED, _MOST_UNFOLDED = 24, 6
@@ -105,7 +110,7 @@ def _own_numbers(runs: Sequence[Run]) -> dict[str, str]:
     for key in dict.fromkeys(key for run in runs for line in run.lines for key in line):
         if match := re.fullmatch(r"(tasks|agents)/(.*)/recent_return", key):
             titles[key] = f"Return {'in' if match[1] == 'tasks' else 'of'} {match[2]}"
-        elif key.startswith(("episode/", "info/")):
+        elif key.startswith(("episode/", "info/", "algo/")):
             titles[key] = key
     titles |= {name: name for run in runs for name in run.logged}
     return dict(list(titles.items())[:_MOST_CHARTED])
@@ -134,10 +139,14 @@ def _sweep(sweep: Sweep) -> str:
         for name in names[:_MOST_CHARTED]
     )
     rows = [
-        [str(x.number), *(escape(setting(x.settings.get(name))) for name in names),
-         "-" if x.score is None else score(x.score), escape(x.state)]
+        [
+            str(x.number),
+            *(escape(setting(x.settings.get(name))) for name in names),
+            "-" if x.score is None else score(x.score),
+            escape(x.state),
+        ]
         for x in sweep.trials
-    ]  # fmt: skip
+    ]
     table = _table(["Trial", *map(escape, names), "Score", "State"], rows)
     return (
         f"<h2>The sweep in {escape(sweep.run_dir)}</h2><p>{escape(text)} A hollow point is a trial "
@@ -163,11 +172,16 @@ def _overview(members: Sequence[tuple[Run, str]]) -> str:
         m = run.latest
         state = {None: "not finished", "signal": "stopped", "error": "failed"}
         cells = [
-            state.get(m.stopped_by, "finished"), amount(m.steps), duration(m.seconds),
-            amount(m.steps_per_second), score(m.recent_return),
-            "-" if m.eval_return is None else score(m.eval_return), _best_evaluation(run),
-            m.verdict.learning.state, m.bottleneck,
-        ]  # fmt: skip
+            state.get(m.stopped_by, "finished"),
+            amount(m.steps),
+            duration(m.seconds),
+            amount(m.steps_per_second),
+            score(m.recent_return),
+            "-" if m.eval_return is None else score(m.eval_return),
+            _best_evaluation(run),
+            m.verdict.learning.state,
+            m.bottleneck,
+        ]
         rows.append([_label(run.name, colour), *map(escape, cells)])
     header = "Run", "State", "Steps", "Time", "Steps/s", "Recent return", "Latest evaluation"
     return _table([*header, "Evaluation of best", "Learning", "Limit"], rows)

@@ -12,12 +12,13 @@ from typing import Any
 
 import msgspec
 
+from ...config.fields import ARGUMENTS, parse_setting, storable
+from ...config.files import read_settings
+from ...config.upgrade import upgraded_settings
 from ...learner.logs import LOGGED, flat_numbers, metric_lines
-from ...protocol.config.fields import ARGUMENTS, parse_setting, storable
-from ...protocol.config.files import read_settings
-from ...protocol.errors import ConfigError
 from ...protocol.spaces.space import Finite
-from ...protocol.system.files import decode_text
+from ...system.errors import ConfigError
+from ...system.files import decode_text
 from ..display.numbers import setting
 from ..folder import CONFIG, SWEEP, read_summary, require_run
 
@@ -109,11 +110,7 @@ def grouped(runs: Sequence[Run]) -> list[RunGroup]:
     """Each group is named by the settings in which the groups differ."""
     tables = [_group_settings(run) for run in runs]
     names = dict.fromkeys(name for table in tables for name in table)
-    differing = [
-        name
-        for name in names
-        if len({x[name] for x in tables if name in x}) > 1 or _only_some(name, tables)
-    ]
+    differing = [name for name in names if len({x[name] for x in tables if name in x}) > 1]
     groups = defaultdict[str, list[Run]](list)
     for run, table in zip(runs, tables, strict=True):
         label = ", ".join(f"{name}={table.get(name, '')}" for name in differing)
@@ -124,12 +121,6 @@ def grouped(runs: Sequence[Run]) -> list[RunGroup]:
 def _group_settings(run: Run) -> dict[str, str]:
     table = {k: setting(x) for k, x in run.settings.items() if k not in _NOT_OF_A_GROUP}
     return table | {"device": table.get("device", "auto").partition(":")[0]}  # Any GPU will do.
-
-
-def _only_some(name: str, tables: list[dict[str, str]]) -> bool:
-    """An earlier release's run lacks the later settings, which matters only if one is in use."""
-    values = {table.get(name) for table in tables}
-    return None in values and bool(values - {None, "none", "false", "auto"})
 
 
 def _read_sweep(path: Path) -> Sweep:
@@ -147,7 +138,7 @@ def _read_sweep(path: Path) -> Sweep:
 
 def _read(name: str) -> Run:
     folder = require_run(name)
-    settings = read_settings(folder / CONFIG)
+    settings = upgraded_settings(read_settings(folder / CONFIG))
     kept, logged, stride, line, index = [], {}, 1, b"{}", 0
 
     def keep() -> None:

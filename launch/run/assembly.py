@@ -8,16 +8,16 @@ from dataclasses import dataclass
 import torch
 
 from ...actors.probing.probe import EnvFacts
-from ...learner.algorithms.trainer import Trainer
+from ...config.resolved import Settings
 from ...learner.checkpoints import resumed_progress
 from ...learner.device.graph import capture_cuda_graph
 from ...learner.learner import Learner
 from ...learner.progress import Progress
 from ...learner.server.server import Server
 from ...learner.start import starting_models
+from ...learner.trainer import Trainer
 from ...policy.checkpoint import Checkpoint, of_policy
 from ...policy.weights import weights_layout
-from ...protocol.config.resolved import Settings
 from ..monitoring.balancer import first_threads
 from .memory import settings_and_device
 
@@ -58,8 +58,12 @@ def assemble(
             progress = resumed_progress(source, settings)
             progress.resumes += 1
         server = Server(
-            settings, spaces, choice.device, progress, cpu_share,
+            settings,
+            spaces,
+            choice.device,
+            progress,
+            cpu_share,
             weights_layout(settings, models).size,
             divisible=not facts.fixed_size and len(settings.tasks) == 1,
-        )  # fmt: skip
+        )
         yield Parts(Learner(trainers, progress, server, server, started), server, choice.why_no_gpu)

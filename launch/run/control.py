@@ -12,21 +12,29 @@ from typing import Any
 
 import numpy as np
 
-from ...learner.algorithms.trainer import OVERRIDABLE, STATISTICS
+from ...config.fields import check_name, parse_setting
+from ...config.values import plain_text
 from ...learner.learner import Learner
 from ...learner.logs import EVALUATION, LOGGED
 from ...learner.server.server import Server
-from ...protocol.config.fields import check_name, parse_setting
-from ...protocol.config.values import plain_text
-from ...protocol.errors import ConfigError
+from ...learner.trainer import OVERRIDABLE, STATISTICS
 from ...protocol.wire.messages import Call
+from ...system.errors import ConfigError
 
 Callback = Callable[[dict[str, Any]], Any] | Callable[[dict[str, Any], Any], Any]
 _MOST_NAMES, _MOST_CALL_BYTES = 100, 200_000
 _TAKEN = {
-    *STATISTICS, *EVALUATION, LOGGED, "format", "lag", "gpu_use", "gpu_memory_bytes", "tasks",
-    "agents", "self_play",
-}  # fmt: skip
+    *STATISTICS,
+    *EVALUATION,
+    LOGGED,
+    "format",
+    "lag",
+    "gpu_use",
+    "gpu_memory_bytes",
+    "tasks",
+    "agents",
+    "self_play",
+}
 log = logging.getLogger("pronk")
 
 
@@ -64,7 +72,7 @@ class Control:
             if (
                 name in _TAKEN
                 or name in self._requests.taken
-                or name.startswith(("info/", "episode/"))
+                or name.startswith(("info/", "episode/", "algo/"))
             ):
                 raise ConfigError(f"run.log names {name!r}, which is pronk's own. Rename it.")
             single = hasattr(value, "item") and math.prod(np.shape(value)) == 1

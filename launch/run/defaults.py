@@ -4,22 +4,37 @@ import math
 from typing import Any
 
 from ...actors.probing.probe import EnvFacts, Trial
-from ...protocol.config.fields import given
-from ...protocol.config.presets import PRESETS
-from ...protocol.config.settings import Config
-from ...protocol.system.machine import usable_cores
+from ...config.fields import given
+from ...config.presets import PRESETS
+from ...config.settings import Config
+from ...protocol.spaces.space import Spaces
+from ...system.machine import usable_cores
 
 _DENSE_LAMBDA, _LEAST_GAMMA = 0.6, 0.9
 _DENSE_MLP = dict(optimiser="muon", hidden=(128, 128))
 _ENVS_FOR_A_CORE, _MOST_FOR_A_CPU, _MOST_FOR_A_GPU = 4, 32, 1024
 _AGENT_SIZES = dict(envs=64, unroll_steps=32, batch_steps=1024)
 _SELF_PLAY = dict(
-    entropy_weight=0.09, anneal_entropy=True, gamma=0.99, gae_lambda=0.9, hidden=(128, 128),
+    entropy_weight=0.09,
+    anneal_entropy=True,
+    gamma=0.99,
+    gae_lambda=0.9,
+    hidden=(128, 128),
     optimiser="muon",
-)  # fmt: skip
+)
 _MOST_CELLS = 19 * 19
 _PARTNERS = dict(gae_lambda=0.9, hidden=(128, 128), epochs=8)
 _PARTNERS_HORIZON = 0.4  # of an episode, which makes up for the noise that their λ lets in
+
+
+def suitable_preset(spaces: Spaces, *, atari: bool, mujoco: bool) -> str:
+    if atari:
+        return "atari"
+    if any(leaf.image_axes for leaf in spaces.observation.leaves):
+        return "image"
+    if mujoco:
+        return "mujoco"
+    return "continuous" if spaces.continuous_size else "discrete"
 
 
 def for_layout(
@@ -31,7 +46,12 @@ def for_layout(
         batch = max(batch, facts.seats * _AGENT_SIZES["unroll_steps"])
         partners = _PARTNERS if facts.spaces.other_policies and preset != "image" else {}
         self_play = _SELF_PLAY | ({"network": "board-cnn"} if _plays_on_a_board(facts) else {})
-        return _AGENT_SIZES | {"batch_steps": batch} | (self_play if config.self_play else partners)
+        uneven = bool(facts.spaces.other_policies) and not config.self_play
+        return (
+            _AGENT_SIZES
+            | {"batch_steps": batch, "uneven_start": uneven}
+            | (self_play if config.self_play else partners)
+        )
     if preset == "atari" and not config.deterministic:
         return {"envs": _busy_envs(config, on_gpu)}
     return {}
@@ -49,7 +69,7 @@ def for_episodes(
     elif config.self_play and trial.episodes:  # A quick win leaves less to chance.
         wanted["gamma"] = _gamma_for(trial.episode_steps)
     # A low λ leans on the values, and one role's cannot see what it has caused in another.
-    leaning = short and short.dense and config.algo == "ppo" and not partners
+    leaning = short and short.dense and config.algo != "a2c" and not partners
     if leaning:
         wanted["gae_lambda"] = _DENSE_LAMBDA
     usual = PRESETS[preset] | for_layout(config, facts, preset)

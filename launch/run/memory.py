@@ -7,15 +7,15 @@ from typing import NamedTuple
 
 import torch
 
+from ...config.resolved import Settings
 from ...learner.data.replay import KEPT_BATCHES
 from ...learner.device.choice import DeviceChoice
 from ...learner.start import learner_device
+from ...policy.layouts import unroll_layouts
 from ...policy.size import model_size
-from ...protocol.config.resolved import Settings
-from ...protocol.errors import ConfigError
 from ...protocol.spaces.space import Spaces
-from ...protocol.system.machine import free_memory
-from ...protocol.wire.unroll import UnrollLayout
+from ...system.errors import ConfigError
+from ...system.machine import free_memory
 from ..display.numbers import size
 
 _MOST_OF_FREE = 0.8  # The rest is for torch itself and the simulators.
@@ -29,18 +29,19 @@ class Need(NamedTuple):
 
 def memory_needs(settings: Settings, spaces: Spaces) -> list[Need]:
     """In bytes, for the learner and its local actors. It errs on the low side."""
-    model, fields = model_size(settings, spaces), UnrollLayout(settings, spaces).fields
+    model, fields = model_size(settings, spaces), unroll_layouts(settings, spaces)[0].fields
     row = sum(math.prod(x.row) * x.dtype.itemsize for x in fields if x.counted_by == "envs")
     batch, weights = row * settings.batch_unrolls, 4 * model.parameters
     steps = (1 + settings.replay) * settings.batch_steps
     arranged = steps * sum(x.size * x.stored_dtype.itemsize for x in spaces.observation.leaves)
-    whole = settings.algo == "a2c" or not (model.convolutional or settings.lstm)
+    remembers = settings.memory != "none"
+    whole = settings.algo == "a2c" or not (model.convolutional or remembers)
     with_gradients = steps if settings.algo == "a2c" else settings.minibatch_steps
     passes = model.step_bytes * max(steps * whole, 2 * with_gradients) + model.feature_bytes * steps
     smaller = "or make the observation smaller"
     batches = f"Lower batch_steps ({settings.batch_steps:,})"
     layers = (
-        f"Lower hidden ({','.join(map(str, settings.hidden[:8]))}){' or lstm_size' * settings.lstm}"
+        f"Lower hidden ({','.join(map(str, settings.hidden[:8]))}){' or lstm_size' * remembers}"
     )
     minibatches = f"Lower minibatch_steps ({settings.minibatch_steps:,})"
     local_envs = settings.envs * (settings.actors != 0)

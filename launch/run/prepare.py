@@ -6,12 +6,12 @@ import math
 from typing import Any
 
 from ...actors.probing.probe import EnvFacts, Probe, ProbeOrders, Trial
-from ...protocol.config.fields import given
-from ...protocol.config.presets import PRESETS, resolve, suitable_preset
-from ...protocol.config.resolved import EnvSettings, Settings
-from ...protocol.config.settings import Config
-from ...protocol.errors import ConfigError, RunError
-from ...protocol.system.trust import Trust
+from ...config.fields import given
+from ...config.presets import PRESETS, resolve
+from ...config.resolved import EnvSettings, Settings
+from ...config.settings import Config
+from ...system.errors import ConfigError, RunError
+from ...system.trust import Trust
 from . import defaults
 
 TRIAL_SECONDS = 1.5
@@ -79,7 +79,7 @@ def adaptation(config: Config, facts: EnvFacts, trial: Trial | None) -> str | No
 
 
 def _preset(config: Config, facts: EnvFacts) -> str:
-    suitable = suitable_preset(facts.spaces, atari=facts.atari, mujoco=facts.mujoco)
+    suitable = defaults.suitable_preset(facts.spaces, atari=facts.atari, mujoco=facts.mujoco)
     return suitable if config.preset == "auto" else config.preset
 
 

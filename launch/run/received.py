@@ -6,11 +6,11 @@ import shlex
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, cast
 
-from ...protocol.config.fields import given
-from ...protocol.config.references import unconfirmed_references
-from ...protocol.config.resolved import Settings
-from ...protocol.config.seal import REACHING, Seal
-from ...protocol.errors import ConfigError, printable
+from ...config.fields import given
+from ...config.references import unconfirmed_references
+from ...config.resolved import Settings
+from ...config.seal import REACHING, Seal
+from ...system.errors import ConfigError, printable
 
 if TYPE_CHECKING:
     from ...learner.progress import Progress

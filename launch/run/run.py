@@ -11,15 +11,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ...protocol.config.fields import given
-from ...protocol.config.presets import resolve
-from ...protocol.config.references import overridden, require_secrets
-from ...protocol.config.seal import Seal
-from ...protocol.config.settings import Config
-from ...protocol.system.imports import require_findable, shared
-from ...protocol.system.machine import keep_freed_memory, private_folder
-from ...protocol.system.signals import Interrupted, StopSignals
-from ...protocol.system.trust import Trust
+from ...config.fields import given
+from ...config.presets import resolve
+from ...config.references import overridden, require_secrets
+from ...config.resolved import Settings
+from ...config.seal import Seal
+from ...config.settings import Config, chosen_by_user
+from ...system.imports import require_findable, shared
+from ...system.machine import keep_freed_memory, private_folder
+from ...system.signals import Interrupted, StopSignals
+from ...system.trust import Trust
 from .. import folder
 from ..cluster.pools import LocalPool
 from ..cluster.remote import check_remote, open_to_pools
@@ -34,8 +35,15 @@ if TYPE_CHECKING:
 
 _DETERMINISTIC_TRIAL_SECONDS = 20.0
 _NETWORK_SETTINGS = (
-    "network", "hidden", "lstm", "lstm_size", "normalise_observations", "frame_stack",
-)  # fmt: skip
+    "network",
+    "hidden",
+    "memory",
+    "lstm_size",
+    "critic",
+    "distribution",
+    "normalise_observations",
+    "frame_stack",
+)
 log = logging.getLogger("pronk")
 
 
@@ -70,14 +78,19 @@ def start_run(
     with Display(shown) as display:
         source = _load(config.init_from) if config.init_from else None
         if source and config.init_from:
-            if "network" not in given(config):
-                Trust.of(config.init_from, allow).check_network(source.settings.network)
-            inherited = {name: getattr(source.settings, name) for name in _NETWORK_SETTINGS}
-            kept: dict[str, Any] = {"lstm": config.lstm or source.settings.lstm}
-            kept |= {"policies": source.settings.policies} if config.policies == "auto" else {}
-            config = Config(**inherited | given(config) | kept)
+            config = _inheriting(config, source.settings, Trust.of(config.init_from, allow))
         with shared(config.code_names), folder.new_folder(config) as run:
             return _run(config, run, display, started, Origin(source), callback)
+
+
+def _inheriting(config: Config, source: Settings, trust: Trust) -> Config:
+    """The settings, with those of the source's network wherever the user chose none."""
+    chosen = chosen_by_user(config)
+    if config.lstm:
+        chosen["memory"] = "lstm"
+    trust.check_parts(name for part, name in source.policy_parts.items() if part not in chosen)
+    inherited = {name: getattr(source, name) for name in (*_NETWORK_SETTINGS, "policies")}
+    return Config(**inherited | chosen)
 
 
 def resume_run(
@@ -105,17 +118,18 @@ def resume_run(
         source = source and with_supplied_secrets(source, config)
         if source and (summary := _summary_if_finished(run, config, source)):
             log.info(
-                "%s is finished, at %s steps. To go on, raise %s.", run, f"{summary['steps']:,}",
+                "%s is finished, at %s steps. To go on, raise %s.",
+                run,
+                f"{summary['steps']:,}",
                 f"--{summary['stopped_by'].replace('_', '-')}",
-            )  # fmt: skip
+            )
             return Outcome(summary)
         require_findable(config.code_names, "pronk resume")
         check_received(Seal(run), stored, overrides, source, replay_calls)
         require_secrets(given(config))
         source = without_calls(source) if source and replay_calls is False else source
         configure_torch()
-        trust.check_network(config.network)
-        trust.check_network(config.extra_loss or "")
+        trust.check_parts(config.own_parts.values())
         origin = Origin(source, resumed=True, trust=trust)
         if source is None:
             log.info("%s stopped before its first checkpoint, so it starts again.", run)

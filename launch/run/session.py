@@ -9,16 +9,16 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
-from ...learner.algorithms.trainer import why_no_graph
+from ...config.resolved import Settings
 from ...learner.checkpoints import Checkpoints
 from ...learner.league import League
 from ...learner.logs import Logs, json_ready
 from ...learner.outliers import OutlierWarnings
-from ...protocol.config.resolved import Settings
-from ...protocol.errors import CallError, RunError
-from ...protocol.system.files import WriteError
-from ...protocol.system.signals import Interrupted, StopSignals
+from ...learner.trainer import why_no_graph
 from ...protocol.wire.messages import SILENCE_SECONDS
+from ...system.errors import CallError, RunError
+from ...system.files import WriteError
+from ...system.signals import Interrupted, StopSignals
 from .. import folder
 from ..cluster.pools import Launcher, LocalPool
 from ..display.display import Display
@@ -211,9 +211,13 @@ class Session:
         log.info(
             "%s %s with %s (preset %s), learner on %s in %s. Run folder: %s",
             f"Resuming at {amount(progress.steps)} steps:" if progress.resumes else "Training",
-            settings.env_name, settings.algo.upper(), settings.preset, trainer.device, precision,
+            settings.env_name,
+            settings.algo.upper(),
+            settings.preset,
+            trainer.device,
+            precision,
             self._run,
-        )  # fmt: skip
+        )
         if settings.deterministic and progress.resumes:
             log.warning(
                 "Environments start afresh, so the weights will differ from an unbroken run."

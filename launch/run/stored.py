@@ -8,27 +8,20 @@ import math
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ...config.fields import ARGUMENTS, SETTINGS, Fields, given, sendable, storable
+from ...config.files import parse_settings, read_settings
+from ...config.references import same_but_for_secrets
+from ...config.resolved import Settings
+from ...config.upgrade import added_settings, upgraded_settings
 from ...learner.logs import METRICS, metric_lines
-from ...protocol.config.fields import (
-    ARGUMENTS,
-    LATER_SETTINGS,
-    SETTINGS,
-    Fields,
-    given,
-    sendable,
-    storable,
-)
-from ...protocol.config.files import parse_settings, read_settings
-from ...protocol.config.references import same_but_for_secrets
-from ...protocol.config.resolved import Settings
-from ...protocol.errors import ConfigError, shell_word
-from ...protocol.system.files import decode_text
+from ...system.errors import ConfigError, shell_word
+from ...system.files import decode_text
 from .. import folder
 
 if TYPE_CHECKING:
     from ...policy.checkpoint import Checkpoint
 
-_OPTIONAL = ("run_dir", *LATER_SETTINGS)
+_OPTIONAL = ("run_dir", *added_settings({}))
 _SAVE_MARGIN_SECONDS = 5.0
 log = logging.getLogger("pronk")
 
@@ -43,7 +36,7 @@ def stored_config(run: Path, saved: Settings | None) -> dict[str, Any]:
                 f"{path} lacks {missing[0]}, and there is no checkpoint to take it from. "
                 "Start the run again with pronk train."
             )
-        return table
+        return upgraded_settings(table)
     text = ""
     with contextlib.suppress(OSError):
         text = decode_text(path.read_bytes(), "replace").rstrip("\0")  # A crash can leave zeros.
@@ -51,7 +44,7 @@ def stored_config(run: Path, saved: Settings | None) -> dict[str, Any]:
     if not _is_a_beginning(text, folder.config_text(saved)):
         with contextlib.suppress(ConfigError):
             if not _missing(table := parse_settings(text.encode(), path)):
-                return {"anneal_entropy": saved.anneal_entropy} | table
+                return upgraded_settings(table)
         whole_lines = text.rpartition("\n")[0]
         if not _missing(table := parse_settings(whole_lines.encode(), path)):
             # Nothing is lost, so the last line is a mistake to name.

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from ...protocol.system.files import write_atomically
+from ...system.files import write_atomically
 
 _START = b'{"op_code"'
 

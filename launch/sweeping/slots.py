@@ -14,12 +14,12 @@ from typing import Any
 import numpy as np
 
 from ...actors.probing.probe import EnvFacts
-from ...protocol.config.fields import BUILT_IN_NETWORKS, given
-from ...protocol.config.settings import Config
-from ...protocol.errors import ConfigError
-from ...protocol.system.child import ChildProcess, module_command
-from ...protocol.system.machine import free_memory, usable_cores
-from ...protocol.system.processes import describe_exit
+from ...config.fields import BUILT_IN_NETWORKS, given
+from ...config.settings import Config
+from ...system.child import ChildProcess, module_command
+from ...system.errors import ConfigError
+from ...system.machine import free_memory, usable_cores
+from ...system.processes import describe_exit
 from ..monitoring.gauges import machine_has_gpu
 from ..run import prepare
 from .messages import SAVE_SECONDS, Finished, Orders, Score

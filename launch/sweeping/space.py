@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, get_args, get_origin
 
-from ...protocol.config.fields import (
+from ...config.fields import (
     ARGUMENTS,
     SETTINGS,
     check_name,
@@ -18,15 +18,17 @@ from ...protocol.config.fields import (
     spelled_plainly,
     without_secrets,
 )
-from ...protocol.config.references import overridden, same_but_for_secrets
-from ...protocol.config.settings import Config, chosen_by_user
-from ...protocol.config.values import positive, split_at_commas
-from ...protocol.errors import ConfigError
+from ...config.references import overridden, same_but_for_secrets
+from ...config.settings import Config, chosen_by_user
+from ...config.values import positive, split_at_commas
+from ...system.errors import ConfigError
 
 _USUAL = {
-    "learning_rate": "1e-4:5e-3", "gamma": "0.9:0.999", "gae_lambda": "0.5:0.98",
+    "learning_rate": "1e-4:5e-3",
+    "gamma": "0.9:0.999",
+    "gae_lambda": "0.5:0.98",
     "entropy_weight": "1e-4:0.1",
-}  # fmt: skip
+}
 _USUAL_TRIALS, _MOST_TRIALS, _MOST_SEEDS = 20, 10_000, 100
 _FIXED = ("env", "seed", "run_dir")
 _OF_THE_MACHINE = ("run_dir", "device", "actors", "learner_threads", "stall_seconds")

@@ -12,14 +12,14 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from ...protocol.config.fields import ARGUMENTS, given, parse_setting, storable, without_secrets
-from ...protocol.config.files import settings_text
-from ...protocol.config.references import overridden, require_secrets
-from ...protocol.config.settings import Config, chosen_by_user
-from ...protocol.errors import ConfigError, RunError, scrubbed, shell_word
-from ...protocol.system.files import check_output, write_atomically, write_output
-from ...protocol.system.imports import shared
-from ...protocol.system.signals import Interrupted, StopSignals, stopped_by
+from ...config.fields import ARGUMENTS, given, parse_setting, storable, without_secrets
+from ...config.files import settings_text
+from ...config.references import overridden, require_secrets
+from ...config.settings import Config, chosen_by_user
+from ...system.errors import ConfigError, RunError, scrubbed, shell_word
+from ...system.files import check_output, write_atomically, write_output
+from ...system.imports import shared
+from ...system.signals import Interrupted, StopSignals, stopped_by
 from .. import folder
 from ..display.numbers import counted, score, setting
 from ..run import prepare
@@ -88,13 +88,17 @@ class _Sweep:
         # The folder is locked already, and a lock file would outlive a kill.
         journal = JournalFileBackend(str(path / _JOURNAL), threading.Lock())  # pyright: ignore[reportArgumentType]
         self._study = study = optuna.create_study(
-            storage=optuna.storages.JournalStorage(journal), study_name="pronk",
-            load_if_exists=True, direction="maximize",
+            storage=optuna.storages.JournalStorage(journal),
+            study_name="pronk",
+            load_if_exists=True,
+            direction="maximize",
             pruner=optuna.pruners.PercentilePruner(
-                _KEPT_PERCENT, n_startup_trials=_TRIALS_BEFORE_PRUNING,
-                n_warmup_steps=READINGS // 3, n_min_trials=_TRIALS_BEFORE_PRUNING,
+                _KEPT_PERCENT,
+                n_startup_trials=_TRIALS_BEFORE_PRUNING,
+                n_warmup_steps=READINGS // 3,
+                n_min_trials=_TRIALS_BEFORE_PRUNING,
             ),
-        )  # fmt: skip
+        )
         self._check_same_sweep()
         self._scales = Scales(study, search.config.tasks)
         seed = (search.config.seed + len(study.trials)) % 2**32
@@ -113,9 +117,13 @@ class _Sweep:
         count = max(1, left + len(unfinished))
         slots = dict(enumerate(machine_slots(search.config, count, gains_from_a_gpu)))
         log.info(
-            "Sweeping %s in %s of %s, %d at a time. Folder: %s", ", ".join(search.varied),
-            counted(search.trials, "trial"), counted(search.seeds, "seed"), len(slots), self._path,
-        )  # fmt: skip
+            "Sweeping %s in %s of %s, %d at a time. Folder: %s",
+            ", ".join(search.varied),
+            counted(search.trials, "trial"),
+            counted(search.seeds, "seed"),
+            len(slots),
+            self._path,
+        )
         running: dict[int, RunningTrial] = {}
         try:
             while True:
@@ -162,10 +170,14 @@ class _Sweep:
         for trial in trials:
             trial["runs"] = [str(self._path / name) for name in trial["runs"]]
         result = {
-            "format": FORMAT, "run_dir": str(self._path), "best": best.get("settings"),
-            "best_score": best.get("score"), "best_fresh_score": self._fresh_score(best),
-            "importance": self._importance(), "trials": trials,
-        }  # fmt: skip
+            "format": FORMAT,
+            "run_dir": str(self._path),
+            "best": best.get("settings"),
+            "best_score": best.get("score"),
+            "best_fresh_score": self._fresh_score(best),
+            "importance": self._importance(),
+            "trials": trials,
+        }
         result |= {"task_scales": self._scales.by_task} if self._scales.by_task else {}
         write_atomically(self._path / folder.SWEEP, f"{json.dumps(result, indent=2)}\n".encode())
         return result
@@ -220,11 +232,18 @@ class _Sweep:
         settings, first = self._settings(trial), self._search.config.seed
         mean = fmean(scores) if state != "failed" else None
         runs = (run_folder(self._path, trial.number, first + i) for i in range(self._search.seeds))
-        trial.set_user_attr("record", {
-            "number": trial.number, "settings": storable(settings), "state": state, "score": mean,
-            "scores": scores, "runs": [run.name for run in runs if (run / folder.CONFIG).exists()],
-            "problem": scrubbed(problem) or None,
-        })  # fmt: skip
+        trial.set_user_attr(
+            "record",
+            {
+                "number": trial.number,
+                "settings": storable(settings),
+                "state": state,
+                "score": mean,
+                "scores": scores,
+                "runs": [run.name for run in runs if (run / folder.CONFIG).exists()],
+                "problem": scrubbed(problem) or None,
+            },
+        )
         self._study.tell(trial, mean if state == "complete" else None, _STATES[state])
         listed = ", ".join(f"{k} {setting(x)}" for k, x in without_secrets(settings).items())
         if state == "failed":

@@ -7,11 +7,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ...protocol.config.fields import ARGUMENTS
-from ...protocol.config.seal import REACHING
-from ...protocol.config.settings import Config
-from ...protocol.errors import ConfigError, RunError
-from ...protocol.system.child import as_child
+from ...config.fields import ARGUMENTS
+from ...config.seal import REACHING
+from ...config.settings import Config
+from ...system.child import as_child
+from ...system.errors import ConfigError, RunError
 from ..folder import CONFIG
 from ..run.run import Outcome, resume_run, start_run
 from .messages import SAVE_SECONDS, Finished, Orders, Reading, Score

@@ -5,8 +5,8 @@ import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from ...config.resolved import Settings
 from ...learner.server.placement import group_size, useful_actors
-from ...protocol.config.resolved import Settings
 from ..monitoring.pipeline import UNROLL_CPU_SECONDS, Pipeline
 
 if TYPE_CHECKING:
@@ -52,9 +52,14 @@ class Forecaster:
         idle = max(0.0, large.seconds + part * (small.seconds - large.seconds) - cpu)
         messages = UNROLL_CPU_SECONDS / (envs * settings.unroll_steps)
         return Pipeline(
-            cpu + messages / 2, idle, self.learner_seconds, self.learner_cpu + messages / 2,
-            settings.batch_steps, settings.unroll_steps, settings.max_lag,
-        )  # fmt: skip
+            cpu + messages / 2,
+            idle,
+            self.learner_seconds,
+            self.learner_cpu + messages / 2,
+            settings.batch_steps,
+            settings.unroll_steps,
+            settings.max_lag,
+        )
 
     def envs_per_actor(self, actors: int) -> int:
         """The group size that a run with this many actors would choose."""

@@ -11,17 +11,17 @@ import psutil
 import torch
 
 from ...actors.actor import collector_for
-from ...actors.envs.choice import open_group
 from ...actors.envs.group import EnvGroup
+from ...actors.groups import open_group
 from ...actors.networks import Networks
-from ...learner.algorithms.trainer import Trainer
+from ...config.resolved import Settings
 from ...learner.data.batch import Delivery, Stager, random_unroll
 from ...learner.device.graph import WARM_UP_UPDATES
+from ...learner.trainer import Trainer
+from ...policy.layouts import unroll_layouts
 from ...policy.model import Model
 from ...policy.weights import weights_layout
-from ...protocol.config.resolved import Settings
-from ...protocol.system.timing import PhaseTimer, since
-from ...protocol.wire.unroll import UnrollLayout, unroll_layouts
+from ...system.timing import PhaseTimer, since
 from ..run.memory import memory_needs
 
 
@@ -73,9 +73,12 @@ def measure_actor(
     layouts, block = unroll_layouts(short, spaces), weights_layout(settings, models).pack().numpy()
     memory = psutil.Process().memory_info().rss
     group = open_group(
-        settings.environment, envs, settings.seed, expected=spaces,
+        settings.environment,
+        envs,
+        settings.seed,
+        expected=spaces,
         repeatable=settings.deterministic,
-    )  # fmt: skip
+    )
     with contextlib.closing(group):
         memory = psutil.Process().memory_info().rss - memory
         collector = collector_for(group, networks, layouts, settings.seed)
@@ -94,15 +97,21 @@ def measure_actor(
         cpu = (time.process_time() - cpu) / total
         unshortened = spent["weights"] * steps / settings.unroll_steps
         return ActorCosts(
-            group.size, spent["env"], spent["inference"], spent["encode"], unshortened,
-            cpu - spent["weights"] + unshortened, size / total, max(0, memory),
-        )  # fmt: skip
+            group.size,
+            spent["env"],
+            spent["inference"],
+            spent["encode"],
+            unshortened,
+            cpu - spent["weights"] + unshortened,
+            size / total,
+            max(0, memory),
+        )
 
 
 def measure_learner(trainer: Trainer, seconds: float) -> LearnerCosts:
     """Update again and again, with however many threads torch has been given."""
     settings, model = trainer.settings, trainer.model
-    layout = UnrollLayout(settings, model.spaces)
+    layout = unroll_layouts(settings, model.spaces)[0]
     rows = Delivery(random_unroll(layout, settings.batch_unrolls), 0)
     stager = Stager(layout, settings.batch_unrolls, trainer.device)
     for _ in range(WARM_UP_UPDATES if trainer.graph else 1):

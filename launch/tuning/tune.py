@@ -12,16 +12,16 @@ from typing import Any
 
 import torch
 
-from ...learner.algorithms.trainer import Trainer
+from ...config.fields import given
+from ...config.files import settings_text
+from ...config.settings import Config, chosen_by_user
 from ...learner.device.choice import threads_help
 from ...learner.start import starting_models
+from ...learner.trainer import Trainer
 from ...policy.weights import weights_layout
-from ...protocol.config.fields import given
-from ...protocol.config.files import settings_text
-from ...protocol.config.settings import Config, chosen_by_user
-from ...protocol.errors import ConfigError, shell_word
-from ...protocol.system.files import check_output, write_output
-from ...protocol.system.machine import usable_cores
+from ...system.errors import ConfigError, shell_word
+from ...system.files import check_output, write_output
+from ...system.machine import usable_cores
 from ..display.display import output_discarded
 from ..display.numbers import amount, counted, size
 from ..monitoring.balancer import first_threads
@@ -37,9 +37,17 @@ _CONFIRM_SECONDS = 8.0
 _MOST_RUNS = 4
 _LONGEST_CONFIRM_SECONDS = 40.0
 _NOT_FOR_TRIALS = dict(
-    steps=10**15, seconds=None, stop_at_return=None, listen=None, hosts=(), cluster=None,
-    wandb=None, eval_seconds=None, eval_env_kwargs={}, init_from=None,
-)  # fmt: skip
+    steps=10**15,
+    seconds=None,
+    stop_at_return=None,
+    listen=None,
+    hosts=(),
+    cluster=None,
+    wandb=None,
+    eval_seconds=None,
+    eval_env_kwargs={},
+    init_from=None,
+)
 
 
 def tune_command(config: Config, hardware: Hardware, output: Path | None, *, as_json: bool) -> None:
@@ -116,10 +124,17 @@ def _measure(asked: Config) -> Forecaster:
         torch.set_num_threads(first_threads(settings, model, choice.device))
         learner = measure_learner(Trainer(settings, model, choice.device), _PART_SECONDS)
     return Forecaster(
-        settings, small, large, learner.seconds, learner.cpu,
-        threads_help(model) and choice.device.type == "cpu", weights, learner.device_memory,
-        usable_cores(), on_gpu=choice.device.type == "cuda",
-    )  # fmt: skip
+        settings,
+        small,
+        large,
+        learner.seconds,
+        learner.cpu,
+        threads_help(model) and choice.device.type == "cpu",
+        weights,
+        learner.device_memory,
+        usable_cores(),
+        on_gpu=choice.device.type == "cuda",
+    )
 
 
 def _climb(forecaster: Forecaster) -> list[dict[str, Any]]:

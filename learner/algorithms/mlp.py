@@ -1,26 +1,26 @@
 """PPO's epochs for the built-in MLP, with the gradient written out.
 
 On so small a network, autograd costs several times the arithmetic. The tests hold this gradient
-equal to that of `losses.ppo_loss`. Each step is a column here, since torch is slow along a short
+equal to that of `PPO.loss`. Each step is a column here, since torch is slow along a short
 last axis.
 """
 
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from ...policy.distribution import HALF_LOG_TAU, ILLEGAL
+from ...config.resolved import Settings
+from ...policy.distribution import HALF_LOG_TAU, ILLEGAL, Gaussian
 from ...policy.model import Model
-from ...protocol.config.resolved import Settings
+from ..data.passes import Minibatch
+from ..data.unrolls import Unrolls
 from ..device.choice import threads_help
-from ..optim.optimiser import Optimiser
 from ..products import product
-from .losses import Outputs, ppo_loss
-from .passes import Inputs, flat_actions
-from .targets import Targets
+from .ppo import PPO, Targets
 
 _WORTH_A_THREAD = 8e6  # multiplications in a forward pass of the value tower
 _relu_gradient: Any = torch.ops.aten.threshold_backward.grad_input
@@ -30,7 +30,8 @@ def suits(settings: Settings, model: Model) -> bool:
     spaces = model.spaces
     one_kind_of_action = len(spaces.choice_counts) + bool(spaces.continuous_size) == 1
     plain_loss = settings.algo == "ppo" and not (settings.extra_loss or settings.lag_penalty)
-    towers = model.value_encoder is not None
+    towers = model.built_in and model.value_encoder and not (model.convolutional or model.memory)
+    towers = bool(towers) and type(model.distribution) is Gaussian
     return towers and one_kind_of_action and plain_loss and len(settings.tasks) == 1
 
 
@@ -59,43 +60,49 @@ class _Tower:
                 _relu_gradient(gradient, x, 0, grad_input=gradient)
 
 
-class MlpEpochs:
+class MlpPPO(PPO):
     """It needs a flat optimiser, whose gradients stay in one place."""
 
-    def __init__(self, settings: Settings, model: Model, optimiser: Optimiser) -> None:
-        assert model.value_encoder is not None
-        self._settings, self._model, self._optimiser = settings, model, optimiser
-        self._policy = _Tower([*model.encoder.modules(), model.policy_head])
-        self._value = _Tower([*model.value_encoder.modules(), model.value_head.linear])
-        work = settings.minibatch_steps * sum(x.numel() for x in model.value_encoder.parameters())
-        apart = work >= _WORTH_A_THREAD and settings.learner_threads == "auto"
-        self._helper = ThreadPoolExecutor(1) if apart and not threads_help(model) else None
+    writes_gradients = True
 
-    @torch.inference_mode()
-    def __call__(
-        self, inputs: Inputs, targets: Targets, minibatches: int, entropy_weight: float
-    ) -> Tensor:
-        """Make every step. Return the last epoch's mean losses and gradient norm."""
-        masks, discrete, continuous = flat_actions(inputs.rows)
-        floats = torch.cat(self._model.floats(inputs.rows.observations), 1)
-        floats = floats.unflatten(0, (len(inputs.rows.flags), -1))[:, :-1].flatten(0, 1)
-        parts = floats, masks, discrete, continuous, torch.stack(targets, 1)
-        table, widths = torch.cat(parts, 1), [part.shape[1] for part in parts]
-        results, shuffled = [], table
-        for order in inputs.orders:
-            shuffled = table.index_select(0, order).T
-            results = [
-                self._step(columns.contiguous().split_with_sizes(widths), entropy_weight)
-                for columns in shuffled.tensor_split(minibatches, 1)
-            ]
-        *outputs, norms = zip(*results, strict=True)
-        loss = ppo_loss(
-            Targets(*shuffled[-len(targets) :]),
-            Outputs(*map(torch.cat, outputs)),  # pyright: ignore[reportArgumentType]
-            self._settings, entropy_weight,
-        )  # fmt: skip
-        losses = loss.policy_loss, loss.value_loss, loss.entropy, loss.kl, torch.zeros(())
-        return torch.stack([*losses, torch.stack(norms).mean()])
+    @cached_property
+    def _policy(self) -> _Tower:
+        return _Tower([*self.model.encoder.modules(), self.model.policy_head])
+
+    @cached_property
+    def _value(self) -> _Tower:
+        assert self.model.value_encoder is not None
+        return _Tower([*self.model.value_encoder.modules(), self.model.value_head.linear])
+
+    @cached_property
+    def _helper(self) -> ThreadPoolExecutor | None:
+        work = self.settings.minibatch_steps * sum(
+            x.numel() for x in self.model.encoder.parameters()
+        )
+        apart = work >= _WORTH_A_THREAD and self.settings.learner_threads == "auto"
+        return ThreadPoolExecutor(1) if apart and not threads_help(self.model) else None
+
+    def update(self, unrolls: Unrolls) -> None:
+        targets = self.targets(unrolls)
+        with torch.inference_mode():
+            floats = torch.cat(self.model.floats(unrolls.rows.observations), 1)
+            floats = floats.unflatten(0, (len(unrolls.rewards), -1))[:, :-1].flatten(0, 1)
+            parts = floats, *unrolls.flat_actions(), torch.stack(targets, 1)
+            table, widths = torch.cat(parts, 1), [part.shape[1] for part in parts]
+            results, shuffled, weight = [], table, float(self.entropy_weight)
+            for order in unrolls.orders:
+                shuffled = table.index_select(0, order).T
+                results = [
+                    self._step(columns.contiguous().split_with_sizes(widths), weight)
+                    for columns in shuffled.tensor_split(self.minibatch_count(unrolls), 1)
+                ]
+            *outputs, norms = zip(*results, strict=True)
+            log_probs, entropies, values = map(torch.cat, outputs)
+            epoch = Minibatch(
+                unrolls, unrolls.orders[-1], log_probs, entropies, values, table, table
+            )
+            statistics = self.loss(epoch, Targets(*shuffled[-len(targets) :]))[1]
+            self.report(**statistics, grad_norm=torch.stack(norms).mean())
 
     def _step(
         self, parts: Sequence[Tensor], entropy_weight: float
@@ -110,18 +117,18 @@ class MlpEpochs:
         else:
             scores = self._numbers(outputs, continuous, targets, entropy_weight / count)
         values = values.result() if values else self._fit_values(floats, targets)
-        return *scores, values, self._optimiser.descend()
+        return *scores, values, self.optimiser.descend()
 
     @torch.inference_mode()
     def _fit_values(self, floats: Tensor, targets: Targets) -> Tensor:
         values = self._value.forward(floats)
-        errors = (values - targets.normalised_values).mul_(targets.live)
-        self._value.backward(errors.mul_(2 * self._settings.value_weight / floats.shape[1]))
+        errors = (values - targets.values).mul_(targets.live)
+        self._value.backward(errors.mul_(2 * self.settings.value_weight / floats.shape[1]))
         return values[0]
 
     def _pull(self, log_probs: Tensor, targets: Targets) -> Tensor:
         """The clipped loss's derivative by each log-probability."""
-        clip, advantages = self._settings.clip, targets.weighted_advantages
+        clip, advantages = self.settings.clip, targets.advantages
         ratios = (log_probs - targets.log_p).clamp_(max=20).exp_()
         gains = ratios * advantages
         clipped = gains > ratios.clamp_(1 - clip, 1 + clip).mul_(advantages)
@@ -144,7 +151,7 @@ class MlpEpochs:
     def _numbers(
         self, means: Tensor, actions: Tensor, targets: Targets, bonus: float
     ) -> tuple[Tensor, Tensor]:
-        log_std: Any = self._model.distribution.log_std
+        log_std: Any = self.model.distribution.log_std
         precision = log_std.neg().exp_()[:, None]
         z = (actions - means).mul_(precision)
         spread, squares = log_std.sum() + len(z) * HALF_LOG_TAU, z.square()

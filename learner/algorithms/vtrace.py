@@ -1,4 +1,6 @@
-"""V-trace advantages and value targets."""
+"""V-trace (Espeholt et al. 2018, arXiv 1802.01561, eq. 1), and the maths that goes with it."""
+
+import math
 
 from torch import Tensor
 
@@ -32,3 +34,20 @@ def vtrace(
         advantages[:, :-reach] += carry * advantages[:, reach:]
         carry, reach = carry[:, :-reach] * carry[:, reach:], 2 * reach
     return advantages, values + rho * advantages
+
+
+def importance_weights(log_ratios: Tensor, cap: float) -> Tensor:
+    """min(cap, p / mu), from log(p / mu)."""
+    return log_ratios.clamp(max=math.log(cap)).exp()
+
+
+def divergences(log_ratios: Tensor) -> Tensor:
+    """From log(new / old) at actions drawn from old: terms >= 0 whose mean is KL(old, new)."""
+    return log_ratios.clamp(max=20).expm1() - log_ratios
+
+
+def moments(x: Tensor, live: Tensor) -> tuple[Tensor, Tensor]:
+    """The mean and variance of x [B, T] where `live` [..., B, T] is 1 and not 0."""
+    count = live.sum((-2, -1)).clamp(min=1)
+    mean = (x * live).sum((-2, -1)) / count
+    return mean, ((x - mean[..., None, None]).square() * live).sum((-2, -1)) / count

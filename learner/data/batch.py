@@ -110,14 +110,16 @@ class Stager:
             arrived: Any = torch.cuda.current_stream().record_event() if on_gpu else None
         tasks, live = host.tasks.numpy().sum(1), np.count_nonzero(flags & FILLER == 0, 1)
         return Batch(
-            rows, final_leaves, final_steps,
+            rows,
+            final_leaves,
+            final_steps,
             task_steps=np.bincount(tasks, live, self._layout.tasks).astype(int).tolist(),
             lags=np.repeat([index - part.version for part in parts], [len(part) for part in parts]),
             episodes=np.concatenate([part.data.episodes for part in parts]),
             headers=[part.header for part in parts if part.header],
             policy=self._layout.policy,
             arrived=arrived,
-        )  # fmt: skip
+        )
 
     def _pinned(self, array: np.ndarray) -> Tensor:
         tensor = torch.from_numpy(array)

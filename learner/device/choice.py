@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 import torch
 
+from ...config.resolved import Settings
 from ...policy.model import Model
-from ...protocol.config.resolved import Settings
-from ...protocol.errors import ConfigError, RunError
+from ...system.errors import ConfigError, RunError
 from .precision import gpu_settings
 
 _WORTH_THREADS = 200_000  # parameters

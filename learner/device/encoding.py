@@ -37,20 +37,23 @@ class Encoding:
             if self._bf16:
                 device = inputs[0].device.type
                 precision.enter_context(torch.autocast(device, dtype, cache_enabled=False))
-            features = model.encoder(inputs)[:count].float()
-        return features, features
+            policy = critic = model.encoder(inputs)[:count].float()
+            if model.value_encoder is not None:
+                critic = model.value_encoder(inputs)[:count].float()
+        return policy, critic
 
     def in_chunks(self, observations: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         """Images as floats are large, so a whole batch of them is never held at once."""
         if not len(observations[0]):
             nothing = torch.zeros(0, self._model.encoder.features, device=observations[0].device)
             return nothing, nothing
-        if self._model.value_encoder is not None:
+        if self._model.value_encoder is not None and not self._model.convolutional:
             return self.at_once(observations)
         count = max(1, len(observations[0]) // self._chunk_steps)
         chunks = zip(*(x.tensor_split(count) for x in observations), strict=True)
-        features = torch.cat([self.at_once(list(chunk))[0] for chunk in chunks])
-        return features, features
+        policy, critic = zip(*map(self.at_once, chunks), strict=True)
+        features = torch.cat(policy)
+        return features, features if self._model.value_encoder is None else torch.cat(critic)
 
     def of_any_number(self, observations: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         """cuDNN tunes afresh for each new shape, so on a GPU the count is padded to one of few."""

@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
+from ...config.resolved import Settings
 from ...policy.model import Model
-from ...protocol.config.resolved import Settings
-from ...protocol.system.machine import cpu_features
+from ...system.machine import cpu_features
 
 log = logging.getLogger("pronk")
 

@@ -7,18 +7,17 @@ its input were faint. Only the learner knows: the network itself is an ordinary 
 
 from torch import Tensor, nn
 
+from ...config.resolved import Settings
 from ...policy.model import Model
-from ...protocol.config.resolved import Settings
 
 _STILL_SHARE = 0.15
 _FIRST_GAIN = 1.5  # It makes up for some of the signal that is lost.
 
 
 def first_filters(settings: Settings, model: Model) -> Tensor | None:
-    """The weights that read an ALE game's frames, if Muon trains them. The first release's runs,
-    which are those that ignore ALE's spec, go on as they began."""
-    frames = model.spaces.stacked_frames > 1 and model.spaces.follows_ale_spec
-    if not (frames and settings.optimiser == "muon" and model.built_in):
+    """The weights that read an ALE game's frames, if Muon is to train them in this way."""
+    wanted = settings.attend_to_motion and settings.optimiser == "muon"
+    if not (wanted and model.built_in and model.spaces.stacked_frames > 1):
         return None
     return next((x.weight for x in model.modules() if isinstance(x, nn.Conv2d)), None)
 

@@ -23,7 +23,7 @@ class Optimiser:
 
     def __init__(
         self,
-        model: nn.Module,
+        parameters: Mapping[str, Tensor],
         learning_rate: float,
         max_grad_norm: float,
         *,
@@ -31,7 +31,7 @@ class Optimiser:
         flat: bool = False,
         frame_filters: Tensor | None = None,
     ) -> None:
-        named = {name: p for name, p in model.named_parameters() if p.requires_grad and p.numel()}
+        named = {name: p for name, p in parameters.items() if p.requires_grad and p.numel()}
         self._max_grad_norm, self._frame_filters = max_grad_norm, frame_filters
         self.learning_rate = torch.tensor(learning_rate, device=next(iter(named.values())).device)
         self.state: dict[str, Tensor] = {"learning_rate": self.learning_rate}
@@ -67,11 +67,24 @@ class Optimiser:
             if self._frame_filters is not None:
                 _muon.bound(weight)
         adam(
-            weights, grads[: len(weights)], first, second, [], counts,
-            fused=True, capturable=norm.is_cuda, amsgrad=False, maximize=False,
-            lr=self.learning_rate, beta1=0.9, beta2=0.999, eps=1e-5, weight_decay=0.0,
-            grad_scale=excess, found_inf=unsound,
-        )  # fmt: skip
+            weights,
+            grads[: len(weights)],
+            first,
+            second,
+            [],
+            counts,
+            fused=True,
+            capturable=norm.is_cuda,
+            amsgrad=False,
+            maximize=False,
+            lr=self.learning_rate,
+            beta1=0.9,
+            beta2=0.999,
+            eps=1e-5,
+            weight_decay=0.0,
+            grad_scale=excess,
+            found_inf=unsound,
+        )
         self._steps += 1
         if self._steps % _SWEEP_STEPS == 0 and norm.is_cpu:
             self._zero_faded_moments()

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from ...protocol.config.resolved import Settings
+from ...config.resolved import Settings
 
 _KL_LOW, _KL_HIGH, _RATE_STEP, _RATE_RANGE = 0.0075, 0.03, 1.5, (1 / 50, 6.0)
 _ENTROPY_ENDS = 0.8  # of the budget

@@ -9,7 +9,7 @@ import math
 from collections import Counter
 from collections.abc import Callable
 
-from ...protocol.config.resolved import Settings
+from ...config.resolved import Settings
 from ...protocol.wire.messages import Credit
 from ..data.batch import Delivery
 from .hosts import ActorState, Host

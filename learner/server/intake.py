@@ -7,8 +7,12 @@ import time
 from collections import Counter
 from collections.abc import Mapping
 
-from ...protocol.config.resolved import Settings
-from ...protocol.errors import (
+from ...config.resolved import Settings
+from ...policy.layouts import unroll_layouts
+from ...protocol.spaces.space import Spaces
+from ...protocol.wire import messages
+from ...protocol.wire.sockets import Frame, Listener
+from ...system.errors import (
     CallError,
     ConfigError,
     ProtocolError,
@@ -16,10 +20,6 @@ from ...protocol.errors import (
     VersionError,
     printable,
 )
-from ...protocol.spaces.space import Spaces
-from ...protocol.wire import messages
-from ...protocol.wire.sockets import Frame, Listener
-from ...protocol.wire.unroll import unroll_layouts
 from ..data.batch import Delivery
 from .credits import Credits
 from .hosts import ActorState, Host
@@ -188,11 +188,8 @@ class Intake:
         self._pass_on_calls(host)
 
     def _pass_on_calls(self, host: Host) -> None:
-        if self.calls.calls and host.hello.takes_calls:
+        if self.calls.calls:
             self.send(host, self.calls)
-        elif self.calls.calls:
-            why = "Its pronk is too old for call_envs. Install the same pronk on both hosts."
-            self._give_up(host, ConfigError(why))
 
     def _accept(self, actor: ActorState, unroll: messages.Unroll, frames: list[bytes]) -> None:
         host = actor.host
@@ -247,10 +244,14 @@ class Intake:
         elif failure.bad_input:
             self._give_up(host, ConfigError(f"{what}."))
         elif host.failures_in_a_row >= limit:
-            self._give_up(host, RunError(
-                f"{detail}{who} {what}.\n{limit} actors in a row failed before finishing an "
-                "unroll, so no more are started. Fix the environment; pronk check tries it alone."
-            ))  # fmt: skip
+            self._give_up(
+                host,
+                RunError(
+                    f"{detail}{who} {what}.\n{limit} actors in a row failed before finishing an "
+                    "unroll, so no more are started. Fix the environment; "
+                    "pronk check tries it alone."
+                ),
+            )
         else:
             self.totals["actor_restarts"] += 1
             shown = detail if self._notices.is_new(detail[-300:]) else ""

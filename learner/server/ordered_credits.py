@@ -4,7 +4,7 @@ Unroll number j comes from group j mod G, takes a fixed place in a fixed batch k
 version k - max_lag. A ticket is that number.
 """
 
-from ...protocol.config.resolved import Settings
+from ...config.resolved import Settings
 from ...protocol.wire.messages import Credit
 from ..data.batch import Delivery
 from .credits import VersionFor

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ...protocol.config.resolved import Settings
+from ...config.resolved import Settings
 from ...protocol.wire.messages import Assignment, Group, Hello
 from .hosts import ActorState, Host
 from .ordered_credits import fixed_groups

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 
-from ...protocol.config.resolved import Settings
+from ...config.resolved import Settings
 from ...protocol.wire.messages import WEIGHTS_CHUNK_BYTES, Weights
 from .hosts import Host
 

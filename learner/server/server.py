@@ -14,7 +14,7 @@ from dataclasses import dataclass
 
 import torch
 
-from ...protocol.config.resolved import Settings
+from ...config.resolved import Settings
 from ...protocol.spaces.space import Spaces
 from ...protocol.wire import messages
 from ...protocol.wire.addresses import Address
@@ -161,11 +161,13 @@ class Server:
         while (index := credits.next_batch) <= intake.publisher.version + 1 and (
             parts := credits.take()
         ):
-            self._ready.put([
-                stager.stage(own, index)
-                for policy, stager in enumerate(self._stagers)
-                if (own := [part for part in parts if part.data.policy == policy])
-            ])  # fmt: skip
+            self._ready.put(
+                [
+                    stager.stage(own, index)
+                    for policy, stager in enumerate(self._stagers)
+                    if (own := [part for part in parts if part.data.policy == policy])
+                ]
+            )
         intake.hand_out_work(now)
 
     def _request(self, action: Callable[[], None]) -> None:
@@ -176,12 +178,20 @@ class Server:
         intake = self._intake
         hosts = [
             HostView(
-                host.name, host.hello.pool, host.local, host.hello.actors is None, host.hello.cores,
-                host.wanted, len(host.actors), sum(actor.ready for actor in host.actors.values()),
-                intake.placement.size, host.status, dict(host.totals),
+                host.name,
+                host.hello.pool,
+                host.local,
+                host.hello.actors is None,
+                host.hello.cores,
+                host.wanted,
+                len(host.actors),
+                sum(actor.ready for actor in host.actors.values()),
+                intake.placement.size,
+                host.status,
+                dict(host.totals),
             )
             for host in intake.hosts.values()
-        ]  # fmt: skip
+        ]
         return Snapshot(dict(intake.totals), hosts, intake.reproducible)
 
     def _new_listener(self, *, local: bool) -> Listener:

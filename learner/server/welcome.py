@@ -1,20 +1,17 @@
 """What a pool is told of the run when it joins."""
 
-from ...protocol.config.fields import LATER_SETTINGS, given, sendable
-from ...protocol.config.resolved import Settings
-from ...protocol.errors import ConfigError
+from ...config.fields import given, sendable
+from ...config.resolved import Settings
 from ...protocol.spaces.space import Spaces
 from ...protocol.wire import messages
+from ...system.errors import ConfigError
 
 _PRIVATE = ("run_dir", "init_from", "key_file", "wandb", "device")
 _ENVELOPE_BYTES = 64
 
 
 def welcome(settings: Settings, spaces: Spaces, weights_bytes: int) -> messages.Welcome:
-    """A pool of the first release can join any run that it could have made."""
-    shared = {k: x for k, x in given(settings).items() if k not in _PRIVATE + LATER_SETTINGS}
-    if spaces.agents:
-        shared |= {"policies": settings.policies, "self_play": settings.self_play}
+    shared = {name: x for name, x in given(settings).items() if name not in _PRIVATE}
     message = messages.Welcome(sendable(shared), spaces, weights_bytes)
     if (size := len(messages.encode(message)) + _ENVELOPE_BYTES) > messages.MAX_HEADER_BYTES:
         raise ConfigError(

@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
-from ...protocol.errors import ConfigError
 from ...protocol.spaces.space import Space
-from ...protocol.system.imports import import_callable
+from ...system.errors import ConfigError
+from ...system.imports import import_callable
 from .inputs import LeafInput
 
 Layer = TypeVar("Layer", nn.Linear, nn.Conv2d)

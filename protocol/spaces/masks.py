@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import ConfigError
+from ...system.errors import ConfigError
 from .space import Space, Spaces
 
 

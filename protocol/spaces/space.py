@@ -37,8 +37,8 @@ class Space:
     carried_as: str = field(default="", compare=False)
     """The type in which a Box's observations travel, where the usual one would change them."""
     scales_any_range: bool = field(default=False, compare=False)
-    """Whether a Box action's bounds set its scale however far apart they are. Runs of earlier
-    releases took a range of a million or more as unbounded."""
+    """Whether a Box action's bounds set its scale however far apart they are. Otherwise a
+    range of a million or more counts as unbounded."""
 
     def __post_init__(self) -> None:
         """A space may come from a file or from the wire."""
@@ -168,7 +168,7 @@ class Spaces:
     mask_leaves: tuple[int, ...] = ()
     """The leaves of the observation that make up the mask, if that is where it comes from."""
     follows_ale_spec: bool = False
-    """Whether an ALE id's registration counts in full. Runs of the first release ignored most."""
+    """Whether an ALE id's registration counts in full. Otherwise only its sticky actions do."""
     agents: tuple[Agent, ...] = ()
     """Those of a PettingZoo environment. The fields above then describe its first policy."""
     other_policies: tuple["Spaces", ...] = ()

@@ -5,7 +5,7 @@ import socket
 from dataclasses import dataclass
 from typing import Any
 
-from ..errors import ConfigError
+from ...system.errors import ConfigError
 
 _WILDCARDS = ("*", "0.0.0.0", "::", "")
 

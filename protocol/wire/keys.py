@@ -9,8 +9,8 @@ from pathlib import Path
 import zmq
 from zmq.utils import z85
 
-from ..errors import ConfigError
-from ..system.files import create_private, decode_text
+from ...system.errors import ConfigError
+from ...system.files import create_private, decode_text
 
 DEFAULT_KEY_FILE = "~/.pronk/key"
 _PREFIX = "pronk-key-1:"

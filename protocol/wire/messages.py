@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from ..errors import ProtocolError, VersionError
+from ...system.errors import ProtocolError, VersionError
 from ..spaces.space import Finite, Spaces
 
 PROTOCOL_VERSION = 2
@@ -38,8 +38,6 @@ class Hello(Message):
     actors: int | None
     """How many it offers; None leaves that to the learner."""
     free_memory: int = 0
-    takes_calls: bool = False
-    """A pool of the first release would ignore `Calls`."""
 
 
 class Welcome(Message):

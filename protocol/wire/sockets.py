@@ -9,7 +9,7 @@ from typing import Any
 import zmq
 from zmq.utils.monitor import recv_monitor_message
 
-from ..errors import ConfigError
+from ...system.errors import ConfigError
 from .addresses import Address
 from .gate import Gate
 from .keys import Key

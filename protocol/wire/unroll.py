@@ -9,8 +9,8 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 import zstandard
 
-from ..config.resolved import Settings
-from ..errors import ProtocolError
+from ...config.resolved import Settings
+from ...system.errors import ProtocolError
 from ..spaces.space import Spaces
 from .messages import LARGEST_INFO, Unroll
 
@@ -56,7 +56,7 @@ class Rows(NamedTuple, Generic[Array]):
     masks: Array
     """[B, T, options]"""
     state: Array
-    """[B, 2 * lstm_size], before the first step"""
+    """[B, state_size]: the memory's state before the first step"""
     tasks: Array
     """[B, 1] with several tasks, and else [B, 0]"""
     observations: Sequence[Array]
@@ -122,13 +122,14 @@ class Field:
     counted_by: str = "envs"
     """The field of the header that gives the number of rows."""
     compressed: bool = False
-    sent: bool = True
 
 
 class UnrollLayout:
     """Which arrays an unroll has. Both sides derive it from the handshake."""
 
-    def __init__(self, settings: Settings, spaces: Spaces, policy: int = 0) -> None:
+    def __init__(
+        self, settings: Settings, spaces: Spaces, policy: int = 0, state_size: int = 0
+    ) -> None:
         self.tasks, self.policy = len(settings.tasks), policy
         self._labels = len(spaces.roles) or max(1, self.tasks)
         self.spaces = spaces = spaces.policies[policy]
@@ -141,8 +142,8 @@ class UnrollLayout:
             Field("discrete", (steps, len(spaces.choice_counts)), np.dtype(np.int32)),
             Field("continuous", (steps, spaces.continuous_size), f32),
             Field("masks", (steps, sum(spaces.choice_counts) * spaces.masked), np.dtype(np.uint8)),
-            Field("state", (2 * settings.lstm_size * settings.lstm,), f32),
-            Field("tasks", (int(self.tasks > 1),), np.dtype(np.int64), sent=self.tasks > 1),
+            Field("state", (state_size,), f32),
+            Field("tasks", (int(self.tasks > 1),), np.dtype(np.int64)),
             Field("episodes", (INFO + len(settings.log_info),), np.dtype(np.float64), "episodes"),
         ]
         for leaf, path in zip(
@@ -167,18 +168,23 @@ class UnrollLayout:
 
     def largest_frame(self, envs: int) -> int:
         """An upper bound on the bytes in any frame of an unroll of this many environments."""
-        return max(
-            math.prod(field.row) * field.dtype.itemsize * envs
-            * (1 if field.counted_by == "envs" else self.steps)
-            for field in self.fields
-        ) * 129 // 128 + 1024  # fmt: skip
+        return (
+            max(
+                math.prod(field.row)
+                * field.dtype.itemsize
+                * envs
+                * (1 if field.counted_by == "envs" else self.steps)
+                for field in self.fields
+            )
+            * 129
+            // 128
+            + 1024
+        )
 
     def encode(self, data: UnrollData) -> list[bytes]:
         """Frames that share no memory with the arrays, which may then be reused."""
         frames = []
         for field, array in zip(self.fields, data.arrays(), strict=True):
-            if not field.sent:
-                continue
             array = np.ascontiguousarray(array, field.dtype)
             packed = field.compressed and array.size
             frames.append(self._compressor.compress(array.data) if packed else array.tobytes())
@@ -186,7 +192,7 @@ class UnrollLayout:
 
     def decode(self, header: Unroll, frames: Sequence[bytes | memoryview], envs: int) -> UnrollData:
         """Check an unroll of at most `envs` environments, and return its arrays."""
-        if len(frames) != (expected := sum(field.sent for field in self.fields)):
+        if len(frames) != (expected := len(self.fields)):
             raise ProtocolError(f"an unroll has {len(frames)} arrays, not {expected}")
         if not (
             0 <= header.envs <= envs
@@ -195,12 +201,13 @@ class UnrollLayout:
             and header.invalid_steps >= 0
         ):
             raise ProtocolError("an unroll is larger than its credit")
-        unread = iter(frames)
-        frames = [next(unread) if field.sent else b"" for field in self.fields]
-        data = UnrollData.of([
-            self._read(field, getattr(header, field.counted_by), frame)
-            for field, frame in zip(self.fields, frames, strict=True)
-        ], self.policy)  # fmt: skip
+        data = UnrollData.of(
+            [
+                self._read(field, getattr(header, field.counted_by), frame)
+                for field, frame in zip(self.fields, frames, strict=True)
+            ],
+            self.policy,
+        )
         flags = data.rows.flags
         if np.count_nonzero(flags & TRUNCATED) != header.finals:
             raise ProtocolError("an unroll's final observations do not match its flags")
@@ -230,8 +237,3 @@ class UnrollLayout:
         if not (_is_sound_table if field.counted_by == "episodes" else is_sound)(array):
             raise ProtocolError(f"{field.name} holds a number that is not finite")
         return array
-
-
-def unroll_layouts(settings: Settings, spaces: Spaces) -> list[UnrollLayout]:
-    """One for each policy."""
-    return [UnrollLayout(settings, spaces, policy) for policy in range(len(spaces.policies))]

@@ -8,20 +8,21 @@ import pytest
 import torch
 from pronk.actors.agents.collector import AgentCollector
 from pronk.actors.agents.opponents import Opponents
-from pronk.actors.envs.choice import open_group
+from pronk.actors.agents.roles import role_of
 from pronk.actors.envs.make import find_env
-from pronk.actors.envs.teams.roles import role_of
+from pronk.actors.groups import open_group
 from pronk.actors.networks import Networks
 from pronk.actors.weight_store import WeightStore
+from pronk.config.presets import resolve
 from pronk.launch import Config, ConfigError
-from pronk.learner.algorithms.trainer import Trainer
 from pronk.learner.data.batch import Delivery, Stager
 from pronk.learner.start import starting_models
+from pronk.learner.trainer import Trainer
+from pronk.policy.layouts import unroll_layouts
 from pronk.policy.weights import weights_layout
-from pronk.protocol.config.presets import resolve
-from pronk.protocol.system.timing import PhaseTimer
 from pronk.protocol.wire.messages import RANDOM_PLAYER, Unroll, Weights
-from pronk.protocol.wire.unroll import RESET, TERMINATED, TRUNCATED, unroll_layouts
+from pronk.protocol.wire.unroll import RESET, TERMINATED, TRUNCATED
+from pronk.system.timing import PhaseTimer
 from torch.testing import assert_close
 
 ENDED, CUT = TERMINATED | RESET, TRUNCATED | RESET
@@ -101,9 +102,9 @@ def test_the_learner_sees_each_seats_own_memory_and_mask(env):
             leaf.observe = lambda _: None
     for data in [table.unroll() for _ in range(6)]:
         cpu = torch.device("cpu")
-        passes = Trainer(table.settings, table.networks.models[data.policy], cpu).passes
+        trainer = Trainer(table.settings, table.networks.models[data.policy], cpu)
         batch = Stager(table.layouts[data.policy], 16, cpu).stage([Delivery(data, 0)], 0)
-        targets = passes.assess(passes.prepare(batch, torch.default_generator)).targets
+        targets = trainer.algorithm.targets(trainer.prepare(batch, torch.default_generator))
         assert_close(targets.log_p, batch.rows.log_probs.flatten(), atol=0.05, rtol=0)
     assert data.rows.state.any()
 

@@ -9,18 +9,18 @@ import pytest
 import torch
 from parts import Rig
 from pronk.actors.envs import atari as _atari_group
-from pronk.actors.envs.choice import open_group
+from pronk.actors.groups import open_group
 from pronk.actors.inference import checked as _checked
 from pronk.actors.inference import int8 as _int8
-from pronk.actors.inference.choice import fastest_inference
+from pronk.actors.inference.fastest import fastest_inference
 from pronk.actors.inference.int8 import Int8Inference
 from pronk.actors.inference.numpy import NumpyInference
 from pronk.actors.inference.plain import Inference
+from pronk.config.presets import resolve
+from pronk.config.settings import Config
 from pronk.learner.data.frames import stack_frames
-from pronk.protocol.config.presets import resolve
-from pronk.protocol.config.settings import Config
-from pronk.protocol.errors import ConfigError
 from pronk.protocol.wire.unroll import RESET, TERMINATED, TRUNCATED
+from pronk.system.errors import ConfigError
 
 
 class Watching(Inference):
@@ -166,10 +166,11 @@ def test_mode_and_difficulty_come_with_the_native_preprocessing():
     native, own, hard = (
         Rig(name, 1, 200, preset="atari-fast", env_kwargs=plain | more)
         for name, more in (
-            ("ALE/Breakout-v5", {}), ("ALE/Breakout-v5", {"mode": 0}),
+            ("ALE/Breakout-v5", {}),
+            ("ALE/Breakout-v5", {"mode": 0}),
             (registered(difficulty=1), {}),
         )
-    )  # fmt: skip
+    )
     expected, found, other = (rig.unroll(Watching(rig.model)) for rig in (native, own, hard))
     assert np.array_equal(found.rows.flags, expected.rows.flags) and len(found.finals[0])
     assert np.array_equal(found.episodes, expected.episodes)

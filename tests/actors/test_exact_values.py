@@ -9,10 +9,10 @@ from games import Turns
 from gymnasium.spaces import Box, Dict, Discrete
 from gymnasium.vector import SyncVectorEnv
 from parts import Rig
-from pronk.actors.envs.choice import open_group
 from pronk.actors.envs.describe import describe_space
-from pronk.protocol.config.presets import resolve
-from pronk.protocol.config.settings import Config
+from pronk.actors.groups import open_group
+from pronk.config.presets import resolve
+from pronk.config.settings import Config
 from pronk.protocol.spaces.actions import ActionDecoder
 
 

@@ -5,10 +5,10 @@ from awkward_envs import Plain, ReusedBuffer, ThreeRooms
 from gymnasium.envs.classic_control import CartPoleEnv
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from parts import Rig
-from pronk.actors.envs.choice import open_group
+from pronk.actors.groups import open_group
+from pronk.config.presets import resolve
+from pronk.config.settings import Config
 from pronk.launch import ConfigError
-from pronk.protocol.config.presets import resolve
-from pronk.protocol.config.settings import Config
 from pronk.protocol.wire.unroll import FILLER, RESET, TERMINATED, TRUNCATED, is_sound
 
 
@@ -27,23 +27,14 @@ class WrongShape(Plain):
 
 
 def test_a_final_observation_is_a_copy_from_before_the_reset():
-    data = Rig(
-        CutReusedBuffer,
-    ).unroll()
+    data = Rig(CutReusedBuffer).unroll()
     cut = data.rows.flags & TRUNCATED > 0
     assert cut.sum() == 20
     assert np.array_equal(data.finals[0], data.rows.observations[0][:, :-1][cut])
 
 
 def test_terminated_wins_over_truncated():
-    assert (
-        Rig(
-            BothFlags,
-        )
-        .unroll()
-        .rows.flags
-        == TERMINATED | RESET
-    ).all()
+    assert (Rig(BothFlags).unroll().rows.flags == TERMINATED | RESET).all()
 
 
 def test_scores_carry_across_unrolls():
@@ -77,9 +68,12 @@ def test_a_vector_environment_gives_true_transitions_in_either_mode(mode):
 
 def test_kwargs_wrappers_stacking_and_info_come_from_the_settings():
     rig = Rig(
-        "Pendulum-v1", env_kwargs="g=5.0", frame_stack=3, log_info=["speed"],
+        "Pendulum-v1",
+        env_kwargs="g=5.0",
+        frame_stack=3,
+        log_info=["speed"],
         wrappers=["TimeLimit(max_episode_steps=4)", "test_groups:Speed"],
-    )  # fmt: skip
+    )
     assert (rig.unroll().episodes[:, 1] == 4).all()
     assert rig.group.envs[0].unwrapped.g == 5.0
     assert rig.spaces.observation.shape == (3, 3)
@@ -93,9 +87,7 @@ class Speed(gym.Wrapper):
 
 def test_an_observation_that_would_broadcast_is_refused():
     with pytest.raises(ConfigError, match=r"shape \(\), but its space says \(3,\)"):
-        Rig(
-            WrongShape,
-        )
+        Rig(WrongShape)
 
 
 @pytest.mark.parametrize(

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box
 from parts import Rig, in_one_process, saved
-from pronk.actors.envs.choice import open_group
+from pronk.actors.groups import open_group
 from pronk.actors.probing.play import RandomPlay
 from pronk.actors.probing.probe import Probe, ProbeOrders
 from pronk.actors.probing.trial import examine
+from pronk.config.presets import resolve
 from pronk.launch import Config, ConfigError, evaluate
-from pronk.protocol.config.presets import resolve
 from vector_envs import MaskedLater
 
 

@@ -11,18 +11,18 @@ import pytest
 from gymnasium import spaces
 from gymnasium.vector import SyncVectorEnv
 from parts import Rig, filled_spaces_env
-from pronk.actors.envs.choice import open_group
 from pronk.actors.envs.describe import describe_space
+from pronk.actors.groups import open_group
 from pronk.actors.probing.trial import _obeys_seed
+from pronk.config.presets import resolve
+from pronk.config.settings import Config
 from pronk.launch.playing.episodes import Plan
 from pronk.launch.playing.evaluate import score_policy
 from pronk.policy.saved import Policy
-from pronk.protocol.config.presets import resolve
-from pronk.protocol.config.settings import Config
-from pronk.protocol.errors import ConfigError, RunError
 from pronk.protocol.spaces.space import Spaces
-from pronk.protocol.system.imports import named
 from pronk.protocol.wire import messages
+from pronk.system.errors import ConfigError, RunError
+from pronk.system.imports import named
 
 
 class Changes(awkward_envs.Plain):
@@ -78,11 +78,18 @@ def test_so_does_any_part_of_a_vector_environments_step(part, spoil, said):
 @pytest.mark.parametrize(
     ("shape", "axes"),
     [
-        ((7, 7, 20), (0, 1)), ((8, 8, 111), (0, 1)), ((111, 8, 8), (1, 2)), ((6, 7, 20), (0, 1)),
-        ((4, 8, 8, 21), (1, 2)), ((19, 19, 48), (0, 1)), ((12, 30, 100), (1, 2)),
-        ((210, 160, 3), (0, 1)), ((8, 8, 8), (1, 2)), ((6, 6, 400), (1, 2)),
+        ((7, 7, 20), (0, 1)),
+        ((8, 8, 111), (0, 1)),
+        ((111, 8, 8), (1, 2)),
+        ((6, 7, 20), (0, 1)),
+        ((4, 8, 8, 21), (1, 2)),
+        ((19, 19, 48), (0, 1)),
+        ((12, 30, 100), (1, 2)),
+        ((210, 160, 3), (0, 1)),
+        ((8, 8, 8), (1, 2)),
+        ((6, 6, 400), (1, 2)),
     ],
-)  # fmt: skip
+)
 def test_a_boards_sides_are_told_from_its_planes(shape, axes):
     assert describe_space(spaces.Box(0, 1, shape), "observation").image_axes == axes
 

@@ -12,9 +12,9 @@ import pytest
 from awkward_envs import Plain
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from parts import Rig, in_one_process, saved
-from pronk.actors.envs.choice import open_group
+from pronk.actors.groups import open_group
+from pronk.config.presets import resolve
 from pronk.launch import Config, ConfigError
-from pronk.protocol.config.presets import resolve
 from pronk.protocol.wire.unroll import FILLER
 from running import Command, wait_for
 

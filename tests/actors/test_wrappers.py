@@ -12,16 +12,16 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 from gymnasium.wrappers import NormalizeObservation, NormalizeReward, TransformObservation
 from parts import Rig
 from pettingzoo.utils import BaseParallelWrapper
-from pronk.actors.envs.choice import open_group
+from pronk.actors.groups import open_group
 from pronk.actors.probing.probe import ProbeOrders
 from pronk.actors.probing.trial import examine
+from pronk.config.resolved import EnvSettings
 from pronk.launch import Config, ConfigError
 from pronk.launch.playing.episodes import Plan, play_alone
 from pronk.launch.run.prepare import complete
 from pronk.learner.data.frames import stack_frames
-from pronk.protocol.config.resolved import EnvSettings
-from pronk.protocol.system.imports import named
 from pronk.protocol.wire.unroll import RESET, TERMINATED, TRUNCATED
+from pronk.system.imports import named
 from test_atari import Watching
 
 

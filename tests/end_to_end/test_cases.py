@@ -57,8 +57,15 @@ def learn(name, random=3.3, best=10.0, **settings):
         *(
             case(name, marks=slow)
             for name in (
-                "ReusedBuffer", "Float64Observation", "TupleObservation", "BinaryBoard",
-                "NegativeStart", "MaskInInfo", "MaskMethod", "ArrayReward", "Plain",
+                "ReusedBuffer",
+                "Float64Observation",
+                "TupleObservation",
+                "BinaryBoard",
+                "NegativeStart",
+                "MaskInInfo",
+                "MaskMethod",
+                "ArrayReward",
+                "Plain",
             )
         ),
         case("ScalarAction", 4.0, marks=slow),
@@ -69,7 +76,7 @@ def learn(name, random=3.3, best=10.0, **settings):
         case("TinyRewardTrading", 0, 0.05, marks=slow, lstm=True),
         case("HugeRewardTrading", 0, 5e6, marks=slow, lstm=True),
     ],
-)  # fmt: skip
+)
 def test_learns(name, random, best, settings):
     assert learn(name, random, best, **settings)["actor_restarts"] == 0
 

@@ -9,7 +9,7 @@ import pytest
 from running import Command, summary
 
 ROOT = Path(__file__).parents[2]
-FOLDERS = ("actors", "launch", "learner", "policy", "protocol")
+FOLDERS = ("actors", "config", "launch", "learner", "policy", "protocol", "system")
 
 
 @pytest.mark.parametrize("way", ["wheel", pytest.param("git", marks=pytest.mark.slow)])

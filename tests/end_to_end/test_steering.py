@@ -7,16 +7,16 @@ import torch
 import user_envs
 from parts import in_one_process
 from pronk.actors.envs.calls import call_env
-from pronk.actors.envs.choice import open_group
+from pronk.actors.groups import open_group
+from pronk.config.files import read_settings
+from pronk.config.presets import resolve
 from pronk.launch import Config, ConfigError, evaluate, resume, train
 from pronk.launch.run.control import Steering
 from pronk.learner.progress import Progress
 from pronk.policy.checkpoint import load_checkpoint
-from pronk.protocol.config.files import read_settings
-from pronk.protocol.config.presets import resolve
-from pronk.protocol.system.imports import named
 from pronk.protocol.wire.keys import read_or_create_key
 from pronk.protocol.wire.messages import Call
+from pronk.system.imports import named
 from running import Command, marked_processes, read_metrics
 
 
@@ -44,9 +44,14 @@ def test_a_curriculum_reaches_replacements_late_joiners_and_a_resumed_run():
                 run.stop()
 
     result = train(
-        "user_envs:Levels", steps="1B", actors=1, listen="127.0.0.1:0", key_file="key",
-        callback=steer, run_dir="run",
-    )  # fmt: skip
+        "user_envs:Levels",
+        steps="1B",
+        actors=1,
+        listen="127.0.0.1:0",
+        key_file="key",
+        callback=steer,
+        run_dir="run",
+    )
     stages[1].finish()
     assert result["stopped_by"] == "callback" and saves[0].exists()
     assert [line["stage"] for line in read_metrics("run")[-2:-1]] == [2]

@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import pytest
+from pronk.config.files import read_settings
 from pronk.launch import Config, ConfigError, sweep
 from pronk.launch.cli.main import run
 from pronk.launch.reporting.report import write_report
 from pronk.learner.progress import Progress
 from pronk.policy import load_policy
 from pronk.policy.checkpoint import checkpoint_paths, load_checkpoint
-from pronk.protocol.config.files import read_settings
 from pronk.protocol.wire.keys import read_key
 from running import summary
 
@@ -98,11 +98,14 @@ def test_a_report_overlays_runs_in_progress_and_keeps_text_as_text():
 def test_stored_policies_of_several_agents_and_tasks_give_the_same_values():
     folder = STORED.with_name("several")
     agents, tasks = folder / "agents.safetensors", folder / "tasks.safetensors"
-    assert json.loads((folder / "expected.json").read_text()) == pytest.approx({
-        "pointer": load_policy(agents, agent="pointer").value([0.5]),
-        "picker": load_policy(agents, agent="picker").value(1),
-        "large": load_policy(tasks, task="user_envs:LargeRewards").value(np.eye(6)[3]),
-    }, 1e-4)  # fmt: skip
+    assert json.loads((folder / "expected.json").read_text()) == pytest.approx(
+        {
+            "pointer": load_policy(agents, agent="pointer").value([0.5]),
+            "picker": load_policy(agents, agent="picker").value(1),
+            "large": load_policy(tasks, task="user_envs:LargeRewards").value(np.eye(6)[3]),
+        },
+        1e-4,
+    )
     assert Progress.stored(load_checkpoint(agents).progress).roles["picker"].weight == 3
 
 

@@ -13,6 +13,7 @@ import pytest
 import torch
 from parts import Rig
 from pronk.actors.probing.probe import EnvFacts
+from pronk.config.fields import SETTINGS, storable
 from pronk.launch import Config
 from pronk.launch.cli.flags import Parser, chosen_settings
 from pronk.launch.cli.main import run
@@ -20,7 +21,6 @@ from pronk.launch.cli.results import sweep_text
 from pronk.launch.playing.evaluate import student_t
 from pronk.launch.run import defaults, memory, prepare
 from pronk.learner.device.choice import DeviceChoice
-from pronk.protocol.config.fields import SETTINGS, storable
 from running import pronk
 
 

@@ -5,10 +5,10 @@ import logging
 from pathlib import Path
 
 import pytest
+from pronk.config.presets import resolve
 from pronk.launch import Config
 from pronk.launch.display import display as _display
 from pronk.launch.display.numbers import size
-from pronk.protocol.config.presets import resolve
 from running import read_metrics
 
 

@@ -8,11 +8,10 @@ import torch
 from parts import Rig, in_one_process
 from planted import PLANTED
 from pronk.launch.monitoring.learning import judge_learning
-from pronk.learner.algorithms.targets import common_error
+from pronk.learner.algorithms.base import common_error
 from pronk.learner.progress import Progress
 from pronk.learner.scores.curve import Curve
 from pronk.learner.scores.evaluation import Evaluation
-from pronk.protocol.wire.unroll import RESET, TRUNCATED
 
 
 def extend(curve, returns):
@@ -137,5 +136,5 @@ def test_defaults_follow_short_episodes_and_nothing_else(env, asked, gamma, gae_
     ("every", "gamma", "kept"), [(25, 0.995, False), (500, 0.995, True), (5, 0.9, True)]
 )
 def test_the_mean_error_stays_out_of_values_that_rest_on_time_limits(every, gamma, kept):
-    flags = (torch.arange(1, 1001) % every == 0).view(10, 100) * (TRUNCATED | RESET)
+    flags = (torch.arange(1, 1001) % every == 0).view(10, 100)
     assert common_error(torch.tensor(2.0), flags, gamma) == 2 * kept

@@ -7,15 +7,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from pronk.config.presets import resolve
+from pronk.config.settings import Config
 from pronk.launch.folder import write_config
 from pronk.launch.reporting.charts import setting_chart
 from pronk.launch.reporting.curves import band, interquartile_mean, points, with_interval
 from pronk.launch.reporting.report import write_report
 from pronk.launch.reporting.runs import SweptTrial, grouped, read_all
 from pronk.learner.logs import Logs
-from pronk.protocol.config.presets import resolve
-from pronk.protocol.config.settings import Config
-from pronk.protocol.errors import ConfigError
+from pronk.system.errors import ConfigError
 from running import read_metrics
 
 

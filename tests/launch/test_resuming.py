@@ -14,10 +14,15 @@ import safetensors.torch
 from gymnasium import spaces
 from parts import Rig
 from pronk.actors.envs.describe import describe_space
+from pronk.config.files import read_settings
+from pronk.config.presets import resolve, stored_settings
+from pronk.config.settings import Config
+from pronk.config.upgrade import upgraded_settings
 from pronk.launch import resume
 from pronk.launch.cli.main import run
 from pronk.launch.folder import write_config
 from pronk.launch.run import memory
+from pronk.launch.run.defaults import suitable_preset
 from pronk.launch.run.memory import device_that_fits
 from pronk.launch.run.stored import stored_config
 from pronk.learner.checkpoints import Checkpoints, resumed_progress
@@ -28,11 +33,8 @@ from pronk.policy import load_policy
 from pronk.policy.checkpoint import BEST, load_checkpoint
 from pronk.policy.saved import Policy
 from pronk.policy.weights import tensors_sha256
-from pronk.protocol.config.files import read_settings
-from pronk.protocol.config.presets import resolve, stored_settings, suitable_preset
-from pronk.protocol.config.settings import Config
-from pronk.protocol.errors import ConfigError, RunError
 from pronk.protocol.spaces.space import Spaces
+from pronk.system.errors import ConfigError, RunError
 from running import summary
 
 STORED = Path(__file__).parents[1] / "stored" / "format-1" / "run"
@@ -145,7 +147,7 @@ def test_an_edited_settings_file_is_honoured(folder):
 def test_an_earlier_releases_atari_run_keeps_its_entropy_weight(folder):
     path = folder / "config.toml"
     path.write_text(path.read_text().replace('preset = "discrete"', 'preset = "atari-fast"'))
-    saved = stored_settings(read_settings(path))
+    saved = stored_settings(upgraded_settings(read_settings(path)))
     resumed = resolve(Config(**stored_config(folder, saved)), "atari")
     assert saved.preset == "atari-fast" and not saved.anneal_entropy and not resumed.anneal_entropy
 

@@ -11,6 +11,7 @@ import optuna
 import pytest
 from parts import Rig
 from pronk.actors.probing.probe import EnvFacts
+from pronk.config.fields import given
 from pronk.launch import Config, ConfigError, RunError, sweep
 from pronk.launch.reporting.report import write_report
 from pronk.launch.sweeping import slots as _slots
@@ -19,7 +20,6 @@ from pronk.launch.sweeping.scores import score_of
 from pronk.launch.sweeping.space import Search
 from pronk.launch.sweeping.sweep import _Sweep
 from pronk.launch.sweeping.trial import train
-from pronk.protocol.config.fields import given
 from running import Command, pronk
 
 
@@ -49,12 +49,15 @@ def test_without_vary_it_searches_the_usual_settings_that_are_not_set():
 @pytest.mark.parametrize(
     ("vary", "said"),
     [
-        (["gama=0.9"], "Did you mean 'gamma'"), (["gamma"], "NAME=A,B"),
+        (["gama=0.9"], "Did you mean 'gamma'"),
+        (["gamma"], "NAME=A,B"),
         (["gamma=0.5,2"], "1 or less"),
-        (["gamma=0.9:0.5"], "lower first"), (["gamma="], "no value"), (["seed=1,2"], "--seeds"),
+        (["gamma=0.9:0.5"], "lower first"),
+        (["gamma="], "no value"),
+        (["seed=1,2"], "--seeds"),
         (["clip=0.1", "clip=0.2"], "varied twice"),
     ],
-)  # fmt: skip
+)
 def test_a_bad_vary_is_named(vary, said):
     with pytest.raises(ConfigError, match=said):
         search(*vary)

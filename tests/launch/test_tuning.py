@@ -5,14 +5,14 @@ from types import SimpleNamespace
 
 import pytest
 from parts import Rig
+from pronk.config.presets import resolve
+from pronk.config.settings import Config
 from pronk.launch.monitoring.balancer import Balancer
 from pronk.launch.monitoring.window import Machine
 from pronk.launch.tuning import tune
 from pronk.launch.tuning.forecast import Forecaster, Hardware
 from pronk.launch.tuning.measure import ActorCosts
 from pronk.launch.tuning.scaling import scaling
-from pronk.protocol.config.presets import resolve
-from pronk.protocol.config.settings import Config
 from windows import host, window_of
 
 
@@ -64,9 +64,13 @@ def test_tune_starts_at_the_forecast_and_follows_the_real_runs(
 ):
     def confirm(_, actors):
         return dict(
-            actors=actors, envs_per_actor=1, steps_per_second=real_rate(actors), hosts={},
-            memory_bytes=0, learner_time={"wait": 0.9},
-        )  # fmt: skip
+            actors=actors,
+            envs_per_actor=1,
+            steps_per_second=real_rate(actors),
+            hosts={},
+            memory_bytes=0,
+            learner_time={"wait": 0.9},
+        )
 
     monkeypatch.setattr(tune, "_measure", lambda _: forecaster(1e-3, 1e-3, 1e-4, 64))
     monkeypatch.setattr(tune, "_confirm", confirm)
@@ -78,9 +82,13 @@ def test_the_learner_s_cost_is_the_mean_of_the_real_runs_that_kept_it_busy(monke
     def confirm(_, actors):
         rate, wait = {12: (8000, 0.0), 18: (4000, 0.1), 8: (1000, 0.9)}.get(actors, (0, 1.0))
         return dict(
-            actors=actors, envs_per_actor=1, steps_per_second=rate, hosts={}, memory_bytes=0,
+            actors=actors,
+            envs_per_actor=1,
+            steps_per_second=rate,
+            hosts={},
+            memory_bytes=0,
             learner_time={"wait": wait},
-        )  # fmt: skip
+        )
 
     monkeypatch.setattr(tune, "_measure", lambda _: forecaster(1e-3, 1e-3, 1e-4, 64))
     monkeypatch.setattr(tune, "_confirm", confirm)

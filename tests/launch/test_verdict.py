@@ -3,13 +3,13 @@
 import heapq
 
 import pytest
+from pronk.config.presets import resolve
+from pronk.config.settings import Config
 from pronk.launch.monitoring.balancer import _threads
 from pronk.launch.monitoring.pipeline import Pipeline
 from pronk.launch.monitoring.steady import SteadyVerdict
 from pronk.launch.monitoring.verdict import judge
 from pronk.launch.monitoring.window import Machine
-from pronk.protocol.config.presets import resolve
-from pronk.protocol.config.settings import Config
 from windows import host, window_of
 
 

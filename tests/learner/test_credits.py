@@ -9,18 +9,18 @@ from collections import Counter
 
 import pytest
 from parts import Rig
+from pronk.config.presets import resolve
+from pronk.config.settings import Config
 from pronk.learner.data.batch import Delivery
 from pronk.learner.progress import Progress
 from pronk.learner.server.credits import Credits
 from pronk.learner.server.hosts import ActorState, Host
 from pronk.learner.server.placement import Placement
 from pronk.learner.server.server import Server
-from pronk.protocol.config.presets import resolve
-from pronk.protocol.config.settings import Config
-from pronk.protocol.errors import ConfigError
 from pronk.protocol.spaces.space import Space, Spaces
 from pronk.protocol.wire.messages import Assignment, Group, Hello
 from pronk.protocol.wire.unroll import UnrollLayout
+from pronk.system.errors import ConfigError
 
 
 def host(wanted, cores=2.0):
@@ -197,9 +197,15 @@ def test_a_slow_actor_is_dropped_rather_than_waited_for():
 
 @pytest.mark.parametrize(
     ("wanted", "cpu_share", "at_work", "size"),
-    [([1], 1.0, [1], 16), ([2], 1.0, [2], 8), ([36], 1.0, [6], 8), ([32], 0.02, [32], 1),
-     ([100, 4], 0.01, [44, 4], 1), ([0, 2], 1.0, [0, 2], 8)],
-)  # fmt: skip
+    [
+        ([1], 1.0, [1], 16),
+        ([2], 1.0, [2], 8),
+        ([36], 1.0, [6], 8),
+        ([32], 0.02, [32], 1),
+        ([100, 4], 0.01, [44, 4], 1),
+        ([0, 2], 1.0, [0, 2], 8),
+    ],
+)
 def test_environments_are_divided_and_surplus_actors_parked(wanted, cpu_share, at_work, size):
     placement = Placement(resolve(Config(), "discrete"), cpu_share, 0)
     plan = placement.plan([host(count) for count in wanted])

@@ -105,5 +105,7 @@ def test_the_gauge_finds_a_gpu_or_a_mig_slice_and_shows_only_real_readings(monke
         pynvml, "nvmlDeviceGetUtilizationRates", lookup({1: SimpleNamespace(gpu=50)})
     )
     assert [_gauges.Gpu(uuid).readings() for uuid in "abc"] == [
-        {"gpu_memory_bytes": 10, "gpu_use": 0.5}, {"gpu_memory_bytes": 20}, {},
-    ]  # fmt: skip
+        {"gpu_memory_bytes": 10, "gpu_use": 0.5},
+        {"gpu_memory_bytes": 20},
+        {},
+    ]

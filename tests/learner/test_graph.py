@@ -6,7 +6,6 @@ import weakref
 import pytest
 import torch
 from parts import Rig
-from pronk.learner.algorithms.passes import Inputs
 from pronk.learner.device import precision as _precision
 from pronk.learner.device.graph import WARM_UP_UPDATES
 from pronk.policy.weights import WeightsLayout
@@ -54,11 +53,11 @@ def test_a_faulty_graph_is_refused_and_does_no_harm(tensor, fault, caplog):
         if fault == "raises":
             raise RuntimeError("operation not permitted when stream is capturing")
         inputs, update = (cell.cell_contents for cell in function.__closure__)
-        trainer = update.__self__
+        trainer, unrolls = (cell.cell_contents for cell in update.__closure__)
         named = (
             trainer.model.state_dict()
             | trainer.optimiser.state
-            | {"rewards": Inputs.of(inputs).rows.rewards}
+            | {"rewards": unrolls.holding(inputs).rows.rewards}
         )
         captured = named[tensor].clone() if fault == "stale" else None
 

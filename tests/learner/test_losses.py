@@ -5,11 +5,9 @@ import statistics
 
 import pytest
 import torch
-from pronk.learner.algorithms.losses import Outputs, a2c_loss, ppo_loss
-from pronk.learner.algorithms.targets import divergences, estimate_returns, scale_targets
-from pronk.protocol.config.presets import resolve
-from pronk.protocol.config.settings import Config
-from pronk.protocol.wire.unroll import FILLER, RESET, TERMINATED, TRUNCATED, Rows
+from parts import Rig
+from pronk.learner.algorithms.vtrace import divergences
+from pronk.protocol.wire.unroll import FILLER, RESET, TERMINATED, TRUNCATED
 from torch.testing import assert_close
 
 B, T, MEAN, STD = 3, 6, 0.7, 2.0
@@ -55,24 +53,38 @@ def naive_loss(settings, flags, rewards, log_mu, log_p, values, final_values, lo
 @pytest.mark.parametrize("lag", [0.05, 0.4, 1.5])
 @pytest.mark.parametrize("asked", [{}, dict(lag_penalty=True), dict(algo="a2c", gae_lambda=0.9)])
 def test_the_loss_equals_its_definition(asked, lag):
-    settings = resolve(
-        Config(entropy_weight=0.1, gamma=0.9, clip_rewards=True, **asked), "discrete"
+    rig = Rig(
+        "awkward_envs:Plain",
+        B,
+        T,
+        entropy_weight=0.1,
+        gamma=0.9,
+        epochs=1,
+        clip_rewards=True,
+        **asked,
     )
-    flags = torch.zeros(B, T, dtype=torch.uint8)
+    trainer, batch = rig.with_opinions().apart("cpu")[1], rig.batch()
+    algorithm, head = trainer.algorithm, trainer.model.value_head
+    head.update, head.mean, head.std = lambda *_: None, torch.tensor(MEAN), torch.tensor(STD)
+    flags = batch.rows.flags.zero_()
     flags[0, 2], flags[1, 1], flags[1, 4] = TERMINATED | RESET, TRUNCATED | RESET, TERMINATED
     flags[0, 3] = FILLER | TERMINATED | RESET
-    rewards, log_mu, noise, step, entropy, v, final_values = torch.randn(7, B, T).double()
-    log_p, values = log_mu + lag * noise, torch.randn(B, T + 1).double()
-    log_pi = log_p + 0.3 * step
-    rows = Rows(flags, rewards, log_mu, *[None] * 5, [])
-    returns = estimate_returns(rows, log_p, values, final_values, settings)
-    lag_kl = divergences(returns.lag_log_ratios).mean()
-    targets = scale_targets(returns, torch.tensor(MEAN), torch.tensor(STD), lag_kl, settings)
-    loss = ppo_loss if settings.algo == "ppo" else a2c_loss
-    found = loss(targets, Outputs(log_pi.flatten(), entropy.flatten(), v.flatten()), settings, 0.1)
-    given = flags, rewards, log_mu, log_p, values, final_values, log_pi, entropy, v
-    expected = naive_loss(settings, *(x.tolist() for x in given))
-    assert found.total.item() == pytest.approx(expected, rel=1e-5)
+    unrolls = trainer.prepare(batch, torch.default_generator)
+    rewards, final_values = unrolls.rewards.normal_(), unrolls.final_values.normal_()
+    prediction = algorithm.predict(unrolls)
+    log_p, values = prediction.log_probs, head.in_reward_units(prediction.critic_features)
+    log_mu = unrolls.log_probs.copy_(log_p + lag * torch.randn(B, T))
+    if rig.settings.algo == "ppo":  # Here pi differs from p.
+        algorithm.predict = lambda _: prediction
+        trainer.model.policy_head.bias.data.normal_(0, 0.4)
+    now, found = trainer.passes.minibatch(unrolls, torch.arange(B * T)), []
+    algorithm.descend = lambda loss, **_: found.append(loss.item())
+    algorithm.update(unrolls)
+    outputs = (x.view(B, T) for x in (now.log_probs, now.entropies, now.normalised_values))
+    given = flags, rewards, log_mu, log_p, values, final_values, *outputs
+    assert found == [
+        pytest.approx(naive_loss(rig.settings, *(x.tolist() for x in given)), rel=1e-4)
+    ]
 
 
 def test_the_divergences_average_to_the_kl():

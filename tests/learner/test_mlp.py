@@ -33,7 +33,11 @@ def test_it_gives_the_same_statistics_weights_and_moments(name):
     rig, (plain, expected), (fast, found) = both(name)
     for version in range(3):
         data = rig.unroll()
-        assert_close(fast(data, version), plain(data, version), rtol=2e-3, atol=2e-4)
+        statistics = (
+            dict(zip(x.statistics, numbers, strict=True))
+            for numbers, x in [(fast(data, version), found), (plain(data, version), expected)]
+        )
+        assert_close(*statistics, rtol=2e-3, atol=2e-4)
     assert found.optimiser.parameters[0].ndim == 1
     assert_close(found.model.state_dict(), expected.model.state_dict(), rtol=1e-3, atol=2e-4)
     assert_close(found.state, expected.state, rtol=1e-2, atol=2e-4)
@@ -54,9 +58,10 @@ def test_each_goes_on_from_the_others_checkpoint():
 
 def test_a_second_thread_for_the_values_changes_nothing(monkeypatch):
     rig, _, (alone, expected) = both("choice")
+    assert not expected.algorithm._helper
     monkeypatch.setattr("pronk.learner.algorithms.mlp._WORTH_A_THREAD", 0)
     (helped, found), data = rig.apart("cpu", autograd=False), rig.unroll()
-    assert found._mlp._helper and not expected._mlp._helper
+    assert found.algorithm._helper
     assert_close(helped(data, 0), alone(data, 0), rtol=0, atol=0)
     assert_close(found.model.state_dict(), expected.model.state_dict(), rtol=0, atol=0)
 

@@ -5,7 +5,6 @@ import pytest
 import torch
 from parts import Rig, in_one_process
 from pronk.launch import ConfigError
-from pronk.learner.algorithms.trainer import STATISTICS
 from pronk.policy.saved import Policy
 from torch.testing import assert_close
 from updates import capture_by_recording, rig_for, state_of
@@ -19,9 +18,11 @@ def test_an_extra_loss_gets_raw_observations_and_the_distribution(env, algo):
     seen = []
     rig = Rig(f"awkward_envs:{env}", algo=algo, epochs=1, extra_loss=lambda x: 0)
     trainer, batch = rig.with_opinions().trainer(), rig.batch()
-    trainer.objective._extra = lambda x: seen.append(x) or x.features.sum() * 0 + 3
-    assert trainer.update(batch, 1, 0.0)[STATISTICS.index("extra_loss")] == 3
-    (x,) = seen
+    trainer.algorithm._extra_loss = lambda x: (
+        seen.append((x, x.distribution)) or x.features.sum() * 0 + 3
+    )
+    assert trainer.update(batch, 1, 0.0)[trainer.statistics.index("extra_loss")] == 3
+    ((x, _),) = seen
     for found, raw in zip(
         rig.spaces.observation.flatten(x.observations), batch.rows.observations, strict=True
     ):
@@ -64,10 +65,10 @@ def test_a_value_that_is_set_overrides_the_schedule_also_under_a_graph(name):
 
 def test_a_replayed_row_with_a_memory_keeps_its_state_and_its_final_values():
     rig = Rig("awkward_envs:ThreeRooms", replay=2, lstm=True, unroll_steps=13).with_opinions()
-    passes, seen = rig.trainer().passes, []
+    trainer, seen = rig.trainer(), []
     rig.model.leaves[0].observe = rig.model.value_head.update = lambda *_: None
     for _ in range(3):
-        table = passes.assess(passes.prepare(rig.batch(), torch.default_generator)).targets
-        rows = torch.cat([table.log_p.view(12, -1), table.normalised_values.view(12, -1)], 1)
+        table = trainer.algorithm.targets(trainer.prepare(rig.batch(), torch.default_generator))
+        rows = torch.cat([table.log_p.view(12, -1), table.values.view(12, -1)], 1)
         seen += rows[:4]
         assert (rows[4:, None] - torch.stack(seen)).abs().amax(2).amin(1).max() < 1e-3

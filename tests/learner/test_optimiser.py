@@ -12,7 +12,7 @@ def test_adam_matches_torchs_with_clipping_and_skips_a_nan():
     ours = torch.nn.Conv2d(3, 4, 2).to(memory_format=torch.channels_last)
     theirs = copy.deepcopy(ours)
     adam, reference = (
-        Optimiser(ours, 0.01, 0.5),
+        Optimiser(dict(ours.named_parameters()), 0.01, 0.5),
         torch.optim.Adam(theirs.parameters(), 0.01, eps=1e-5),
     )
     for scale in 1, 1e-3, 10:
@@ -38,7 +38,10 @@ def test_orthogonalising_keeps_the_singular_vectors_and_levels_the_values(shape)
 
 def test_muon_descends_by_its_stated_size_and_skips_a_nan():
     layer = torch.nn.Conv2d(8, 16, 2).to(memory_format=torch.channels_last)
-    optimiser, before = Optimiser(layer, 0.01, 1.0, muon=True), layer.weight.detach().clone()
+    optimiser, before = (
+        Optimiser(dict(layer.named_parameters()), 0.01, 1.0, muon=True),
+        layer.weight.detach().clone(),
+    )
     optimiser.step(layer.weight.sum() * torch.nan)
     assert torch.equal(layer.weight, before)
     gradient = torch.randn_like(before)
@@ -57,8 +60,8 @@ def test_frame_filters_move_as_plain_ones_would_on_frames_with_faint_stills():
     ours, targets = copy.deepcopy(plain), torch.randn(6, 16, 3, 3)
     ours.weight.data = faint(plain.weight.data)
     optimisers = (
-        Optimiser(plain, 0.01, 1e9, muon=True),
-        Optimiser(ours, 0.01, 1e9, muon=True, frame_filters=ours.weight),
+        Optimiser(dict(plain.named_parameters()), 0.01, 1e9, muon=True),
+        Optimiser(dict(ours.named_parameters()), 0.01, 1e9, muon=True, frame_filters=ours.weight),
     )
     for _ in range(3):
         optimisers[0].step((plain(faint(frames)) - targets).square().mean())
@@ -79,7 +82,9 @@ def test_only_muon_starts_with_faint_stills(optimiser, share):
 def test_only_a_network_on_frames_has_its_weights_bounded(reads_frames):
     layers = torch.nn.ModuleList([torch.nn.Conv2d(4, 16, 3), torch.nn.Linear(32, 16)])
     filters = layers[0].weight if reads_frames else None
-    optimiser = Optimiser(layers, 0.05, 1.0, muon=True, frame_filters=filters)
+    optimiser = Optimiser(
+        dict(layers.named_parameters()), 0.05, 1.0, muon=True, frame_filters=filters
+    )
     slopes = [torch.randn_like(layer.weight) for layer in layers]
     for _ in range(30):
         optimiser.step(sum((x.weight * s).sum() for x, s in zip(layers, slopes, strict=True)))
@@ -91,7 +96,10 @@ def test_only_a_network_on_frames_has_its_weights_bounded(reads_frames):
 @pytest.mark.parametrize("muon", [False, True])
 def test_a_dead_units_moments_become_zero_and_are_never_subnormal(muon):
     layer = torch.nn.Linear(16, 16)
-    optimiser, x = Optimiser(layer, 1e-3, 0.5, muon=muon), torch.randn(4, 16)
+    optimiser, x = (
+        Optimiser(dict(layer.named_parameters()), 1e-3, 0.5, muon=muon),
+        torch.randn(4, 16),
+    )
     optimiser.step(layer(x).sum())
     momentum = optimiser.state["first/weight"]
     for _ in range(900):

@@ -10,8 +10,10 @@ import torch
 from parts import Rig, in_one_process
 from pronk.actors import collector
 from pronk.actors.agents import collector as agent_collector
-from pronk.actors.envs.choice import open_group
+from pronk.actors.groups import open_group
 from pronk.actors.networks import Networks
+from pronk.config.presets import resolve
+from pronk.config.settings import Config
 from pronk.learner.checkpoints import Checkpoints
 from pronk.learner.progress import Progress
 from pronk.learner.scores.contest import Contest
@@ -20,11 +22,10 @@ from pronk.learner.scores.evaluation import Evaluation
 from pronk.learner.scores.ledger import MOST_HELD, Ledger
 from pronk.learner.start import starting_models
 from pronk.policy.checkpoint import load_checkpoint
-from pronk.protocol.config.presets import resolve
-from pronk.protocol.config.settings import Config
-from pronk.protocol.system.timing import PhaseTimer
+from pronk.policy.layouts import unroll_layouts
 from pronk.protocol.wire.messages import Call, Unroll
-from pronk.protocol.wire.unroll import BEGAN, ENDED, INFO, LENGTH, RETURN, unroll_layouts
+from pronk.protocol.wire.unroll import BEGAN, ENDED, INFO, LENGTH, RETURN
+from pronk.system.timing import PhaseTimer
 
 
 def report(ticket, rows=(), oldest=None, actor=0, called=-1):

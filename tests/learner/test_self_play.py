@@ -7,6 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 from parts import in_one_process
+from pronk.config.presets import resolve
+from pronk.config.settings import Config
 from pronk.learner.checkpoints import Checkpoints
 from pronk.learner.league import League
 from pronk.learner.optim.schedule import entropy_weight
@@ -16,8 +18,6 @@ from pronk.learner.server.hosts import Host
 from pronk.learner.server.publisher import Publisher
 from pronk.policy.checkpoint import load_checkpoint
 from pronk.policy.weights import weights_layout
-from pronk.protocol.config.presets import resolve
-from pronk.protocol.config.settings import Config
 from pronk.protocol.wire.messages import MOST_SNAPSHOTS, RANDOM_PLAYER
 
 

@@ -14,7 +14,7 @@ from pronk.learner.outliers import OutlierWarnings
 from pronk.learner.progress import Progress
 from pronk.policy.saved import Policy
 from pronk.policy.weights import WeightsLayout
-from pronk.protocol.errors import RunError
+from pronk.system.errors import RunError
 
 
 def given_up(largest_rewards):

@@ -7,7 +7,8 @@ import pytest
 import torch
 import user_envs
 from parts import Rig, in_one_process, saved
-from pronk.actors.envs.choice import open_group
+from pronk.actors.groups import open_group
+from pronk.config.presets import resolve
 from pronk.launch import Config, ConfigError, evaluate
 from pronk.launch.playing.episodes import Plan
 from pronk.launch.playing.evaluate import score_policy
@@ -15,7 +16,6 @@ from pronk.learner.start import starting_models
 from pronk.policy import load_policy
 from pronk.policy.checkpoint import load_checkpoint
 from pronk.policy.normalisers import ValueHead
-from pronk.protocol.config.presets import resolve
 from torch.testing import assert_close
 
 TASKS = ["user_envs:SmallRewards", "user_envs:LargeRewards"]

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 import torch
 from parts import Rig
-from pronk.learner.algorithms.trainer import STATISTICS
 from pronk.learner.data.replay import KEPT_BATCHES, Replay
 from pronk.learner.device import precision as _precision
 from pronk.learner.device.encoding import Encoding
@@ -36,9 +35,9 @@ def test_the_learner_sees_what_stepping_the_policy_sees(env, lstm):
             future = 0 if flags & TERMINATED else model.value([following[None]], state).item()
             expected[row, t] = batch.rows.rewards[row, t] + rig.settings.gamma * future
             state = state * 0 if flags & RESET else state
-    table = trainer.passes.assess(trainer.passes.prepare(batch, torch.default_generator)).targets
+    table = trainer.algorithm.targets(trainer.prepare(batch, torch.default_generator))
     assert_close(table.log_p, batch.rows.log_probs.flatten(), atol=1e-4, rtol=1e-4)
-    targets = table.normalised_values * model.value_head.std + model.value_head.mean
+    targets = table.values * model.value_head.std + model.value_head.mean
     assert_close(targets, expected.flatten(), atol=1e-3, rtol=1e-3)
 
 
@@ -46,8 +45,8 @@ def test_the_learner_sees_what_stepping_the_policy_sees(env, lstm):
 def test_minibatches_line_up_with_the_target_pass(lstm):
     """With weights that barely move, pi equals p on every shuffled step."""
     rig = Rig("awkward_envs:MaskedMemory", lstm=lstm, minibatch_steps=16, learning_rate=1e-12)
-    statistics = rig.with_opinions().trainer().update(rig.batch(), 1, 0.0)
-    assert statistics[STATISTICS.index("kl")] < 1e-8
+    statistics = (trainer := rig.with_opinions().trainer()).update(rig.batch(), 1, 0.0)
+    assert statistics[trainer.statistics.index("kl")] < 1e-8
 
 
 def test_moving_the_value_statistics_changes_predictions_only_by_the_mean_error():
@@ -148,10 +147,8 @@ def test_a_replayed_row_gets_the_targets_that_it_got_when_fresh(env):
     trainer, seen = rig.trainer(), []
     rig.model.leaves[0].observe = rig.model.value_head.update = lambda *_: None
     for _ in range(3):
-        table = trainer.passes.assess(
-            trainer.passes.prepare(rig.batch(), torch.default_generator)
-        ).targets
-        rows = torch.cat([table.log_p.view(12, -1), table.normalised_values.view(12, -1)], 1)
+        table = trainer.algorithm.targets(trainer.prepare(rig.batch(), torch.default_generator))
+        rows = torch.cat([table.log_p.view(12, -1), table.values.view(12, -1)], 1)
         seen += rows[:4]
         assert (rows[4:, None] - torch.stack(seen)).abs().amax(2).amin(1).max() < 1e-3
     assert (rows[4:, None] - rows[:4]).abs().amax(2).amin(1).max() > 1e-3
@@ -161,7 +158,7 @@ def test_a_replayed_row_gets_the_targets_that_it_got_when_fresh(env):
 @pytest.mark.parametrize("normalise", [False, True])
 def test_the_learners_encoding_agrees_with_the_models_own(bf16, normalise):
     rig = Rig("PongNoFrameskip-v4", preset="atari-large", normalise_observations=normalise)
-    images = rig.trainer().passes.prepare(rig.batch(), torch.default_generator).rows.observations
+    images = rig.trainer().prepare(rig.batch(), torch.default_generator).rows.observations
     found = Encoding(rig.model, bf16=bf16, chunk_steps=30).in_chunks(images)[0]
     expected = rig.model.encode(images)[0]
     assert (found - expected).norm() < (0.02 if bf16 else 1e-5) * expected.norm()

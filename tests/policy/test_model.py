@@ -4,10 +4,12 @@ import torch
 from gymnasium import spaces
 from parts import Rig, filled_spaces_env
 from pronk.actors.envs.describe import describe_space
+from pronk.config.presets import resolve
+from pronk.config.settings import Config
 from pronk.launch import ConfigError
 from pronk.policy import Policy
-from pronk.policy.distribution import Distribution, Sampler
-from pronk.policy.networks.lstm import Lstm
+from pronk.policy.distribution import Gaussian, Sampler
+from pronk.policy.networks.recurrent import Lstm
 from pronk.policy.weights import WeightsLayout, in_whole_steps
 from pronk.protocol.spaces.masks import flat_mask
 from pronk.protocol.spaces.space import Spaces
@@ -81,7 +83,10 @@ def test_other_spaces_are_refused_by_name(space):
 
 def test_scores_and_samples_follow_torchs_distributions():
     action = spaces.Tuple([spaces.MultiDiscrete([3, 2]), spaces.Box(-1, 1, (2,))])
-    distribution, count = Distribution(spaces_of(action, masked=True), 0.5), 20_000
+    distribution, count = (
+        Gaussian(spaces_of(action, masked=True), resolve(Config(initial_std=0.5), "discrete")),
+        20_000,
+    )
     outputs = torch.tensor([1.0, 0.0, 2.0, -1.0, 0.5, 0.3, -4.0]).expand(count, -1)
     masks = torch.tensor([1, 1, 0, 1, 1]).expand(count, -1)
     sampler = Sampler(distribution)
@@ -113,10 +118,14 @@ def test_masks_come_flat_or_in_the_actions_own_shape():
 
 
 def test_the_fused_memory_equals_stepping_it_in_values_and_gradients():
-    memory, x, state = Lstm(3, 4), torch.randn(5, 11, 3, requires_grad=True), torch.randn(5, 8)
+    memory, x, state = (
+        Lstm(3, resolve(Config(lstm_size=4), "discrete")),
+        torch.randn(5, 11, 3, requires_grad=True),
+        torch.randn(5, 8),
+    )
     resets = torch.rand(5, 11) < 0.3
     resets[0], resets[1] = False, True
-    fused, _ = memory.unroll(x, state, resets, torch.zeros(0, 3), torch.zeros(0, dtype=torch.long))
+    fused = memory.unroll(x, state, resets)
     stepped = []
     for t in range(11):
         hidden, state = memory.step(x[:, t], state)

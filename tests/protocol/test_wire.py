@@ -9,9 +9,9 @@ import torch
 import zstandard
 from parts import Rig
 from pronk.learner.data.batch import Delivery
-from pronk.protocol.errors import ProtocolError, VersionError
 from pronk.protocol.wire import messages
 from pronk.protocol.wire.unroll import TRUNCATED, is_sound
+from pronk.system.errors import ProtocolError, VersionError
 
 
 @pytest.fixture
@@ -22,9 +22,13 @@ def rig():
 def samples(rig):
     roster = messages.Roster((messages.Assignment(1, (messages.Group(0, 4, 2**62),)),))
     return [
-        messages.Hello("p", "h", 2.0, None), messages.Welcome({"a": [1]}, rig.spaces), roster,
-        rig.encoded()[0], messages.Status({"env": 0.5}), messages.Beat(),
-    ]  # fmt: skip
+        messages.Hello("p", "h", 2.0, None),
+        messages.Welcome({"a": [1]}, rig.spaces),
+        roster,
+        rig.encoded()[0],
+        messages.Status({"env": 0.5}),
+        messages.Beat(),
+    ]
 
 
 def test_messages_survive_the_wire(rig):

@@ -2,8 +2,8 @@
 
 import secrets
 
+from pronk.config.presets import stored_settings
 from pronk.learner.data.batch import random_unroll
-from pronk.protocol.config.presets import stored_settings
 from pronk.protocol.wire import messages
 from pronk.protocol.wire.sockets import Client, wait
 from pronk.protocol.wire.unroll import UnrollLayout

@@ -55,11 +55,14 @@ class Network(contextlib.ExitStack):
     def impair(self, n, delay_ms, loss_percent=0):
         """Delay and drop host n's packets, in each direction."""
         self._ip(
-            self._switch, f"link add name near{n} up type bridge",
-            f"link set port{n} master near{n}", f"tuntap add a{n} mode tap",
-            f"tuntap add b{n} mode tap", f"link set a{n} up master near{n}",
+            self._switch,
+            f"link add name near{n} up type bridge",
+            f"link set port{n} master near{n}",
+            f"tuntap add a{n} mode tap",
+            f"tuntap add b{n} mode tap",
+            f"link set a{n} up master near{n}",
             f"link set b{n} up master hub",
-        )  # fmt: skip
+        )
         inside, socket = ["ip", "netns", "exec", self._switch], self.folder / f"vde{n}"
         self._start([*inside, "vde_switch", "--hub", "--tap", f"a{n}", "--sock", socket])
         wait_for((socket / "ctl").exists, "the switch")

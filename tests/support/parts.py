@@ -9,27 +9,27 @@ import numpy as np
 import torch
 from pronk.actors.actor import collector_for
 from pronk.actors.collector import Collector
-from pronk.actors.envs.choice import open_group
+from pronk.actors.groups import open_group
 from pronk.actors.inference.plain import Inference
 from pronk.actors.networks import Networks
 from pronk.actors.probing.probe import ProbeOrders
 from pronk.actors.probing.trial import examine
+from pronk.config.presets import resolve
+from pronk.config.resolved import EnvSettings
+from pronk.config.settings import Config
 from pronk.launch.folder import write_config
 from pronk.launch.run.prepare import complete
-from pronk.learner.algorithms.trainer import Trainer
 from pronk.learner.checkpoints import Checkpoints
 from pronk.learner.data.batch import Delivery, Stager
 from pronk.learner.learner import Learner
 from pronk.learner.progress import Progress
 from pronk.learner.start import starting_models
+from pronk.learner.trainer import Trainer
 from pronk.policy.checkpoint import Checkpoint
-from pronk.protocol.config.presets import resolve
-from pronk.protocol.config.resolved import EnvSettings
-from pronk.protocol.config.settings import Config
-from pronk.protocol.system.imports import named
-from pronk.protocol.system.timing import PhaseTimer
+from pronk.policy.layouts import unroll_layouts
 from pronk.protocol.wire.messages import Unroll
-from pronk.protocol.wire.unroll import UnrollLayout, unroll_layouts
+from pronk.system.imports import named
+from pronk.system.timing import PhaseTimer
 
 
 class Rig:
@@ -42,7 +42,7 @@ class Rig:
             self.group = open_group(self.settings.environment, rows, 0)
         self.spaces = self.group.spaces
         self.model = starting_models(self.settings, self.spaces, None)[0]
-        self.layout = UnrollLayout(self.settings, self.spaces)
+        self.layout = unroll_layouts(self.settings, self.spaces)[0]
         self.collector = Collector(self.group, self.model, self.layout, seed=0)
         self.device = torch.device("cpu")
         self.stager = Stager(self.layout, self.settings.batch_unrolls, self.device)

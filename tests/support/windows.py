@@ -12,9 +12,18 @@ def host(name="local", actors=2, wanted=None, cores=8, steps=10_000, **amounts):
     working = amounts.get("env", 0) + amounts.get("inference", 0)
     totals = dict(steps=steps, delivered_steps=steps, wait=actors * SECONDS - working, cpu=working)
     return HostView(
-        name, name, name == "local", False, cores, wanted or actors, actors, actors, 4, Status(),
+        name,
+        name,
+        name == "local",
+        False,
+        cores,
+        wanted or actors,
+        actors,
+        actors,
+        4,
+        Status(),
         totals | amounts,
-    )  # fmt: skip
+    )
 
 
 def window_of(hosts, update, busy=0):

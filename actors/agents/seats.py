@@ -1,0 +1,271 @@
+"""A group of worlds. A seat is one agent's place in one of them."""
+
+import contextlib
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from ...config.resolved import EnvSettings
+from ...protocol.spaces.masks import flat_mask
+from ...protocol.spaces.space import Spaces
+from ...protocol.wire.unroll import FLOAT32_MAX, RESET, TERMINATED, is_sound
+from ...system.errors import ConfigError
+from ..envs.group import (
+    INVALID,
+    Beat,
+    Group,
+    agreed,
+    copied_leaves,
+    env_seeds,
+    mask_in,
+    scalar_reward,
+)
+from ..envs.gym import another
+from ..envs.make import close_env
+from .roles import describe_agents, possible_agents
+from .worlds import Sight, as_world
+
+_MOST_EMPTY_EPISODES = 100
+_MOST_IDLE_STEPS = 20_000
+
+
+@dataclass(eq=False)
+class Seat:
+    world: int
+    agent: int
+    """Its place in `Spaces.agents`."""
+    policy: int
+    observation: list[np.ndarray] = field(default_factory=list)
+    mask: np.ndarray | None = None
+    sound: bool = True
+    """Whether the observation was finite."""
+    memory: np.ndarray | None = None
+    """An LSTM's state, which whoever plays the seat keeps here."""
+    playing: bool = False
+    """Whether it has taken part in the current game."""
+    ending: int = 0
+    """While it is dead, the flags with which its life ended."""
+    owed: float = 0.0
+    """What it was paid since its last outcome."""
+    total: float = 0.0
+    moves: int = 0
+
+
+def stacked(seats: Sequence[Seat], spaces: Spaces) -> tuple[list[np.ndarray], np.ndarray | None]:
+    """The observations [N, ...] and masks of seats that have one policy, with those spaces."""
+    leaves = [np.array(leaf) for leaf in zip(*(seat.observation for seat in seats), strict=True)]
+    if spaces.mask_leaves:
+        return leaves, spaces.observed_mask(leaves)
+    return leaves, np.array([seat.mask for seat in seats]) if spaces.masked else None
+
+
+class Outcome(NamedTuple):
+    """What followed a seat's last move, if it has made one."""
+
+    seat: Seat
+    reward: float
+    flags: int
+    observation: list[np.ndarray]
+    """The next one, or the final one. After a termination, the one before."""
+
+
+class Episode(NamedTuple):
+    """A seat's whole game, with all its lives."""
+
+    seat: Seat
+    total: float
+    moves: int
+    info: dict[str, float]
+
+
+class WorldEpisode(NamedTuple):
+    """A whole game."""
+
+    world: int
+    episodes: list[Episode]
+
+    def outcome(self, side: frozenset[int]) -> Literal[-1, 0, 1] | None:
+        """1 if that side's mean return is above the others', 0 if equal, and -1 if below."""
+        ours = [x.total for x in self.episodes if x.seat.agent in side]
+        theirs = [x.total for x in self.episodes if x.seat.agent not in side]
+        if not (ours and theirs):
+            return None
+        mine, other = np.mean(ours), np.mean(theirs)
+        return 0 if np.isclose(mine, other, atol=0) else 1 if mine > other else -1
+
+
+class SeatGroup(Group):
+    """It has enough worlds for about `size` seats. One that ends is reset within the same step.
+
+    A seat's last move has its outcome when the seat is next to move, or else when the game ends.
+    Until then the seat may be busy or dead. `outcomes`, `episodes` and `games` describe the latest
+    step.
+    """
+
+    def __init__(
+        self,
+        first: Any,
+        make: Callable[[], Any],
+        size: int,
+        seed: int,
+        settings: EnvSettings,
+        beat: Beat,
+        expected: Spaces | None,
+    ) -> None:
+        self.worlds, self._beat = [as_world(first)], beat
+        self.outcomes: list[Outcome] = []
+        self.episodes: list[Episode] = []
+        self.games: list[WorldEpisode] = []
+        try:
+            seeds = env_seeds(seed, size).tolist()
+            starts = [self.worlds[0].reset(seeds[0])]
+            self.seats_each = max(1, len(first.agents))
+            spaces = agreed(describe_agents(first, settings.policies, starts[0]), expected)
+            super().__init__(spaces, size, settings.log_info)
+            for world_seed in seeds[1 : size // self.seats_each]:
+                self.worlds.append(as_world(another(make)))
+                starts.append(self.worlds[-1].reset(world_seed))
+                beat()
+            self._keys = possible_agents(first)
+            self._seats: list[dict[Hashable, Seat]] = [{} for _ in self.worlds]
+            self._waiting: list[list[Seat]] = [[] for _ in self.worlds]
+            for world, sights in enumerate(starts):
+                self._advance(world, sights)
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def members(self) -> Sequence[Any]:
+        return [world.env for world in self.worlds]
+
+    @property
+    def waiting(self) -> list[Seat]:
+        """The seats that are to move. Every world has one."""
+        return [seat for seats in self._waiting for seat in seats]
+
+    def step(self, actions: Mapping[Seat, Any]) -> None:
+        """Step each world whose seats have actions."""
+        self.outcomes, self.episodes, self.games = [], [], []
+        for index, seats in enumerate(self._waiting):
+            if seats[0] in actions:
+                for seat in seats:
+                    seat.moves += 1
+                moves = {self._keys[seat.agent]: actions[seat] for seat in seats}
+                self._advance(index, self.worlds[index].step(moves))
+                self._beat()
+
+    def cut(self, world: int) -> None:
+        """End a world's game here and now, as a step that ended it would."""
+        self.outcomes, self.episodes, self.games = [], [], []
+        self._advance(world, [])
+
+    def restart(self) -> None:
+        for world in range(len(self.worlds)):
+            self.cut(world)
+
+    def render(self) -> np.ndarray | None:
+        with contextlib.suppress(AttributeError, NotImplementedError):
+            picture = self.worlds[0].env.render()
+            return picture if isinstance(picture, np.ndarray) else None
+
+    def close(self) -> None:
+        with contextlib.ExitStack() as stack:
+            while self.worlds:
+                stack.callback(close_env, self.worlds.pop().env)
+
+    def _advance(self, world: int, sights: list[Sight]) -> None:
+        sound = self._until_a_move(world, sights)
+        for _ in range(_MOST_EMPTY_EPISODES):
+            if sound and self._waiting[world]:
+                return
+            # A simulator that has diverged usually stays so until it is reset.
+            self._end_game(world, sound)
+            sound = True
+            self._until_a_move(world, self.worlds[world].reset(None))
+        raise ConfigError(
+            f"No agent was to move after {_MOST_EMPTY_EPISODES} resets in a row. "
+            "Have reset fill the list `agents`."
+        )
+
+    def _until_a_move(self, world: int, sights: list[Sight]) -> bool:
+        """Step on while every live agent is busy. Return whether every number was finite."""
+        for _ in range(_MOST_IDLE_STEPS):
+            sound = self._see_all(world, sights)
+            if not sound or self._waiting[world] or not any(sight.busy for sight in sights):
+                return sound
+            sights = self.worlds[world].step({})
+            self._beat()
+        raise ConfigError(
+            f"No agent got an observation in {_MOST_IDLE_STEPS:,} steps, although `agents` lists "
+            f"{sights[0].agent if sights else 'some'} as alive. When a game is over, set each "
+            "agent's termination or truncation, or empty that list."
+        )
+
+    def _see_all(self, world: int, sights: list[Sight]) -> bool:
+        self._waiting[world], first = [], len(self.outcomes)
+        if all([self._see(self._seat(world, sight.agent), sight) for sight in sights]):
+            return True
+        # The world is about to be reset, which the other seats' transitions would not show.
+        self.outcomes[first:] = [x._replace(flags=x.flags | INVALID) for x in self.outcomes[first:]]
+        return False
+
+    def _see(self, seat: Seat, sight: Sight) -> bool:
+        spaces, reward = self.spaces.policies[seat.policy], sight.reward
+        reward = float(reward if isinstance(reward, int | float) else scalar_reward(reward))
+        seat.playing, seat.ending = True, sight.flags
+        sound = abs(seat.owed + reward) <= FLOAT32_MAX
+        self.info.add_all(seat, sight.info)
+        # An agent that is cut without an observation is valued at the one before.
+        if not sight.flags & TERMINATED and sight.observation is not None:
+            seat.observation = copied_leaves(spaces.observation, sight.observation)
+            seat.sound = all(map(is_sound, seat.observation))
+            if not seat.sound:
+                seat.observation, sound = list(map(np.zeros_like, seat.observation)), False
+        seat.owed += reward if sound else 0.0
+        if sight.flags and not self.spaces.joins_lives:
+            self._settle(seat, sight.flags)
+        elif not (sight.flags or sight.busy):
+            if sight.observation is None:
+                raise ConfigError(
+                    f"The agent {sight.agent} is to move, but its observation is None."
+                )
+            mask = mask_in(sight.info)
+            if spaces.mask_apart:
+                seat.mask = flat_mask(mask, spaces)
+            elif mask is not None and spaces.choice_counts and not spaces.masked:
+                self._note_late_mask()
+            self._waiting[seat.world].append(seat)
+            self._settle(seat, 0)
+        return sound
+
+    def _settle(self, seat: Seat, flags: int) -> None:
+        """Give the seat's last move its outcome."""
+        self.outcomes.append(Outcome(seat, seat.owed, flags, seat.observation))
+        seat.total, seat.owed = seat.total + seat.owed, 0.0
+        if flags & RESET:
+            seat.memory = None
+
+    def _end_game(self, world: int, sound: bool) -> None:
+        episodes = []
+        for seat in self._seats[world].values():
+            if seat.playing:
+                ending = seat.ending or TERMINATED | RESET
+                self._settle(seat, ending if sound else TERMINATED | RESET | INVALID)
+                self.info.end_episode(seat)
+                if sound:
+                    info = self.info.last.get(seat, {})
+                    episodes.append(Episode(seat, seat.total, seat.moves, info))
+                seat.playing, seat.ending, seat.total, seat.moves = False, 0, 0.0, 0
+        self.episodes += episodes
+        self.games.append(WorldEpisode(world, episodes))
+
+    def _seat(self, world: int, key: Hashable) -> Seat:
+        if key not in (seats := self._seats[world]):
+            if key not in self._keys:
+                raise ConfigError(f"The agent {key} is not in possible_agents. List it there.")
+            agent = self._keys.index(key)
+            seats[key] = Seat(world, agent, self.spaces.agents[agent].policy)
+        return seats[key]

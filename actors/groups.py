@@ -1,0 +1,161 @@
+"""Choosing the kind of group for an environment."""
+
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from gymnasium.envs.registration import EnvSpec
+from gymnasium.vector import VectorEnv
+
+from ..config.resolved import EnvSettings
+from ..protocol.spaces.space import Spaces
+from ..protocol.wire.messages import Call
+from ..system.errors import ConfigError
+from .agents.seats import SeatGroup
+from .envs.atari import AtariGroup, is_ale_game, why_not_preprocessed
+from .envs.calls import call_env
+from .envs.group import Beat, EnvGroup, Misfit, env_seeds
+from .envs.gym import GymGroup
+from .envs.make import find_env, has_agents, make_env, vector_twin
+from .envs.tasks import TaskGroup
+from .envs.vector import VectorGroup, vector_seed
+from .envs.wrapped_atari import WrappedAtariGroup, why_wrappers_need_the_plain_game
+
+_ALE_ACTIONS = 18
+
+
+class _Orders(NamedTuple):
+    expected: Spaces | None
+    beat: Beat
+    render: bool
+    repeatable: bool
+    calls: Sequence[Call]
+    one_of_several: bool
+    ignore_late_mask: bool
+
+
+def open_group(
+    settings: EnvSettings,
+    size: int,
+    seed: int,
+    *,
+    expected: Spaces | None = None,
+    beat: Beat = lambda: None,
+    render: bool = False,
+    repeatable: bool = True,
+    calls: Sequence[Call] = (),
+    ignore_late_mask: bool = False,
+) -> EnvGroup | SeatGroup:
+    """Build and reset `size` environments; a vector environment may have a size of its own.
+
+    `beat` is called whenever one of them shows life. With `expected`, the group keeps to the axes,
+    masks and preprocessing recorded there.
+    Unless they are to be `repeatable`, ALE's emulators keep the random seeds that they start with,
+    and an id's own vector implementation may stand in for single environments.
+    A step that brings a mask which the spaces lack raises, unless it is to `ignore_late_mask`.
+    """
+    orders = _Orders(
+        expected, beat, render, repeatable, calls, len(settings.tasks) > 1, ignore_late_mask
+    )
+    if not orders.one_of_several:
+        return _open_task(settings, size, seed, orders)
+    parts, each = [], max(1, size // len(settings.tasks))
+    with contextlib.ExitStack() as undo:
+        for task, own_seed in zip(
+            settings.tasks, env_seeds(seed, len(settings.tasks)).tolist(), strict=True
+        ):
+            part = _open_task(dataclasses.replace(settings, tasks=(task,)), each, own_seed, orders)
+            undo.callback(part.close)
+            if isinstance(part, SeatGroup):
+                raise ConfigError(
+                    f"{task} has several agents, so it cannot be a task. Train it alone."
+                )
+            parts.append(part)
+        group = TaskGroup(settings.tasks, parts)
+        group.stands_in = any(part.stands_in for part in parts)
+        undo.pop_all()
+    return group
+
+
+def _open_task(
+    settings: EnvSettings, size: int, seed: int, orders: _Orders
+) -> EnvGroup | SeatGroup:
+    try:
+        return _build(settings, size, seed, orders)
+    except Misfit as difference:
+        raise ConfigError(
+            f"{settings.env} does not fit the policy that is to act in it: {difference}. "
+            "Use the same version of the environment as the learner or the stored run."
+        ) from None
+
+
+def _build(settings: EnvSettings, size: int, seed: int, orders: _Orders) -> EnvGroup | SeatGroup:
+    source, expected, beat = (
+        find_env(settings.env, settings.env_kwargs),
+        orders.expected,
+        orders.beat,
+    )
+    has_all_actions = expected and expected.choice_counts == (_ALE_ACTIONS,)
+    if is_ale_game(source) and (orders.one_of_several or has_all_actions):
+        kwargs = settings.env_kwargs | {"full_action_space": True}
+        settings = dataclasses.replace(settings, env_kwargs=kwargs)
+    route, plain = _ale_route(settings, source, expected) if is_ale_game(source) else ("", None)
+    if is_ale_game(source) and route == "wrapped":
+        group = WrappedAtariGroup(settings, source, size, seed, beat, expected, orders.calls)
+    elif is_ale_game(source) and route == "native":
+        group = AtariGroup(
+            settings, source, size, seed, beat, expected=expected, repeatable=orders.repeatable
+        )
+        for call in orders.calls:
+            call_env(group.env, call)
+    else:
+        make = functools.partial(
+            make_env,
+            settings,
+            source,
+            size,
+            seed=vector_seed(seed),
+            render=orders.render,
+            calls=orders.calls,
+        )
+        twin = None if orders.repeatable or orders.calls else vector_twin(settings, source, size)
+        if isinstance(first := twin or make(), VectorEnv):
+            group = VectorGroup(first, seed, settings.log_info, beat, expected)
+            group.stands_in = twin is not None
+        elif has_agents(first):
+            group = SeatGroup(first, make, size, seed, settings, beat, expected)
+        else:
+            group = GymGroup(first, make, size, seed, settings.log_info, beat, expected)
+    group.ignores_late_mask = orders.ignore_late_mask
+    if plain and "obs_type" not in plain:
+        group.notices["atari"] = (
+            f"{settings.env} gets none of the usual Atari preprocessing (a frame skip of 4, grey "
+            f"84x84 frames, a stack of 4), because {plain}. Add what you need as wrappers."
+        )
+    if "action_mask" in group.spaces.observation.keys and not group.spaces.masked:
+        group.notices["mask"] = (
+            "The observation's action_mask is not used as a mask. For that, a new run needs it to "
+            f"have one entry for each of the {sum(group.spaces.choice_counts)} discrete options."
+        )
+    return group
+
+
+def _ale_route(
+    settings: EnvSettings, spec: EnvSpec, expected: Spaces | None
+) -> tuple[Literal["native", "wrapped", "plain"], str | None]:
+    """How an ALE game is played, and for a new run on the plain game, why."""
+    follows_spec = expected is None or expected.follows_ale_spec
+    wrapped = settings.wrappers or (spec.additional_wrappers and follows_spec)
+    if expected:
+        if expected.stacked_frames and not wrapped:
+            return "native", None
+        return (
+            "wrapped" if expected.stacked_frames or expected.wrapped_ale_frames else "plain",
+            None,
+        )
+    why = why_not_preprocessed(settings, spec)
+    if wrapped and not why:
+        why = why_wrappers_need_the_plain_game(settings, spec)
+    return "plain" if why else "wrapped" if wrapped else "native", why

@@ -1,0 +1,188 @@
+"""Presets, and filling a `Config` from the one that suits the environment."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from ..system.errors import ConfigError
+from .fields import given
+from .resolved import Settings
+from .settings import Config
+
+_DISCRETE: dict[str, Any] = dict(
+    steps=1_000_000,
+    envs=16,
+    max_lag=2,
+    frame_stack=1,
+    network="auto",
+    hidden=(64, 64),
+    lstm_size=64,
+    normalise_observations=True,
+    initial_std=1.0,
+    gamma=0.995,
+    gae_lambda=0.98,
+    learning_rate=1e-3,
+    schedule="linear",
+    unroll_steps=64,
+    batch_steps=1024,
+    minibatch_steps=256,
+    epochs=4,
+    clip=0.2,
+    entropy_weight=0.0,
+    value_weight=0.5,
+    max_grad_norm=0.5,
+    optimiser="adam",
+    clip_rewards=False,
+    replay=0,
+    anneal_entropy=False,
+    algo="ppo",
+    uneven_start=False,
+    attend_to_motion=False,
+)
+_CONTINUOUS = _DISCRETE | dict(initial_std=0.5, gamma=0.95, gae_lambda=0.95, epochs=8)
+_MUJOCO = _DISCRETE | dict(
+    hidden=(128, 128),
+    initial_std=0.4,
+    gamma=0.99,
+    gae_lambda=0.97,
+    learning_rate=5e-4,
+    unroll_steps=128,
+    batch_steps=2048,
+    epochs=10,
+    max_lag=1,
+)
+_IMAGE = _DISCRETE | dict(
+    lstm_size=256,
+    gamma=0.99,
+    gae_lambda=0.95,
+    learning_rate=5e-4,
+    unroll_steps=32,
+    batch_steps=512,
+    epochs=3,
+    entropy_weight=0.01,
+    max_grad_norm=1.0,
+)
+_NATURE = _IMAGE | dict(
+    steps=10_000_000,
+    envs=32,
+    frame_stack=4,
+    network="nature-cnn",
+    schedule="kl",
+    unroll_steps=64,
+    batch_steps=2048,
+    clip_rewards=True,
+)
+_ATARI = _NATURE | dict(
+    envs=8,
+    max_lag=1,
+    network="small-cnn",
+    gamma=0.98,
+    gae_lambda=0.8,
+    optimiser="muon",
+    learning_rate=7e-4,
+    schedule="linear",
+    unroll_steps=128,
+    batch_steps=1024,
+    epochs=1,
+    replay=2,
+    entropy_weight=0.02,
+    anneal_entropy=True,
+    attend_to_motion=True,
+    value_weight=4.0,
+)
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "discrete": _DISCRETE,
+    "continuous": _CONTINUOUS,
+    "image": _IMAGE,
+    "mujoco": _MUJOCO,
+    "atari": _ATARI,
+    "atari-fast": _ATARI | dict(steps=300_000),
+    "atari-large": _NATURE | dict(envs=256, batch_steps=16_384, minibatch_steps=2048),
+    "reference": _NATURE
+    | dict(
+        unroll_steps=32,
+        batch_steps=1024,
+        epochs=1,
+        normalise_observations=False,
+        schedule="constant",
+        learning_rate=2.5e-4,
+    ),
+}
+
+_SCALED = ("atari", "atari-fast")
+_LAG_WITHOUT_PENALTY = 2
+_A2C_VECTOR = dict(learning_rate=2e-3, unroll_steps=16, batch_steps=256)
+_A2C_IMAGE = dict(learning_rate=5e-4, unroll_steps=16, batch_steps=512)
+
+
+def sizes_for(envs: int) -> dict[str, int]:
+    """The Atari recipe's sizes for this many environments, which can all work during an update.
+
+    Unrolls shorten first, then lag grows, and only then the batch.
+    """
+    envs = max(8, 1 << (envs - 1).bit_length())
+    unroll = max(1024 // envs, 32 if envs <= 64 else 16)
+    lag = min(4, envs * unroll // 1024)
+    return dict(unroll_steps=unroll, batch_steps=envs * unroll // lag, max_lag=lag)
+
+
+def _scaled(base: Mapping[str, Any], chosen: Mapping[str, Any]) -> dict[str, Any]:
+    """The recipe's sizes, as far as those that were set allow."""
+    envs = max(chosen.get("envs", base["envs"]), chosen["envs_per_actor"] or 0)
+    values: dict[str, Any] = sizes_for(envs)
+    if batch := chosen.get("batch_steps"):
+        if (shorter := math.gcd(values["unroll_steps"], batch)) >= 16:
+            values["unroll_steps"] = shorter
+        if envs * chosen.get("unroll_steps", values["unroll_steps"]) > 2 * batch:
+            values["max_lag"] = max(values["max_lag"], 2)
+    endless = chosen.get("steps", 1) is None and chosen["seconds"] is None
+    return values | ({"schedule": "kl"} if endless else {})
+
+
+def resolve(config: Config, preset: str, adapted: Mapping[str, Any] = {}) -> Settings:
+    """Fill every setting left out. The preset's sizes give way to the sizes that were set.
+
+    `adapted` takes the place of the preset's values, for this environment and machine.
+    """
+    chosen = given(config)
+    chosen["preset"] = preset if config.preset == "auto" else config.preset
+    base: dict[str, Any] = PRESETS[chosen["preset"]] | dict(adapted)
+    if chosen["preset"] == "atari" and config.algo == "a2c":
+        base = dict(_NATURE)  # The recipe is PPO's.
+    elif chosen["preset"] in _SCALED:
+        base |= _scaled(base, chosen)
+    if config.algo == "a2c":
+        sizes = _A2C_IMAGE if base["entropy_weight"] else _A2C_VECTOR
+        base |= sizes | dict(epochs=1, replay=0, gae_lambda=1.0, schedule="linear")
+    if config.seconds is not None:
+        base["steps"] = None
+    unroll = chosen.get("unroll_steps", base["unroll_steps"])
+    lag = chosen.get("max_lag", base["max_lag"])
+    width = base["batch_steps"] // base["unroll_steps"]
+    group = config.envs_per_actor
+    if (wanted := max(chosen.get("envs", 0), group or 0)) > (lag + 1) * width:
+        width = wanted
+    if group and (config.deterministic or lag == 0 or len(config.tasks) > 1):
+        width = -(-width // group) * group
+    base["batch_steps"] = max(width, -(-chosen.get("minibatch_steps", 0) // unroll)) * unroll
+    batch = chosen.get("batch_steps", base["batch_steps"])
+    base["minibatch_steps"] = min(base["minibatch_steps"], batch)
+    base["envs"] = max(1, min(base["envs"], (lag + 1) * (batch // unroll)))
+    replay = chosen.get("replay", base["replay"])
+    base["lag_penalty"] = (
+        (base | chosen)["algo"] == "ppo" and lag > _LAG_WITHOUT_PENALTY and not replay
+    )
+    base["memory"] = "lstm" if config.lstm else "none"
+    base["advantage_scale"] = "batch" if (base | chosen)["clip_rewards"] else "running"
+    settings = base | chosen
+    if settings["steps"] is None and config.seconds is None and settings["schedule"] == "linear":
+        raise ConfigError(
+            "schedule is linear, but the run has no end. Set steps or seconds, or another schedule."
+        )
+    return Settings(**given(Config(**settings)))
+
+
+def stored_settings(table: Mapping[str, Any]) -> Settings:
+    """The settings in a checkpoint or a Welcome."""
+    return resolve(Config(**table), "discrete")

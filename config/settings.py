@@ -1,0 +1,63 @@
+"""The settings as a user asks for them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from ..system.errors import ConfigError
+from .fields import Fields, check_name, given, parse_setting
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config(Fields):
+    """Settings for `train`. Those left out come from the preset that suits the environment."""
+
+    def __new__(cls, **settings: Any) -> "Config":
+        for name in settings:
+            check_name(name)
+        return super().__new__(cls)
+
+    def __post_init__(self) -> None:
+        for name, value in given(self).items():
+            object.__setattr__(self, name, parse_setting(name, value))
+        _check_combination(self)
+
+
+def _check_combination(config: Config) -> None:
+    values = given(config)
+    if config.lstm and values.get("memory", "lstm") != "lstm":
+        raise ConfigError(f"lstm is set, but memory is {config.memory}. Set only one.")
+    if values.get("hidden") == ():
+        raise ConfigError("hidden is empty; give at least one width, such as 64,64.")
+    if len(values.get("hidden", ())) > 1000:
+        raise ConfigError(f"hidden has {len(config.hidden):,} layers; give 1,000 or fewer.")
+    if config.actors == 0 and not config.has_remote_pools:
+        raise ConfigError(
+            "actors is 0, so nothing would step the environment. "
+            "Raise it, or add listen for remote pools."
+        )
+    if config.hosts and config.cluster:
+        raise ConfigError("hosts and cluster both say where pools go. Set only one.")
+    if config.algo == "a2c" and values.get("epochs", 1) != 1:
+        raise ConfigError(
+            f"epochs is {config.epochs}, but A2C makes one step per batch. "
+            "Leave epochs out, or use algo ppo."
+        )
+    if config.self_play and config.deterministic:
+        raise ConfigError(
+            "self_play and deterministic are both set, but snapshots reach the actors at no fixed "
+            "step. Set only one."
+        )
+    if config.self_play and config.eval_env_kwargs:
+        raise ConfigError(
+            "self_play and eval_env_kwargs would both choose the best policy. Set only one."
+        )
+    if config.algo == "a2c" and values.get("schedule") == "kl":
+        raise ConfigError("schedule is kl, but A2C has no KL to follow. Use constant or linear.")
+    if config.algo == "a2c" and values.get("lag_penalty"):
+        raise ConfigError("lag_penalty is part of PPO's loss. Leave it out, or use algo ppo.")
+
+
+def chosen_by_user(config: Config) -> dict[str, Any]:
+    """The settings that a file needs in order to give this `Config` again."""
+    defaults = given(Config())
+    return {k: x for k, x in given(config).items() if k not in defaults or x != defaults[k]}

@@ -1,0 +1,53 @@
+"""Brings what earlier releases stored up to date. No other module knows of those releases.
+
+Each function takes plain data, and leaves data of this release as it is.
+"""
+
+from typing import Any
+
+CHECKPOINT_FORMAT = 2
+
+
+def upgraded_settings(table: dict[str, Any]) -> dict[str, Any]:
+    """A run's settings, with each that it lacks set to what that run did."""
+    return added_settings(table) | table
+
+
+def added_settings(table: dict[str, Any]) -> dict[str, Any]:
+    second_release = "self_play" in table
+    return {
+        "eval_env_kwargs": {},
+        "policies": "auto",
+        "self_play": False,
+        "lag_penalty": False,
+        "extra_loss": None,
+        "anneal_entropy": False,
+        "memory": "lstm" if table.get("lstm") else "none",
+        "critic": "auto",
+        "distribution": "gaussian",
+        "advantage_scale": "batch" if table.get("clip_rewards") else "running",
+        "attend_to_motion": second_release,
+        "uneven_start": False,
+    }
+
+
+def upgrade_checkpoint(record: dict[str, Any], tensors: dict[str, Any]) -> None:
+    """Change a checkpoint's record and tensors in place."""
+    record["settings"] = upgraded_settings(record["settings"])
+    if record["format"] != 1:
+        return
+    for name, tensor in list(tensors.items()):
+        # Observation statistics were relative to 0.
+        if name.startswith("model/") and name.endswith(".normaliser.mean"):
+            tensors.setdefault(name.removesuffix("mean") + "origin", tensor * 0)
+    progress = record["progress"]
+    # The best policy was chosen by its last 20 returns, or by its rating.
+    samples = [x["returns"] for x in progress.get("tasks", {}).values()] or [
+        progress.get("returns")
+    ]
+    if (rating := progress.get("best_scores", {}).get("rating")) is not None:
+        samples = [[rating] * 20]
+    progress["best_choosing"] = [
+        {"count": len(last), "total": sum(last), "squares": sum(x * x for x in last)}
+        for last in (returns[-20:] for returns in samples if returns)
+    ]

@@ -1,0 +1,22 @@
+"""The algorithm that the settings name."""
+
+import torch
+
+from ...config.resolved import Settings
+from ...policy.model import Model
+from ...system.imports import find_part
+from . import mlp
+from .a2c import A2C
+from .base import Algorithm
+from .ppo import PPO
+
+BUILT_IN: dict[str, type[Algorithm]] = {"ppo": PPO, "a2c": A2C}
+
+
+def build_algorithm(settings: Settings, model: Model, *, by_hand: bool) -> Algorithm:
+    """With `by_hand`, PPO's gradient is the written-out one wherever that suits the model."""
+    kind = find_part("algo", settings.algo, BUILT_IN, Algorithm)
+    kind = mlp.MlpPPO if by_hand and mlp.suits(settings, model) else kind
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(settings.seed + 1)
+        return kind(model, settings)

@@ -1,0 +1,192 @@
+"""The network's passes over unrolls: over all of them for targets, and over minibatches."""
+
+import dataclasses
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from ...config.resolved import Settings
+from ...policy.model import Model
+from ...protocol.wire.unroll import RESET, Rows
+from ..device.encoding import Encoding
+from .batch import Batch
+from .frames import stack_frames
+from .replay import Replay
+from .rewards import RewardScale
+from .unrolls import Unrolls, joined_actions
+
+
+class Prediction(NamedTuple):
+    """What the network makes of whole unrolls. The first three are [B, T], without gradients."""
+
+    log_probs: Tensor
+    values: Tensor
+    """In the rewards' units, as are the next values."""
+    next_values: Tensor
+    """0 after a termination, and the final observation's value after a time limit."""
+    policy_features: Tensor
+    critic_features: Tensor
+    """Both [B, T + 1, F]."""
+
+
+@dataclass(frozen=True)
+class Minibatch:
+    """Some steps, and what the network gives for them now. Every tensor has a row for each step."""
+
+    unrolls: Unrolls
+    steps: Tensor
+    """Their flat indices, so that `x.flatten()[steps]` picks them from any x [B, T]."""
+    log_probs: Tensor
+    entropies: Tensor
+    normalised_values: Tensor
+    features: Tensor
+    outputs: Tensor
+    """The last two are the policy head's input and output."""
+    advantages: Tensor | None = None
+    """Set for an extra loss."""
+
+    @property
+    def values(self) -> Tensor:
+        mean, std = self.unrolls.model.value_head.scale(self.unrolls.tasks(self._unroll_of_step))
+        return self.normalised_values * std + mean
+
+    @property
+    def observations(self) -> Any:
+        model, places = self.unrolls.model, self.steps + self._unroll_of_step
+        leaves = zip(model.leaves, self.unrolls.rows.observations, strict=True)
+        return model.spaces.observation.assemble(leaf.raw(x[places]) for leaf, x in leaves)
+
+    @property
+    def masks(self) -> Tensor | None:
+        return self._taken[0].bool() if self.unrolls.model.spaces.masked else None
+
+    @property
+    def actions(self) -> Any:
+        return joined_actions(*self._taken[1:])
+
+    @cached_property
+    def distribution(self) -> Any:
+        parts = self.unrolls.model.distribution.as_torch(self.outputs, self._taken[0])
+        return tuple(parts) if len(parts) > 1 else parts[0]
+
+    @cached_property
+    def _taken(self) -> list[Tensor]:
+        return [x[self.steps] for x in self.unrolls.flat_actions()]
+
+    @property
+    def _unroll_of_step(self) -> Tensor:
+        return self.steps // self.unrolls.rewards.shape[1]
+
+
+class Passes:
+    def __init__(self, settings: Settings, model: Model, encoding: Encoding) -> None:
+        self._settings, self._model, self._length = settings, model, settings.unroll_steps
+        self.encoding, self._replay = encoding, Replay(settings.replay, settings.batch_unrolls)
+        self.reward_scale = RewardScale(model.policy_head.bias.device, len(settings.tasks))
+
+    @torch.no_grad()
+    def prepare(self, batch: Batch, generator: torch.Generator, *, keep_finals: bool) -> Unrolls:
+        """Do all that has a varying shape or draws at random. Moves the observation statistics."""
+        model, fresh, steps = self._model, len(batch.rows.flags), batch.final_steps
+        self._replay.draw(fresh, generator, steps.device)
+        rows, observations = Rows.of(self._replay.extend("rows", batch.rows.arrays())), []
+        for leaf, raw in zip(model.leaves, rows.observations, strict=True):
+            if model.spaces.stacked_frames:
+                raw = stack_frames(raw, rows.flags, model.spaces.stacked_frames)
+            observations.append(leaf.arrange(raw.flatten(0, 1)))
+            leaf.observe(observations[-1][: fresh * (self._length + 1)])
+        units = len(rows.flags) if model.memory else rows.flags.numel()
+        orders = [torch.randperm(units, generator=generator) for _ in range(self._settings.epochs)]
+        finals = model.arrange(batch.finals)
+        features = torch.stack(self.encoding.of_any_number(finals), 1)
+        unrolls = Unrolls(
+            model,
+            rows._replace(observations=observations),
+            torch.stack(orders).to(steps.device, non_blocking=True),
+            torch.zeros_like(batch.rows.rewards),
+            steps,
+            features,
+            self._at_their_steps(finals, steps, fresh) if keep_finals else [],
+        )
+        if not self._settings.clip_rewards:
+            self._recover_from_glitches(unrolls)
+        if model.memory is not None:
+            return unrolls
+        values = self._final_values(unrolls, features[:, 1])
+        return dataclasses.replace(
+            unrolls, final_values=values, final_steps=steps[:0], final_features=features[:0]
+        )
+
+    def predict(self, unrolls: Unrolls) -> Prediction:
+        model, rows, final_values = self._model, unrolls.rows, unrolls.final_values
+        encoded = self.encoding.in_chunks(rows.observations)
+        policy, critic = (x.unflatten(0, (len(rows.flags), -1)) for x in encoded)
+        if model.memory is not None:
+            steps, finals = unrolls.final_steps, unrolls.final_features
+            resets = torch.cat([rows.flags & RESET, rows.flags.new_zeros(len(policy), 1)], 1) > 0
+            recalled, at_finals = model.memory.unroll_with_finals(
+                policy, rows.state, resets, finals[:, 0], steps + steps // self._length
+            )
+            final_values = self._final_values(unrolls, torch.cat([finals[:, 1], at_finals], -1))
+            policy, critic = model.beside(policy, critic, recalled)
+        with torch.no_grad():
+            outputs = model.policy_head(policy)[:, :-1].flatten(0, 1)
+            log_probs = model.distribution.score(outputs, *unrolls.flat_actions())[0]
+            values = model.value_head.in_reward_units(critic, unrolls.tasks())
+            next_values = torch.where(unrolls.truncated, final_values, values[:, 1:])
+            next_values = next_values.masked_fill(unrolls.terminated, 0)
+        return Prediction(
+            log_probs.view_as(rows.flags), values[:, :-1], next_values, policy, critic
+        )
+
+    def whole(self, unrolls: Unrolls, prediction: Prediction) -> Minibatch:
+        """All steps as one minibatch, from the features of a pass that kept its gradients."""
+        policy, critic = (x[:, :-1].flatten(0, 1) for x in prediction[-2:])
+        return self._heads(unrolls, torch.arange(len(policy), device=policy.device), policy, critic)
+
+    def minibatch(self, unrolls: Unrolls, chosen: Tensor) -> Minibatch:
+        """For the chosen steps, or with a memory the chosen unrolls."""
+        memory, length, rows, steps = self._model.memory, self._length, unrolls.rows, chosen
+        if memory is not None:
+            steps = (chosen[:, None] * length + torch.arange(length, device=steps.device)).flatten()
+        places = steps + steps // length
+        policy, critic = self.encoding.at_once(
+            [x.index_select(0, places) for x in rows.observations]
+        )
+        if memory is not None:
+            resets = rows.flags[chosen] & RESET > 0
+            recalled = memory.unroll(policy.unflatten(0, (-1, length)), rows.state[chosen], resets)
+            policy, critic = self._model.beside(policy, critic, recalled.flatten(0, 1))
+        return self._heads(unrolls, steps, policy, critic)
+
+    def _heads(self, unrolls: Unrolls, steps: Tensor, policy: Tensor, critic: Tensor) -> Minibatch:
+        model, actions = self._model, (x.index_select(0, steps) for x in unrolls.flat_actions())
+        log_probs, entropies = model.distribution.score(out := model.policy_head(policy), *actions)
+        values = model.value_head(critic, unrolls.tasks(steps // self._length))
+        return Minibatch(unrolls, steps, log_probs, entropies, values, policy, out)
+
+    def _final_values(self, unrolls: Unrolls, features: Tensor) -> Tensor:
+        """The new unrolls' final values, followed by those that the replayed ones had when new."""
+        steps, values = unrolls.final_steps, unrolls.final_values
+        tasks = unrolls.tasks(steps // self._length)
+        found = self._model.value_head.in_reward_units(features.contiguous(), tasks)
+        values.view(-1).index_copy_(0, steps, found.detach())
+        return self._replay.extend("final values", [values])[0]
+
+    def _at_their_steps(self, finals: list[Tensor], steps: Tensor, fresh: int) -> list[Tensor]:
+        dense = [x.new_zeros(fresh, self._length, *x.shape[1:]) for x in finals]
+        for table, leaf in zip(dense, finals, strict=True):
+            table.flatten(0, 1).index_copy_(0, steps, leaf)
+        return [x.flatten(0, 1) for x in self._replay.extend("finals", dense)]
+
+    def _recover_from_glitches(self, unrolls: Unrolls) -> None:
+        """Restart the values of a task whose rewards can no longer add up to their size."""
+        sizes = (unrolls.rewards.abs() * unrolls.live_by_task()).flatten(1)
+        peak, head = self.reward_scale.observe(sizes), self._model.value_head
+        horizon = 1 / max(1 - self._settings.gamma, 1e-3)
+        absurd = (peak > 0) & (head.std + head.mean.abs() > peak * horizon)
+        head.restart(absurd.view_as(head.std))
+        self._replay.scale("final values", ~absurd.any())

@@ -1,0 +1,167 @@
+"""The model on its device, with all that an update needs."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+
+from ..config.resolved import Settings
+from ..policy.model import Model
+from ..system.errors import ConfigError, RunError
+from .algorithms.named import BUILT_IN, build_algorithm
+from .data.batch import Batch
+from .data.passes import Passes
+from .data.unrolls import Unrolls
+from .device.encoding import Encoding
+from .device.graph import Capture, GraphedUpdate, capture_cuda_graph
+from .device.precision import use_bf16
+from .optim.motion import first_filters
+from .optim.optimiser import Optimiser
+from .optim.schedule import entropy_weight, follow_budget, follow_kl
+
+STATISTICS = (
+    "policy_loss",
+    "value_loss",
+    "entropy",
+    "kl",
+    "extra_loss",
+    "grad_norm",
+    "lag_kl",
+    "explained_variance",
+    "value_size",
+    "reward_share",
+    "cut_share",
+    "learning_rate",
+)
+"""The names that mean the same for every algorithm. Any other is logged under `algo/`."""
+OVERRIDABLE = ("learning_rate", "entropy_weight")
+
+
+def why_no_graph(settings: Settings, model: Model) -> str | None:
+    if own := settings.own_parts:
+        return f"a graph would freeze whatever your {next(iter(own))} keeps in Python"
+    if model.spaces.other_policies:
+        return "the policies' shares of a batch vary"
+    if model.memory is not None:
+        return "a memory's shapes vary"
+    return "deterministic is set" if settings.deterministic else None
+
+
+def remedy_for_overflow(settings: Settings) -> str:
+    own = " and ".join(f"{part} {name}" for part, name in settings.own_parts.items())
+    return f"Lower learning_rate{f', or check {own} for NaNs' * bool(own)}."
+
+
+class Trainer:
+    """Without a memory, nothing here reads a tensor's content, so a GPU is never waited for."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        model: Model,
+        device: torch.device,
+        capture: Capture | None = capture_cuda_graph,
+        *,
+        autograd: bool = False,
+    ) -> None:
+        """With `autograd`, a CPU does without any gradient that is written out by hand."""
+        self.settings, self.model, self.device = settings, model, device
+        may_graph = capture and (device.type == "cuda" or capture is not capture_cuda_graph)
+        by_hand = not (autograd or may_graph) and device.type == "cpu"
+        self.algorithm = algorithm = build_algorithm(settings, model, by_hand=by_hand)
+        for module in *model.to(device).modules(), *algorithm.to(device).modules():
+            if isinstance(module, torch.nn.RNNBase):  # cuDNN has no gradients in evaluation mode.
+                module.train().dropout = 0.0
+        self.optimiser = algorithm.optimiser = Optimiser(
+            dict([*model.named_parameters(), *algorithm.named_parameters("algorithm")]),
+            settings.learning_rate,
+            settings.max_grad_norm,
+            muon=settings.optimiser == "muon",
+            flat=algorithm.writes_gradients,
+            frame_filters=first_filters(settings, model),
+        )
+        self.bf16 = use_bf16(settings, model, device)
+        encoding = Encoding(
+            model, bf16=self.bf16, chunk_steps=settings.minibatch_steps, sizes_vary=capture is None
+        )
+        self.passes = algorithm.passes = Passes(settings, model, encoding)
+        self.statistics: list[str] = []
+        """The names of the numbers that `update` last returned."""
+        self._overrides: Mapping[str, float] = {}
+        self._generator = torch.Generator()  # On the CPU, so that every device draws alike.
+        self.graph = None
+        if capture and may_graph and not why_no_graph(settings, model):
+            self.graph = GraphedUpdate(
+                [*model.state_dict().values(), *self.state.values()], capture
+            )
+            algorithm.entropy_weight = torch.tensor(settings.entropy_weight, device=device)
+
+    @property
+    def state(self) -> dict[str, Tensor]:
+        """What a checkpoint holds beside the model."""
+        own = self.algorithm.state_dict(prefix="algorithm/")
+        return self.optimiser.state | self.passes.reward_scale.state | own
+
+    def load(self, state: Mapping[str, Tensor]) -> None:
+        """What is missing starts afresh, as with a best policy. So does another optimiser."""
+        ours = self.optimiser.state.keys() - {"learning_rate"}
+        unfit = set() if ours <= state.keys() else ours
+        for name, tensor in self.state.items():
+            if name in state and name not in unfit and state[name].shape == tensor.shape:
+                tensor.copy_(state[name])
+
+    def override(self, values: Mapping[str, float]) -> None:
+        """From now on, these of the OVERRIDABLE settings hold, whatever the schedule says."""
+        self._overrides = values
+
+    def require_sound(self) -> None:
+        """The weights and their norm must be finite. The statistics guard themselves."""
+        if not torch.nn.utils.get_total_norm(self.optimiser.parameters).isfinite():
+            raise RunError(
+                "An update made the weights overflow, so they were neither published nor saved. "
+                + remedy_for_overflow(self.settings)
+            )
+
+    def update(self, batch: Batch, version: int, fraction_done: float) -> Tensor:
+        """Train on the batch, and return the statistics."""
+        if batch.arrived is not None:
+            batch.arrived.wait()
+        self._schedule(fraction_done)
+        self._generator.manual_seed((self.settings.seed * 1_000_003 + version) % 2**63)
+        unrolls = self.prepare(batch, self._generator)
+        if self.graph:
+            return self.graph(lambda x: self._optimise(unrolls.holding(x)), unrolls.tensors())
+        return self._optimise(unrolls)
+
+    def prepare(self, batch: Batch, generator: torch.Generator) -> Unrolls:
+        return self.passes.prepare(batch, generator, keep_finals=self.settings.algo not in BUILT_IN)
+
+    def _schedule(self, fraction_done: float) -> None:
+        follow_budget(self.optimiser.learning_rate, self.settings, fraction_done)
+        if "learning_rate" in self._overrides:
+            self.optimiser.learning_rate.fill_(self._overrides["learning_rate"])
+        weight = self._overrides.get("entropy_weight", entropy_weight(self.settings, fraction_done))
+        if isinstance(self.algorithm.entropy_weight, Tensor):
+            self.algorithm.entropy_weight.fill_(weight)
+        else:
+            self.algorithm.entropy_weight = weight
+
+    def _optimise(self, unrolls: Unrolls) -> Tensor:
+        settings, rate = self.settings, self.optimiser.learning_rate
+        self.algorithm.update(unrolls)
+        found = self.algorithm.take_statistics() | {"learning_rate": rate}
+        for asked, name, lack in (
+            (
+                settings.extra_loss,
+                "extra_loss",
+                "never calls with_extra_loss. Leave extra_loss out",
+            ),
+            (settings.schedule == "kl", "kl", "logs no kl for that schedule. Choose another"),
+        ):
+            if asked and name not in found:
+                raise ConfigError(f"algo {settings.algo} {lack}, or change the algorithm.")
+        self.statistics = [name if name in STATISTICS else f"algo/{name}" for name in found]
+        result = torch.stack([*found.values()])
+        if "kl" in found:
+            follow_kl(rate, settings, found["kl"])
+        return result

@@ -1,0 +1,59 @@
+"""What a policy's memory must offer. docs/parts.md is the guide."""
+
+import torch
+from torch import Tensor, nn
+
+from ..config.resolved import Settings
+
+
+class Memory(nn.Module):
+    """It lies between the encoder and the heads, which read both its output and its input.
+
+    A subclass sets `state_size` and writes `step`. An episode starts with a state of zeros.
+    """
+
+    state_size: int
+    """The numbers that it keeps for each environment. It may not depend on `inputs`."""
+
+    def __init__(self, inputs: int, settings: Settings) -> None:
+        super().__init__()
+        self.outputs = settings.lstm_size
+        """The width of its output."""
+
+    def step(self, x: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        """From x [N, inputs] and a state [N, state_size], the output and the next state."""
+        raise NotImplementedError
+
+    def unroll(self, x: Tensor, state: Tensor, resets: Tensor) -> Tensor:
+        """The outputs [B, L, outputs] for x [B, L, inputs], from the state before the first step.
+
+        resets [B, L] is true where the state is cleared after the step. Override this only to give
+        the same result faster.
+        """
+        outputs = []
+        for now, reset in zip(x.unbind(1), resets.unbind(1), strict=True):
+            output, state = self.step(now, state)
+            outputs.append(output)
+            state = state.masked_fill(reset[:, None], 0)
+        return torch.stack(outputs, 1)
+
+    def unroll_with_finals(
+        self, x: Tensor, state: Tensor, resets: Tensor, finals: Tensor, final_steps: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """`unroll`'s result, and the outputs [M, outputs] for final observations [M, inputs].
+
+        Each is read straight after the step whose flat index is in final_steps [M], which is a
+        reset and not the last step. So its unroll is run again, with the episode one step longer.
+        """
+        outputs = self.unroll(x, state, resets)
+        if not len(finals):
+            return outputs, outputs[:0, 0]
+        rows, times = final_steps // x.shape[1], final_steps % x.shape[1]
+        each, longer, kept = (
+            torch.arange(len(rows), device=x.device),
+            x.detach()[rows],
+            resets[rows],
+        )
+        longer[each, times + 1], kept[each, times] = finals, kept.new_zeros(())
+        with torch.no_grad():
+            return outputs, self.unroll(longer, state[rows], kept)[each, times + 1]

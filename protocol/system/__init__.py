@@ -1,1 +1,0 @@
-"""The machine, files, clocks, imports and processes."""

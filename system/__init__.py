@@ -1,0 +1,1 @@
+"""Errors, the machine, files, clocks, imports and processes."""

@@ -1,0 +1,111 @@
+"""What this process may use of its machine."""
+
+import contextlib
+import ctypes
+import functools
+import itertools
+import os
+import platform
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import psutil
+
+from .errors import ConfigError
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+_CGROUPS = Path("/sys/fs/cgroup")
+_MEMBERSHIP = Path("/proc/self/cgroup")
+
+
+def require_training_system() -> None:
+    if not hasattr(os, "fork"):
+        raise ConfigError(
+            "Training runs on Linux, and on Windows only inside WSL2. "
+            "eval, export, report and load_policy work here."
+        )
+
+
+@functools.cache
+def cpu_features() -> frozenset[str]:
+    """The words of /proc/cpuinfo, among which are flags such as avx512_vnni."""
+    with contextlib.suppress(OSError):
+        return frozenset(Path("/proc/cpuinfo").read_text().split())
+    return frozenset()
+
+
+def visible_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def cpu_quota(root: Path = _CGROUPS, membership: Path = _MEMBERSHIP) -> float | None:
+    """The tightest CPU quota of this process's control groups, in cores."""
+    quotas = []
+    for folder in _control_groups("cpu", root, membership):
+        for names in ["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]:
+            with contextlib.suppress(OSError, ValueError):  # "max" means no quota
+                quota, period = " ".join((folder / name).read_text() for name in names).split()
+                quotas.append(int(quota) / int(period))
+    return min((quota for quota in quotas if quota > 0), default=None)
+
+
+def usable_cores() -> float:
+    return min(float(visible_cores()), cpu_quota() or float("inf"))
+
+
+def free_memory() -> int:
+    """Bytes that can still be taken, within the machine and any control group's limit."""
+    free = [psutil.virtual_memory().available]
+    for folder in _control_groups("memory", _CGROUPS, _MEMBERSHIP):
+        for limit, used in ("memory.max", "anon"), ("memory.limit_in_bytes", "total_rss"):
+            with contextlib.suppress(OSError, ValueError, KeyError):
+                stats = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
+                free.append(int((folder / limit).read_text()) - int(stats[used]))
+    return max(0, min(free))
+
+
+def queued_seconds() -> float:
+    """How long this process's threads have waited for a core; 0 where the system does not say."""
+    total = 0
+    with contextlib.suppress(OSError):
+        for thread in os.listdir("/proc/self/task"):
+            with open(f"/proc/self/task/{thread}/schedstat") as file:
+                total += int(file.read().split()[1])
+    return total / 1e9
+
+
+def private_folder(needed_bytes: int = 0) -> Path:
+    """A new folder for sockets and weights: in memory if there is room, and with a short path."""
+    for parent in "/dev/shm", tempfile.gettempdir(), "/tmp":
+        with contextlib.suppress(OSError):
+            if len(parent) < 60 and psutil.disk_usage(parent).free > needed_bytes:
+                return Path(tempfile.mkdtemp(prefix="pronk-", dir=parent))
+    return Path(tempfile.mkdtemp(prefix="pronk-"))
+
+
+def _control_groups(controller: str, root: Path, membership: Path) -> Iterator[Path]:
+    try:
+        lines = membership.read_text().splitlines()
+    except OSError:
+        return
+    for line in lines:
+        _, controllers, path = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            group = Path(path.lstrip("/"))
+            # A mount of several controllers has their names in either order, or only one.
+            mounts = map(",".join, itertools.permutations(controllers.split(",")))
+            for mount in {*mounts, controllers and controller}:
+                yield from (root / mount / part for part in (group, *group.parents))
+
+
+def keep_freed_memory() -> None:
+    """Have glibc reuse large blocks. By default it faults each big tensor in afresh, slowly."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        # Raising M_MMAP_THRESHOLD would not do: glibc 2.34 and older refuse more than 32 MiB.
+        # And a trim threshold alone would fix that one at 128 KiB, which is worse than nothing.
+        if mallopt(_M_MMAP_MAX, 0):
+            mallopt(_M_TRIM_THRESHOLD, 1 << 30)
