@@ -179,7 +179,8 @@ class Actor:
             envs = collector.rows_made
             self._steps += envs * settings.unroll_steps
             if not is_sound(data.rows.log_probs):
-                raise RunError("The network's output is not finite. Try a lower learning_rate.")
+                parts = "".join(f", or check {k} {x}" for k, x in settings.policy_parts.items())
+                raise RunError(f"The network's output is not finite. Lower learning_rate{parts}.")
             spoilt = len(data) < (envs if settings.deterministic else 1)
             self._spoilt_unrolls = self._spoilt_unrolls + 1 if spoilt else 0
             invalid += (envs if spoilt else envs - len(data)) * settings.unroll_steps

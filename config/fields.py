@@ -15,9 +15,9 @@ from .values import coerce, describe, storable_table
 BUILT_IN_NETWORKS = ("auto", "mlp", "small-cnn", "nature-cnn", "impala-resnet", "board-cnn")
 PARTS = {
     "network": BUILT_IN_NETWORKS,
-    "memory": ("none", "lstm"),
-    "distribution": ("gaussian",),
-    "algo": ("ppo", "a2c"),
+    "memory": ("none", "lstm", "gru", "transformer"),
+    "distribution": ("gaussian", "squashed"),
+    "algo": ("ppo", "a2c", "textbook-ppo", "textbook-impala"),
     "extra_loss": (),
 }
 """The settings that may name a user's code as module:attribute, and their built-in choices."""
@@ -62,6 +62,8 @@ class Fields:
         "atari-fast",
         "atari-large",
         "reference",
+        "textbook-ppo",
+        "textbook-impala",
     ] = _setting("run", "the settings to start from", "auto")
     steps: int | None = _setting("run", "stop after this many trained steps", least=1, most=10**19)
     seconds: float | None = _setting(
@@ -121,6 +123,10 @@ class Fields:
     memory: str = _setting("network", f"{', '.join(PARTS['memory'])} or module:Class")
     lstm: bool = _setting("network", "short for --memory lstm", False)
     lstm_size: int = _setting("network", "width of any memory", least=1, most=_WIDEST)
+    memory_window: int = _setting(
+        "network", "steps that the transformer attends to", 64, least=1, most=10_000
+    )
+    activation: Literal["relu", "tanh"] = _setting("network", "of the MLP's layers")
     critic: Literal["auto", "shared", "separate"] = _setting(
         "network", "whether the values have an encoder of their own", "auto"
     )
@@ -137,7 +143,9 @@ class Fields:
     algo: str = _setting("learning", f"{', '.join(PARTS['algo'])} or module:Class")
     gamma: float = _setting("learning", "discount", least=0, most=1)
     gae_lambda: float = _setting("learning", "trace decay", least=0, most=1)
-    optimiser: Literal["adam", "muon"] = _setting("learning", "for the hidden layers' weights")
+    optimiser: Literal["adam", "muon", "rmsprop"] = _setting(
+        "learning", "for the hidden layers' weights"
+    )
     learning_rate: float = _setting("learning", "the first step size", above=0, most=_FLOAT32)
     schedule: Literal["constant", "linear", "kl"] = _setting("learning", "of the learning rate")
     unroll_steps: int = _setting(

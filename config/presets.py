@@ -36,6 +36,7 @@ _DISCRETE: dict[str, Any] = dict(
     replay=0,
     anneal_entropy=False,
     algo="ppo",
+    activation="relu",
     uneven_start=False,
     attend_to_motion=False,
 )
@@ -91,7 +92,43 @@ _ATARI = _NATURE | dict(
     value_weight=4.0,
 )
 
-PRESETS: dict[str, dict[str, Any]] = {
+# These two have the published values for MuJoCo and for Atari. docs/parts.md gives the sources.
+TEXTBOOK: dict[str, dict[str, Any]] = {
+    "textbook-ppo": _DISCRETE
+    | dict(
+        algo="textbook-ppo",
+        envs=1,
+        max_lag=0,
+        activation="tanh",
+        gamma=0.99,
+        gae_lambda=0.95,
+        learning_rate=3e-4,
+        unroll_steps=2048,
+        batch_steps=2048,
+        minibatch_steps=64,
+        epochs=10,
+    ),
+    "textbook-impala": _DISCRETE
+    | dict(
+        algo="textbook-impala",
+        envs=32,
+        normalise_observations=False,
+        gamma=0.99,
+        gae_lambda=1.0,
+        optimiser="rmsprop",
+        learning_rate=6e-4,
+        unroll_steps=20,
+        batch_steps=640,
+        epochs=1,
+        entropy_weight=0.01,
+        max_grad_norm=40.0,
+        clip_rewards=True,
+        hidden=(256, 256),
+        lstm_size=256,
+    ),
+}
+
+PRESETS: dict[str, dict[str, Any]] = TEXTBOOK | {
     "discrete": _DISCRETE,
     "continuous": _CONTINUOUS,
     "image": _IMAGE,

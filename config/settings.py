@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..system.errors import ConfigError
-from .fields import Fields, check_name, given, parse_setting
+from .fields import PARTS, Fields, check_name, given, parse_setting
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,8 +53,8 @@ def _check_combination(config: Config) -> None:
         )
     if config.algo == "a2c" and values.get("schedule") == "kl":
         raise ConfigError("schedule is kl, but A2C has no KL to follow. Use constant or linear.")
-    if config.algo == "a2c" and values.get("lag_penalty"):
-        raise ConfigError("lag_penalty is part of PPO's loss. Leave it out, or use algo ppo.")
+    if config.algo in PARTS["algo"][1:] and values.get("lag_penalty"):
+        raise ConfigError("lag_penalty is part of algo ppo's loss. Leave it out, or use algo ppo.")
 
 
 def chosen_by_user(config: Config) -> dict[str, Any]:

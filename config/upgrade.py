@@ -23,6 +23,8 @@ def added_settings(table: dict[str, Any]) -> dict[str, Any]:
         "extra_loss": None,
         "anneal_entropy": False,
         "memory": "lstm" if table.get("lstm") else "none",
+        "memory_window": 64,
+        "activation": "relu",
         "critic": "auto",
         "distribution": "gaussian",
         "advantage_scale": "batch" if table.get("clip_rewards") else "running",

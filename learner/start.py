@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import math
 
 import torch
 
@@ -10,6 +11,7 @@ from ..config.resolved import Settings
 from ..policy.checkpoint import Checkpoint
 from ..policy.layouts import unroll_layouts
 from ..policy.model import Model
+from ..policy.part_checks import check_parts
 from ..policy.saved import load_weights
 from ..protocol.spaces.space import Spaces
 from ..system.errors import ConfigError
@@ -22,6 +24,11 @@ from .trainer import Trainer
 def learner_device(
     settings: Settings, spaces: Spaces
 ) -> contextlib.AbstractContextManager[DeviceChoice]:
+    if settings.own_parts.keys() & {"algo", "memory", "distribution"}:
+        for own in spaces.policies:
+            with torch.random.fork_rng(devices=[]):
+                check_parts(settings, Model(settings, own))
+        _try_update(settings, spaces, torch.device("cpu"))
     return choose_device(settings, functools.partial(_try_update, settings, spaces))
 
 
@@ -31,7 +38,13 @@ def _try_update(settings: Settings, spaces: Spaces, device: torch.device) -> Non
             trainer = Trainer(settings, Model(settings, own), device, capture=None)
         layout, rows = unroll_layouts(settings, spaces)[policy], settings.batch_unrolls
         batch = Stager(layout, rows, device).stage([Delivery(random_unroll(layout, rows), 0)], 0)
-        trainer.update(batch, 0, 0.0).tolist()
+        found = trainer.update(batch, 0, 0.0).tolist()
+        norm = dict(zip(trainer.statistics, found, strict=True)).get("grad_norm", 0)
+        if "algo" in settings.own_parts and not math.isfinite(norm):
+            raise ConfigError(
+                f"In a trial update on random numbers, the loss of algo {settings.algo} or its "
+                "gradient was not finite. Look for a division by 0 or a logarithm of 0."
+            )
 
 
 def starting_models(settings: Settings, spaces: Spaces, source: Checkpoint | None) -> list[Model]:

@@ -77,6 +77,7 @@ class Trainer:
             settings.learning_rate,
             settings.max_grad_norm,
             muon=settings.optimiser == "muon",
+            rmsprop=settings.optimiser == "rmsprop",
             flat=algorithm.writes_gradients,
             frame_filters=first_filters(settings, model),
         )

@@ -1,6 +1,7 @@
 """The actor-critic network that both sides build from the settings and the spaces."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -14,17 +15,24 @@ from .distribution import Distribution, Gaussian
 from .memory import Memory
 from .networks.encoders import BuiltInEncoder, UserEncoder, orthogonal
 from .networks.inputs import LeafInput
-from .networks.recurrent import Lstm
+from .networks.recurrent import Gru, Lstm
+from .networks.transformer import Transformer
 from .normalisers import ValueHead
+from .squashed import Squashed
 
-_MEMORIES = {"lstm": Lstm}
-_DISTRIBUTIONS = {"gaussian": Gaussian}
+_MEMORIES = {"lstm": Lstm, "gru": Gru, "transformer": Transformer}
+_DISTRIBUTIONS = {"gaussian": Gaussian, "squashed": Squashed}
 
 
 def build_memory(settings: Settings, inputs: int) -> Memory | None:
     if settings.memory == "none":
         return None
-    return find_part("memory", settings.memory, _MEMORIES, Memory)(inputs, settings)
+    memory = find_part("memory", settings.memory, _MEMORIES, Memory)(inputs, settings)
+    if not (isinstance(size := getattr(memory, "state_size", None), int) and size > 0):
+        raise ConfigError(
+            f"memory {settings.memory} must set state_size to a whole number above 0."
+        )
+    return memory
 
 
 class Model(nn.Module):
@@ -58,7 +66,8 @@ class Model(nn.Module):
         self.memory = build_memory(settings, features := self.encoder.features)
         self.state_size = self.memory.state_size if self.memory else 0
         features += self.memory.outputs if self.memory else 0
-        kind = find_part("distribution", settings.distribution, _DISTRIBUTIONS, Distribution)
+        name = settings.distribution if spaces.continuous_size else "gaussian"  # among agents
+        kind = find_part("distribution", name, _DISTRIBUTIONS, Distribution)
         self.distribution = distribution = kind(spaces, settings)
         outputs = distribution.logits + distribution.outputs_each * distribution.numbers
         self.policy_head = nn.Linear(features, outputs)
@@ -70,7 +79,9 @@ class Model(nn.Module):
 
     def _encoder(self, settings: Settings) -> BuiltInEncoder | UserEncoder:
         if self.built_in:
-            return BuiltInEncoder(self.leaves, settings.network, settings.hidden)
+            return BuiltInEncoder(
+                self.leaves, settings.network, settings.hidden, settings.activation
+            )
         return UserEncoder(self.leaves, self.spaces.observation, settings.network)
 
     def initialise(self, *, uneven: bool = False) -> None:
@@ -95,6 +106,16 @@ class Model(nn.Module):
 
     def floats(self, observations: Sequence[Tensor]) -> list[Tensor]:
         return [leaf(x) for leaf, x in zip(self.leaves, observations, strict=True)]
+
+    @property
+    def input_size(self) -> int:
+        return sum(leaf.width for leaf in self.leaves)
+
+    def inputs_from(self, observations: Any) -> Tensor:
+        """[N, input_size]: raw observations, with any leading axes, as flat normalised floats."""
+        parts = zip(self.leaves, self.spaces.observation.flatten(observations), strict=True)
+        arranged = self.arrange([x.reshape(-1, *source.leaf.shape) for source, x in parts])
+        return torch.cat([x.flatten(1) for x in self.floats(arranged)], 1)
 
     def encode(self, observations: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         """The policy's features and the value's, before any memory."""

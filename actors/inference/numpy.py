@@ -27,6 +27,7 @@ class NumpyInference(Inference):
     def refresh(self, sample: Observations) -> None:
         encoder = self.model.encoder
         assert isinstance(encoder, BuiltInEncoder) and encoder.mlp is not None
+        self._tanh = isinstance(encoder.mlp[1], nn.Tanh)
         *self._hidden, self._head = (
             (layer.weight.detach().numpy().T.copy(), layer.bias.detach().numpy())
             for layer in (*encoder.mlp, self.model.policy_head)
@@ -48,5 +49,6 @@ class NumpyInference(Inference):
         x = x.astype(np.float32, copy=False)
         for weight, bias in self._hidden:
             x = x @ weight
-            np.maximum(np.add(x, bias, out=x), 0, out=x)
+            np.add(x, bias, out=x)
+            x = np.tanh(x, out=x) if self._tanh else np.maximum(x, 0, out=x)
         return x

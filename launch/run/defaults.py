@@ -5,7 +5,7 @@ from typing import Any
 
 from ...actors.probing.probe import EnvFacts, Trial
 from ...config.fields import given
-from ...config.presets import PRESETS
+from ...config.presets import PRESETS, TEXTBOOK
 from ...config.settings import Config
 from ...protocol.spaces.space import Spaces
 from ...system.machine import usable_cores
@@ -41,6 +41,8 @@ def for_layout(
     config: Config, facts: EnvFacts, preset: str, on_gpu: bool = False
 ) -> dict[str, Any]:
     """Values to take the place of the preset's."""
+    if preset in TEXTBOOK:
+        return {"envs": max(PRESETS[preset]["envs"], facts.seats)}
     if facts.seats:
         batch = _AGENT_SIZES["batch_steps"] * min(4, len(facts.spaces.policies))
         batch = max(batch, facts.seats * _AGENT_SIZES["unroll_steps"])

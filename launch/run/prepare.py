@@ -7,7 +7,7 @@ from typing import Any
 
 from ...actors.probing.probe import EnvFacts, Probe, ProbeOrders, Trial
 from ...config.fields import given
-from ...config.presets import PRESETS, resolve
+from ...config.presets import PRESETS, TEXTBOOK, resolve
 from ...config.resolved import EnvSettings, Settings
 from ...config.settings import Config
 from ...system.errors import ConfigError, RunError
@@ -34,7 +34,8 @@ def require_fixed_length(config: Config) -> None:
 def start_probe(config: Config, seconds: float, **orders: Any) -> Probe:
     """A look at the environment, with the spaces that it will have in training."""
     require_env(config)
-    stack = (PRESETS.get(config.preset, {}) | given(config)).get("frame_stack")
+    preset = {} if config.preset in TEXTBOOK else PRESETS.get(config.preset, {})
+    stack = (preset | given(config)).get("frame_stack")
     return Probe(ProbeOrders(EnvSettings.of(config, stack), config.seed, seconds, **orders))
 
 
@@ -92,6 +93,13 @@ def complete(
             f"self_play is set, but {config.env_name} has a single agent. "
             "Leave it out, or name a PettingZoo environment."
         )
+    if config.distribution != "gaussian" and not any(
+        x.continuous_size for x in facts.spaces.policies
+    ):
+        raise ConfigError(
+            f"distribution is {config.distribution}, but the action {facts.spaces.action} has no "
+            "continuous part. Leave distribution out."
+        )
     if config.eval_env_kwargs and not config.eval_seconds:
         config = dataclasses.replace(config, eval_seconds=_EVAL_SECONDS)
     if facts.fixed_size:
@@ -102,7 +110,7 @@ def complete(
                 "Leave it out, or have the callable take num_envs."
             )
         config = dataclasses.replace(config, envs_per_actor=facts.fixed_size)
-    if "frame_stack" not in given(config) and config.preset == "auto":
+    if "frame_stack" not in given(config) and config.preset in ("auto", *TEXTBOOK):
         config = dataclasses.replace(config, frame_stack=facts.spaces.stacked_frames or 1)
     preset = _preset(config, facts)
     adapted = defaults.for_layout(config, facts, preset, on_gpu) | defaults.for_episodes(

@@ -39,6 +39,8 @@ _NETWORK_SETTINGS = (
     "hidden",
     "memory",
     "lstm_size",
+    "memory_window",
+    "activation",
     "critic",
     "distribution",
     "normalise_observations",

@@ -31,8 +31,14 @@ def suits(settings: Settings, model: Model) -> bool:
     one_kind_of_action = len(spaces.choice_counts) + bool(spaces.continuous_size) == 1
     plain_loss = settings.algo == "ppo" and not (settings.extra_loss or settings.lag_penalty)
     towers = model.built_in and model.value_encoder and not (model.convolutional or model.memory)
-    towers = bool(towers) and type(model.distribution) is Gaussian
-    return towers and one_kind_of_action and plain_loss and len(settings.tasks) == 1
+    towers = bool(towers) and type(model.distribution) is Gaussian and settings.activation == "relu"
+    return (
+        towers
+        and settings.optimiser != "rmsprop"
+        and one_kind_of_action
+        and plain_loss
+        and len(settings.tasks) == 1
+    )
 
 
 class _Tower:

@@ -9,8 +9,14 @@ from . import mlp
 from .a2c import A2C
 from .base import Algorithm
 from .ppo import PPO
+from .textbook import TextbookImpala, TextbookPPO
 
-BUILT_IN: dict[str, type[Algorithm]] = {"ppo": PPO, "a2c": A2C}
+BUILT_IN: dict[str, type[Algorithm]] = {
+    "ppo": PPO,
+    "a2c": A2C,
+    "textbook-ppo": TextbookPPO,
+    "textbook-impala": TextbookImpala,
+}
 
 
 def build_algorithm(settings: Settings, model: Model, *, by_hand: bool) -> Algorithm:

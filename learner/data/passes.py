@@ -186,7 +186,8 @@ class Passes:
         """Restart the values of a task whose rewards can no longer add up to their size."""
         sizes = (unrolls.rewards.abs() * unrolls.live_by_task()).flatten(1)
         peak, head = self.reward_scale.observe(sizes), self._model.value_head
+        # Only values that PopArt has normalised, which counts their batches, are restarted.
         horizon = 1 / max(1 - self._settings.gamma, 1e-3)
-        absurd = (peak > 0) & (head.std + head.mean.abs() > peak * horizon)
+        absurd = (peak > 0) & (head.batches > 1) & (head.std + head.mean.abs() > peak * horizon)
         head.restart(absurd.view_as(head.std))
         self._replay.scale("final values", ~absurd.any())

@@ -1,4 +1,4 @@
-"""Clipped gradient steps that never wait for the device: Adam's, and Muon's if asked for."""
+"""Clipped gradient steps that never wait for the device: Adam's, Muon's or RMSProp's."""
 
 from collections.abc import Mapping
 
@@ -10,6 +10,7 @@ from . import muon as _muon
 from .motion import with_faint_stills
 
 _SWEEP_STEPS = 100
+_RMS_DECAY, _RMS_EPSILON = 0.99, 0.01  # IMPALA's, with the epsilon inside the root as it had it
 _NEGLIGIBLE = {"first": 1e-15, "second": 1e-30}
 
 
@@ -28,6 +29,7 @@ class Optimiser:
         max_grad_norm: float,
         *,
         muon: bool = False,
+        rmsprop: bool = False,
         flat: bool = False,
         frame_filters: Tensor | None = None,
     ) -> None:
@@ -36,7 +38,7 @@ class Optimiser:
         self.learning_rate = torch.tensor(learning_rate, device=next(iter(named.values())).device)
         self.state: dict[str, Tensor] = {"learning_rate": self.learning_rate}
         self._by_muon: list[tuple[Tensor, Tensor]] = []
-        self._steps = 0
+        self._steps, self._rmsprop = 0, rmsprop
         for name, p in list(named.items()):
             if muon and "_head." not in name and _muon.suits(p):
                 self.state[f"first/{name}"] = momentum = torch.zeros_like(p)
@@ -66,6 +68,12 @@ class Optimiser:
             _muon.descend(weight, momentum, gradient, self.learning_rate * (1 - unsound), basis)
             if self._frame_filters is not None:
                 _muon.bound(weight)
+        if self._rmsprop:
+            for weight, square, gradient in zip(weights, second, grads, strict=True):
+                gradient.div_(excess).nan_to_num_(0, 0, 0)
+                root = square.lerp_(gradient.square(), 1 - _RMS_DECAY).add(_RMS_EPSILON).sqrt_()
+                weight.addcmul_(gradient.div_(root), self.learning_rate * (unsound - 1))
+            return norm
         adam(
             weights,
             grads[: len(weights)],

@@ -74,4 +74,4 @@ class LeafInput(nn.Module):
             return (arranged[:, self.element] == self.choice).float()
         if self.normaliser is not None:
             return self.normaliser(arranged)
-        return arranged.float().mul_(1 / 255) if self.pixels else arranged.float()
+        return arranged.float() * (1 / 255) if self.pixels else arranged.float()

@@ -51,3 +51,30 @@ class Lstm(Memory):
         hidden, cell = (part.contiguous() for part in initial[None].chunk(2, -1))
         outputs, _ = self.lstm(padded, (hidden, cell))
         return outputs[place, stretch].view(rows, length, -1), outputs[final_at]
+
+
+class Gru(Memory):
+    """A gated recurrent unit (Cho et al. 2014, arXiv 1406.1078). Its state is its last output."""
+
+    def __init__(self, inputs: int, settings: Settings) -> None:
+        super().__init__(inputs, settings)
+        self.state_size = size = self.outputs
+        self.of_input, self.of_state = nn.Linear(inputs, 3 * size), nn.Linear(size, 3 * size)
+
+    def step(self, x: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        state = self._advance(self.of_input(x), state)
+        return state, state
+
+    def unroll(self, x: Tensor, state: Tensor, resets: Tensor) -> Tensor:
+        outputs, kept = [], (~resets)[..., None].float()
+        for gates, keep in zip(self.of_input(x).unbind(1), kept.unbind(1), strict=True):
+            outputs.append(self._advance(gates, state))
+            state = outputs[-1] * keep
+        return torch.stack(outputs, 1)
+
+    def _advance(self, of_input: Tensor, state: Tensor) -> Tensor:
+        sizes = [2 * self.outputs, self.outputs]
+        gates, candidate = of_input.split(sizes, -1)
+        own_gates, own_candidate = self.of_state(state).split(sizes, -1)
+        reset, update = (gates + own_gates).sigmoid().chunk(2, -1)
+        return torch.lerp(torch.addcmul(candidate, reset, own_candidate).tanh(), state, update)

@@ -35,3 +35,15 @@ class Recurrent(nn.Module):
 
     def forward(self, observation):
         return self.gru(observation.flatten(1)[..., None])[0][:, -1]
+
+
+class Joined(nn.Module):
+    """For any observation: one layer on all of its parts."""
+
+    def __init__(self, space):
+        super().__init__()
+        self.layer = nn.Linear(spaces.flatdim(space), 8)
+
+    def forward(self, x):
+        parts = x.values() if isinstance(x, dict) else [x]
+        return self.layer(torch.cat([part.flatten(1) for part in parts], 1)).tanh()

@@ -129,7 +129,10 @@ def in_one_process(env, **asked):
     One actor's collector and the learner take turns, so the result depends on the seed alone.
     """
     sent, config = [], Config(env=env, **asked)
-    examine(ProbeOrders(EnvSettings.of(config, None), config.seed, 20.0), sent.append)
+    examine(
+        ProbeOrders(EnvSettings.of(config, asked.get("frame_stack")), config.seed, 20.0),
+        sent.append,
+    )
     settings, spaces = complete(config, *sent), sent[0].spaces
     size = settings.envs_per_actor or settings.batch_unrolls
     group = open_group(settings.environment, size, settings.seed, expected=spaces)

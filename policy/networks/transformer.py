@@ -1,0 +1,60 @@
+"""A memory that attends to the last steps of the episode."""
+
+import torch
+from torch import Tensor, nn
+
+from ...config.resolved import Settings
+from ..memory import Memory
+
+_HEADS = 8
+_LAG_GAIN = 30.0  # A head must favour one lag by several units, and a step moves a weight by 0.001.
+
+
+class Transformer(Memory):
+    """One transformer block (Vaswani et al. 2017, arXiv 1706.03762) over `memory_window` steps.
+
+    As in Transformer-XL (Dai et al. 2019, arXiv 1901.02860), positions are relative, and steps
+    from before the unroll come from the state, without gradients. That holds each step's embedding
+    followed by a 1, so that the zeros of a new episode mark empty places.
+    """
+
+    def __init__(self, inputs: int, settings: Settings) -> None:
+        super().__init__(inputs, settings)
+        self.window, size = settings.memory_window, self.outputs
+        self.state_size = self.window * (size + 1)
+        self.embed = nn.Sequential(nn.Linear(inputs, size), nn.LayerNorm(size))
+        # A head's key and value maps are folded into these two, so that a step costs little.
+        self.queries, self.mix = nn.Linear(size, _HEADS * size), nn.Linear(_HEADS * size, size)
+        self.lag_bias = nn.Parameter(torch.randn(_HEADS, self.window + 1) / _LAG_GAIN)
+        self.feed = nn.Sequential(
+            nn.LayerNorm(size), nn.Linear(size, size), nn.ReLU(), nn.Linear(size, size)
+        )
+
+    def step(self, x: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        now = self.embed(x)[:, None]
+        past = state.reshape(-1, self.window, self.outputs + 1)
+        steps = torch.cat([past, nn.functional.pad(now, (0, 1), value=1.0)], 1)
+        visible = steps[:, None, :, -1] > 0
+        output = self._attend(now, steps[..., :-1], self.lag_bias[None], visible)
+        return output[:, 0], steps[:, 1:].flatten(1)
+
+    def unroll(self, x: Tensor, state: Tensor, resets: Tensor) -> Tensor:
+        now, past = self.embed(x), state.reshape(-1, self.window, self.outputs + 1)
+        episodes = resets.cumsum(1) - resets.long()
+        all_episodes = torch.cat([past[..., -1].long() - 1, episodes], 1)  # -1 for an empty place
+        times = torch.arange(all_episodes.shape[1], device=x.device)
+        places = times - times[: x.shape[1], None]  # [L, W + L]: the place in each step's window
+        within = (places >= 0) & (places <= self.window)
+        visible = within & (episodes[..., None] == all_episodes[:, None])
+        bias = self.lag_bias[:, places.clamp(0, self.window)].transpose(0, 1)
+        return self._attend(now, torch.cat([past[..., :-1], now], 1), bias, visible)
+
+    def _attend(self, now: Tensor, steps: Tensor, bias: Tensor, visible: Tensor) -> Tensor:
+        """now: [B, L, size]. steps: [B, S, size]. bias: [L, heads, S]. visible: [B, L, S]."""
+        length, size = now.shape[1:]
+        queries = self.queries(now).reshape(-1, length * _HEADS, size) / size
+        scores = (queries @ steps.transpose(1, 2)).reshape(-1, length, _HEADS, steps.shape[1])
+        scores = (scores + _LAG_GAIN * bias).masked_fill(~visible[:, :, None], -1e9)
+        read = scores.softmax(-1).flatten(1, 2) @ steps
+        hidden = now + self.mix(read.reshape(-1, length, _HEADS * size))
+        return hidden + self.feed(hidden)
