@@ -78,6 +78,15 @@ class Fields:
     deterministic: bool = _setting("run", "identical weights for one seed", False)
     checkpoint_seconds: float = _setting("run", "time between checkpoints", 300.0, above=0)
     eval_seconds: float | None = _setting("run", "evaluate this often", None, above=0)
+    eval_steps: int | None = _setting(
+        "run", "evaluate after every this many steps", None, least=1, most=10**19
+    )
+    eval_episodes: int = _setting(
+        "run", "episodes in each of those evaluations", 20, least=1, most=100_000
+    )
+    imitate: str | None = _setting(
+        "run", "first learn from module:callable, a run or minari:ID", None
+    )
     wandb: str | None = _setting("run", "also log to this Weights & Biases project", None)
 
     actors: int | Literal["auto"] = _setting(
@@ -108,13 +117,17 @@ class Fields:
         "environment", "changes to those for evaluation, whose score then chooses best", {}
     )
     wrappers: tuple[str, ...] = _setting("environment", "module:Class(NAME=VALUE), inner first", ())
+    train_wrappers: tuple[str, ...] = _setting(
+        "environment", "further wrappers, which evaluation leaves out", ()
+    )
     frame_stack: int = _setting("environment", "observations to stack", least=1, most=10_000)
     log_info: tuple[str, ...] = _setting("environment", "keys of info to average and log", ())
 
-    policies: Literal["auto", "shared", "by-role"] = _setting(
+    policies: Literal["auto", "shared", "by-role", "by-agent"] = _setting(
         "agents", "which agents share a policy", "auto"
     )
     self_play: bool = _setting("agents", "also play against earlier versions, and rate them", False)
+    opponent: str | None = _setting("agents", "module:callable that plays the other side", None)
 
     network: str = _setting("network", f"{', '.join(BUILT_IN_NETWORKS)} or module:callable")
     hidden: tuple[int, ...] = _setting(
@@ -129,6 +142,13 @@ class Fields:
     activation: Literal["relu", "tanh"] = _setting("network", "of the MLP's layers")
     critic: Literal["auto", "shared", "separate"] = _setting(
         "network", "whether the values have an encoder of their own", "auto"
+    )
+    critic_only: tuple[str, ...] = _setting(
+        "network", "keys of the observation that the policy never sees", ()
+    )
+    critic_norm: bool = _setting("network", "LayerNorm in a separate critic's MLP")
+    max_entities: int = _setting(
+        "network", "the most that a Sequence may hold", 64, least=1, most=10_000
     )
     distribution: str = _setting(
         "network",

@@ -37,6 +37,7 @@ _DISCRETE: dict[str, Any] = dict(
     anneal_entropy=False,
     algo="ppo",
     activation="relu",
+    critic_norm=False,
     uneven_start=False,
     attend_to_motion=False,
 )

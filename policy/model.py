@@ -77,10 +77,10 @@ class Model(nn.Module):
                 encoder.to(memory_format=torch.channels_last)  # pyright: ignore[reportCallIssue]
         self.eval()
 
-    def _encoder(self, settings: Settings) -> BuiltInEncoder | UserEncoder:
+    def _encoder(self, settings: Settings, *, norm: bool = False) -> BuiltInEncoder | UserEncoder:
         if self.built_in:
             return BuiltInEncoder(
-                self.leaves, settings.network, settings.hidden, settings.activation
+                self.leaves, settings.network, settings.hidden, settings.activation, norm
             )
         return UserEncoder(self.leaves, self.spaces.observation, settings.network)
 

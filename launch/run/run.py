@@ -42,6 +42,7 @@ _NETWORK_SETTINGS = (
     "memory_window",
     "activation",
     "critic",
+    "critic_norm",
     "distribution",
     "normalise_observations",
     "frame_stack",

@@ -5,7 +5,7 @@ equal to that of `PPO.loss`. Each step is a column here, since torch is slow alo
 last axis.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from typing import Any
@@ -24,6 +24,7 @@ from .ppo import PPO, Targets
 
 _WORTH_A_THREAD = 8e6  # multiplications in a forward pass of the value tower
 _relu_gradient: Any = torch.ops.aten.threshold_backward.grad_input
+_norm_gradient: Any = torch.ops.aten.native_layer_norm_backward.default
 
 
 def suits(settings: Settings, model: Model) -> bool:
@@ -42,17 +43,24 @@ def suits(settings: Settings, model: Model) -> bool:
 
 
 class _Tower:
-    """Dense layers with a ReLU between each two. `backward` writes their `grad`."""
+    """Dense layers with a ReLU, and perhaps a LayerNorm before it, between each two.
 
-    def __init__(self, modules: Iterable[nn.Module]) -> None:
+    `backward` writes their `grad`.
+    """
+
+    def __init__(self, modules: Sequence[nn.Module]) -> None:
         layers: list[Any] = [module for module in modules if isinstance(module, nn.Linear)]
         self._forward = [(x.bias.data[:, None], x.weight.data) for x in layers]
         self._backward = [(x.weight.data.T, x.weight.grad, x.bias.grad) for x in layers[::-1]]
+        self._norms: list[Any] = [module for module in modules if isinstance(module, nn.LayerNorm)]
         self._inputs: list[Tensor] = []
+        self._before_norms: list[tuple[Tensor, Tensor, Tensor]] = []
 
     def forward(self, x: Tensor) -> Tensor:
-        for bias, weight in self._forward:
-            self._inputs.append(x.relu_() if self._inputs else x)
+        for index, (bias, weight) in enumerate(self._forward):
+            if index and self._norms:
+                x = self._normalise(self._norms[index - 1], x.T.contiguous()).T
+            self._inputs.append(x.relu_() if index else x)
             x = product(weight, x, plus=bias)
         return x
 
@@ -61,9 +69,28 @@ class _Tower:
             x = self._inputs.pop()
             of_weight.copy_(product(gradient, x.T))
             torch.sum(gradient, 1, out=of_bias)
-            if self._inputs:
+            if self._inputs and self._norms:
+                rows = product(gradient.T, transposed.T)
+                _relu_gradient(rows, x.T, 0, grad_input=rows)
+                gradient = self._through_norm(self._norms[len(self._inputs) - 1], rows).T
+            elif self._inputs:
                 gradient = product(transposed, gradient)
                 _relu_gradient(gradient, x, 0, grad_input=gradient)
+
+    def _normalise(self, norm: Any, rows: Tensor) -> Tensor:
+        arguments = norm.normalized_shape, norm.weight, norm.bias, norm.eps
+        result, mean, inverse_std = torch.native_layer_norm(rows, *arguments)
+        self._before_norms.append((rows, mean, inverse_std))
+        return result
+
+    def _through_norm(self, norm: Any, gradient: Tensor) -> Tensor:
+        rows, *statistics = self._before_norms.pop()
+        gradient, of_weight, of_bias = _norm_gradient(
+            gradient, rows, norm.normalized_shape, *statistics, norm.weight, norm.bias, [True] * 3
+        )
+        norm.weight.grad.copy_(of_weight)
+        norm.bias.grad.copy_(of_bias)
+        return gradient
 
 
 class MlpPPO(PPO):

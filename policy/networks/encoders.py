@@ -33,11 +33,12 @@ def orthogonal(layer: Layer, gain: float = math.sqrt(2)) -> Layer:
     return layer
 
 
-def mlp(inputs: int, widths: Sequence[int], activation: str) -> nn.Sequential:
+def mlp(inputs: int, widths: Sequence[int], activation: str, norm: bool) -> nn.Sequential:
     """ReLU is the default, because on centred inputs tanh is slow to fit an even function."""
     pairs = itertools.pairwise([inputs, *widths])
     bend = nn.Tanh() if activation == "tanh" else nn.ReLU(True)
-    return nn.Sequential(*(m for a, b in pairs for m in (nn.Linear(a, b), bend)))
+    layers = ([nn.Linear(a, b), *[nn.LayerNorm(b)] * norm, bend] for a, b in pairs)
+    return nn.Sequential(*itertools.chain(*layers))
 
 
 class FlattenChannelsLast(nn.Module):
@@ -104,7 +105,12 @@ class BuiltInEncoder(nn.Module):
     """A CNN for each image and one MLP for everything else, side by side."""
 
     def __init__(
-        self, inputs: Sequence[LeafInput], network: str, hidden: Sequence[int], activation: str
+        self,
+        inputs: Sequence[LeafInput],
+        network: str,
+        hidden: Sequence[int],
+        activation: str,
+        norm: bool,
     ) -> None:
         super().__init__()
         self.is_image = [leaf.axes is not None for leaf in inputs]
@@ -112,7 +118,7 @@ class BuiltInEncoder(nn.Module):
         towers = [cnn(name, *leaf.shape) for leaf in inputs if leaf.axes]
         self.cnns = nn.ModuleList(tower for tower, _ in towers)
         flat = sum(leaf.width for leaf in inputs if not leaf.axes)
-        self.mlp = mlp(flat, hidden, activation) if flat else None
+        self.mlp = mlp(flat, hidden, activation, norm) if flat else None
         self.features = sum(features for _, features in towers) + (hidden[-1] if flat else 0)
 
     def forward(self, inputs: Sequence[Tensor]) -> Tensor:
