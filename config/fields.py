@@ -17,7 +17,7 @@ PARTS = {
     "network": BUILT_IN_NETWORKS,
     "memory": ("none", "lstm", "gru", "transformer"),
     "distribution": ("gaussian", "squashed"),
-    "algo": ("ppo", "a2c", "textbook-ppo", "textbook-impala"),
+    "algo": ("ppo", "a2c", "sac", "textbook-ppo", "textbook-impala"),
     "extra_loss": (),
 }
 """The settings that may name a user's code as module:attribute, and their built-in choices."""
@@ -177,6 +177,10 @@ class Fields:
     )
     epochs: int = _setting("learning", "PPO's passes over a batch", least=1, most=10_000)
     replay: int = _setting("learning", "recent steps reused for each new one", least=0, most=15)
+    samples_per_step: float = _setting(
+        "learning", "steps that SAC trains on for each one taken", above=0, most=10**6
+    )
+    replay_steps: int = _setting("learning", "the most steps that SAC keeps", least=1, most=10**10)
     clip: float = _setting("learning", "PPO's ratio clip", above=0, most=_FLOAT32)
     lag_penalty: bool = _setting("learning", "pull PPO towards the policy that made stale data")
     extra_loss: str | None = _setting("learning", "module:callable that adds a term", None)

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..system.errors import ConfigError
+from .algorithms import for_algorithm
 from .fields import given
 from .resolved import Settings
 from .settings import Config
@@ -37,6 +38,8 @@ _DISCRETE: dict[str, Any] = dict(
     anneal_entropy=False,
     algo="ppo",
     activation="relu",
+    samples_per_step=256.0,
+    replay_steps=1_000_000,
     critic_norm=False,
     uneven_start=False,
     attend_to_motion=False,
@@ -150,8 +153,6 @@ PRESETS: dict[str, dict[str, Any]] = TEXTBOOK | {
 
 _SCALED = ("atari", "atari-fast")
 _LAG_WITHOUT_PENALTY = 2
-_A2C_VECTOR = dict(learning_rate=2e-3, unroll_steps=16, batch_steps=256)
-_A2C_IMAGE = dict(learning_rate=5e-4, unroll_steps=16, batch_steps=512)
 
 
 def sizes_for(envs: int) -> dict[str, int]:
@@ -190,9 +191,7 @@ def resolve(config: Config, preset: str, adapted: Mapping[str, Any] = {}) -> Set
         base = dict(_NATURE)  # The recipe is PPO's.
     elif chosen["preset"] in _SCALED:
         base |= _scaled(base, chosen)
-    if config.algo == "a2c":
-        sizes = _A2C_IMAGE if base["entropy_weight"] else _A2C_VECTOR
-        base |= sizes | dict(epochs=1, replay=0, gae_lambda=1.0, schedule="linear")
+    base |= for_algorithm(chosen, base)
     if config.seconds is not None:
         base["steps"] = None
     unroll = chosen.get("unroll_steps", base["unroll_steps"])

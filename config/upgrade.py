@@ -33,6 +33,8 @@ def added_settings(table: dict[str, Any]) -> dict[str, Any]:
         "critic_only": (),
         "critic_norm": False,
         "max_entities": 64,
+        "samples_per_step": 256.0,
+        "replay_steps": 1_000_000,
         "critic": "auto",
         "distribution": "gaussian",
         "advantage_scale": "batch" if table.get("clip_rewards") else "running",

@@ -62,7 +62,7 @@ class Model(nn.Module):
         self.encoder, self.value_encoder = self._encoder(settings), None
         plain = self.built_in and not self.convolutional and settings.memory == "none"
         if settings.critic == "separate" or (settings.critic == "auto" and plain):
-            self.value_encoder = self._encoder(settings)
+            self.value_encoder = self._encoder(settings, norm=settings.critic_norm)
         self.memory = build_memory(settings, features := self.encoder.features)
         self.state_size = self.memory.state_size if self.memory else 0
         features += self.memory.outputs if self.memory else 0
