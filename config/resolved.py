@@ -20,6 +20,9 @@ class EnvSettings:
     frame_stack: int | None
     """None is what suits the environment: 4 for an ALE game, and else 1."""
     policies: str = "auto"
+    critic_only: tuple[str, ...] = ()
+    max_entities: int = 64
+    shared_critic: bool = False
 
     @property
     def env(self) -> str:
@@ -32,18 +35,29 @@ class EnvSettings:
         return [name if ":" in name else f"gymnasium.wrappers:{name}" for name in names]
 
     @staticmethod
-    def of(source: Fields, frame_stack: int | None) -> "EnvSettings":
-        """Call this on the host that builds the environment, since it reads each `env:NAME`."""
-        arguments = {"env_kwargs": source.env_kwargs, "wrappers": source.wrappers}
+    def of(source: Fields, frame_stack: int | None, *, training: bool = True) -> "EnvSettings":
+        """Call this on the host that builds the environment, since it reads each `env:NAME`.
+
+        For `training`, the `train_wrappers` go outside the other wrappers.
+        """
+        further = source.train_wrappers if training else ()
+        arguments = {
+            "env_kwargs": source.env_kwargs,
+            "wrappers": source.wrappers,
+            "train_wrappers": further,
+        }
         require_secrets(arguments)
         without_secrets(arguments)  # This keeps them out of the messages of this process too.
         return EnvSettings(
             source.tasks,
             {name: read_variables(value, name) for name, value in source.env_kwargs.items()},
-            tuple(with_arguments(text, read_variables) for text in source.wrappers),
+            tuple(with_arguments(text, read_variables) for text in (*source.wrappers, *further)),
             source.log_info,
             frame_stack,
             source.policies,
+            source.critic_only,
+            source.max_entities,
+            source.critic == "shared",
         )
 
 
@@ -58,7 +72,13 @@ class Settings(Fields):
 
     @property
     def environment(self) -> EnvSettings:
+        """The environment that actors train in."""
         return EnvSettings.of(self, self.frame_stack)
+
+    @property
+    def evaluation_environment(self) -> EnvSettings:
+        """The same without the `train_wrappers`."""
+        return EnvSettings.of(self, self.frame_stack, training=False)
 
     @property
     def batch_unrolls(self) -> int:
