@@ -217,7 +217,17 @@ class Fields:
     @property
     def code_names(self) -> list[str]:
         """The settings that may name code."""
-        names = *self.tasks, *self.wrappers, *self.own_parts.values()
+        teacher = None if str(self.imitate).startswith("minari:") else self.imitate
+        scripts = (
+            x for x in (teacher, self.opponent) if re.fullmatch(r"[\w.<>]+:[\w.<>#]+", str(x))
+        )
+        names = (
+            *self.tasks,
+            *self.wrappers,
+            *self.train_wrappers,
+            *self.own_parts.values(),
+            *scripts,
+        )
         return [name.partition("(")[0].strip() for name in names if isinstance(name, str)]
 
     @property
@@ -233,7 +243,8 @@ class Fields:
 SETTINGS = {setting.name: setting for setting in fields(Fields)}
 DURATIONS = tuple(name for name in SETTINGS if name.endswith("seconds"))
 TABLES = ("env_kwargs", "eval_env_kwargs")
-ARGUMENTS = (*TABLES, "wrappers")
+WRAPPERS = ("wrappers", "train_wrappers")
+ARGUMENTS = (*TABLES, *WRAPPERS)
 """The settings that hold arguments for the user's code, and so may hold secrets."""
 
 # What other trainers call the same thing, for the hint in an error.
@@ -268,11 +279,11 @@ def parse_setting(name: str, value: Any) -> Any:
     kind, rules = SETTINGS[name].type, SETTINGS[name].metadata
     if name == "env":
         return _parse_env(value)
-    if name in PARTS and callable(value):
+    if name in (*PARTS, "imitate", "opponent") and callable(value):
         value = name_for_good(value)
     if name == "memory" and value is None:
         value = "none"
-    if name == "wrappers" and (callable(value) or isinstance(value, list | tuple)):
+    if name in WRAPPERS and (callable(value) or isinstance(value, list | tuple)):
         listed = value if isinstance(value, list | tuple) else [value]
         value = [name_for_good(item) if callable(item) else item for item in listed]
     try:
@@ -332,8 +343,8 @@ def without_secrets(settings: Mapping[str, Any]) -> dict[str, Any]:
     """A copy that may be shown or stored, with a marker in place of each secret."""
     safe = dict(settings)
     safe |= {name: redacted(safe[name]) for name in TABLES if name in safe}
-    if wrappers := safe.get("wrappers"):
-        safe["wrappers"] = tuple(with_arguments(text, redacted) for text in wrappers)
+    for name in filter(safe.get, WRAPPERS):
+        safe[name] = tuple(with_arguments(text, redacted) for text in safe[name])
     return safe
 
 
