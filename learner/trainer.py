@@ -1,6 +1,7 @@
 """The model on its device, with all that an update needs."""
 
 from collections.abc import Mapping
+from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -110,6 +111,12 @@ class Trainer:
         for name, tensor in self.state.items():
             if name in state and name not in unfit and state[name].shape == tensor.shape:
                 tensor.copy_(state[name])
+
+    def save_files(self, folder: Path) -> None:
+        """Bring up to date what is too large for a checkpoint. Most algorithms have nothing."""
+
+    def load_files(self, folder: Path, *, resumed: bool) -> None:
+        """Take up what `save_files` wrote. Call it once, before the first update."""
 
     def override(self, values: Mapping[str, float]) -> None:
         """From now on, these of the OVERRIDABLE settings hold, whatever the schedule says."""
