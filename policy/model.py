@@ -59,6 +59,7 @@ class Model(nn.Module):
                 f"network is {settings.network}, but the observation {spaces.observation} holds no "
                 "image. Use network auto or mlp."
             )
+        self.same_inputs = True
         self.encoder, self.value_encoder = self._encoder(settings), None
         plain = self.built_in and not self.convolutional and settings.memory == "none"
         if settings.critic == "separate" or (settings.critic == "auto" and plain):

@@ -239,7 +239,9 @@ def env_seeds(seed: int, count: int) -> np.ndarray:
     return (np.random.SeedSequence(seed).generate_state(count) >> 1).astype(np.int64)
 
 
-def stacked_finals(finals: Sequence[Sequence[np.ndarray]], space: Space) -> list[np.ndarray]:
+def stacked_finals(
+    finals: Sequence[Sequence[np.ndarray]], space: Space | Spaces
+) -> list[np.ndarray]:
     """For each leaf [M, *shape], from the leaves of M final observations. M may be 0."""
     return [
         np.array([final[index] for final in finals], leaf.stored_dtype).reshape(-1, *leaf.shape)

@@ -8,7 +8,7 @@ bounds.
 import itertools
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Annotated, Any
@@ -22,7 +22,8 @@ Finite = Annotated[float, msgspec.Meta(ge=-1e100, le=1e100)]
 @dataclass(frozen=True)
 class Space:
     kind: str
-    """box, discrete, multidiscrete or multibinary for a leaf; dict or tuple for a branch."""
+    """box, discrete, multidiscrete, multibinary or sequence for a leaf; dict or tuple for a
+    branch."""
     shape: tuple[int, ...] = ()
     dtype: str = ""
     low: tuple[Finite | None, ...] = ()
@@ -39,11 +40,24 @@ class Space:
     scales_any_range: bool = field(default=False, compare=False)
     """Whether a Box action's bounds set its scale however far apart they are. Otherwise a
     range of a million or more counts as unbounded."""
+    feature: "Space | None" = None
+    """The space of one entity in a sequence. `entities.py` describes the leaf that holds them."""
+    stacks: bool = field(default=False, compare=False)
+    """Whether a sequence comes as arrays with a leading axis, and not as a tuple of entities."""
 
     def __post_init__(self) -> None:
         """A space may come from a file or from the wire."""
         if self.kind in ("dict", "tuple"):
             sound = self.children and len(self.keys) == len(self.children) * (self.kind == "dict")
+        elif self.kind == "sequence":
+            parts = self.feature.leaves if self.feature else []
+            sound = (
+                parts
+                and not any(part.feature for part in parts)
+                and self.shape[1:] == (1 + sum(part.size for part in parts),)
+                and self.shape[0] > 0
+                and self.dtype == self.carried_as in ("float32", "float64")
+            )
         else:
             chosen = self.kind in ("discrete", "multidiscrete")
             sound = (
@@ -57,6 +71,7 @@ class Space:
                 and self.height_axis in (None, *range(len(self.shape) - 1))
                 and self.carried_as in ("", "float32", "float64", "int64")
                 and (self.kind == "box" or not self.carried_as)
+                and self.feature is None
             )
         if not sound:
             raise ValueError(f"this {self.kind!r:.20} space is malformed")
@@ -125,7 +140,25 @@ class Space:
             return next(leaves)
         return replace(self, children=tuple(child.with_leaves(leaves) for child in self.children))
 
+    def without(self, dropped: Collection[int], first: int = 0) -> "Space":
+        """The same tree without the leaves at those places. At least one must remain."""
+        kept = []
+        for place, child in enumerate(self.children):
+            if any(first + i not in dropped for i in range(len(child.leaves))):
+                kept.append((place, child.without(dropped, first)))
+            first += len(child.leaves)
+        keys = tuple(self.keys[place] for place, _ in kept) if self.keys else ()
+        return replace(self, keys=keys, children=tuple(child for _, child in kept))
+
+    def holding(self, most: int) -> "Space":
+        """The same tree, with room for that many entities in each sequence."""
+        return self.with_leaves(
+            replace(x, shape=(most, x.shape[1])) if x.feature else x for x in self.leaves
+        )
+
     def __str__(self) -> str:
+        if self.feature:
+            return f"Sequence({self.feature})"
         if self.kind == "dict":
             pairs = zip(self.keys, self.children, strict=True)
             return f"Dict({', '.join(f'{key}: {child}' for key, child in pairs)})"
@@ -180,9 +213,19 @@ class Spaces:
     each life was learned as an episode."""
     wrappers_checked: bool = field(default=False, compare=False)
     """Whether the probe looked for wrappers that keep statistics. Earlier releases did not."""
+    critic_leaves: tuple[int, ...] = ()
+    """The leaves of the observation that only the critic reads."""
+    team_state: Space | None = None
+    """What PettingZoo's `state()` returns, if the critic reads that too."""
+    identity: Space | None = None
+    """If the policy is told which agent it plays: a Discrete of places in `agents`."""
 
     def __post_init__(self) -> None:
         leaves = self.observation.leaves
+        if not set(self.critic_leaves) < set(range(len(leaves))):
+            raise ValueError("the critic's keys do not fit the observation")
+        if self.identity and self.identity.kind != "discrete":
+            raise ValueError("the agents' identity is malformed")
         if (
             not all(0 <= index < len(leaves) for index in self.mask_leaves)
             or min(self.stacked_frames, self.wrapped_ale_frames) < 0
@@ -194,6 +237,29 @@ class Spaces:
     @property
     def policies(self) -> tuple["Spaces", ...]:
         return self, *self.other_policies
+
+    @cached_property
+    def leaves(self) -> list[Space]:
+        """All that is recorded at a step: the observation's leaves, the state's, the identity."""
+        parts = self.observation, self.team_state, self.identity
+        return [leaf for part in parts if part for leaf in part.leaves]
+
+    @cached_property
+    def paths(self) -> list[str]:
+        """A name for each of `leaves`."""
+        state = self.team_state.paths("state") if self.team_state else []
+        return [*self.observation.observation_paths, *state, *["agent"] * bool(self.identity)]
+
+    @cached_property
+    def policy_leaves(self) -> list[int]:
+        """The places in `leaves` of those that the policy reads. The identity's is -1."""
+        own = [i for i in range(len(self.observation.leaves)) if i not in self.critic_leaves]
+        return own + [-1] * bool(self.identity)
+
+    @cached_property
+    def policy_observation(self) -> Space:
+        """The observation without the keys that only the critic reads."""
+        return self.observation.without(self.critic_leaves)
 
     @cached_property
     def roles(self) -> tuple[str, ...]:
@@ -244,7 +310,7 @@ class Spaces:
     def policy_difference(self, other: "Spaces") -> str | None:
         """The same, for the first policy alone."""
         for name in "observation", "action":
-            if getattr(self, name) != getattr(other, name):
+            if getattr(self, name).holding(1) != getattr(other, name).holding(1):
                 return f"its {name} space is {getattr(other, name)}, not {getattr(self, name)}"
         if self.mask_apart != other.mask_apart:
             return f"it has {'an' if other.mask_apart else 'no'} action mask"
