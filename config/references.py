@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ..system.errors import MARKER, ConfigError, hide
-from .fields import ARGUMENTS, TABLES, without_secrets
+from .fields import ARGUMENTS, TABLES, WRAPPERS, without_secrets
 from .redaction import REFERENCE, names_a_secret, redacted
 from .values import keywords, split_at_commas
 
@@ -51,7 +51,7 @@ def unconfirmed_references(stored: Mapping[str, Any], changes: Mapping[str, Any]
     lines = []
     for setting, name, value in references(without_secrets(stored)):
         flag = f"--{setting.replace('_', '-')}"
-        if setting == "wrappers":
+        if setting in WRAPPERS:
             replaced, other = setting in changes, f"clear all wrappers with {flag} ''"
         else:
             # An inner table may have been merged, so its reference can outlive a change.
@@ -76,9 +76,10 @@ def flags_for(settings: Mapping[str, Any], arguments: list[tuple[str, str, Any]]
     for table in TABLES:
         if pairs := [f"{name}={value}" for setting, name, value in arguments if setting == table]:
             flags.append(f"--{table.replace('_', '-')} {shlex.quote(','.join(pairs))}")
-    if any(setting == "wrappers" for setting, _, _ in arguments):
-        text = ",".join(without_secrets(settings)["wrappers"]).replace(MARKER, "env:NAME")
-        flags.append(f"--wrappers {shlex.quote(text)}")
+    for listed in WRAPPERS:
+        if any(setting == listed for setting, _, _ in arguments):
+            text = ",".join(without_secrets(settings)[listed]).replace(MARKER, "env:NAME")
+            flags.append(f"--{listed.replace('_', '-')} {shlex.quote(text)}")
     return " ".join(flags)
 
 
@@ -91,7 +92,7 @@ def overridden(settings: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[
 def same_but_for_secrets(name: str, then: Any, now: Any) -> bool:
     """Whether two values of a setting differ at most in their secrets, or how those are given."""
     then, now = (without_secrets({name: value})[name] for value in (then, now))
-    if name == "wrappers":
+    if name in WRAPPERS:
         then, now = ([(x.partition("(")[0], _of_wrapper(x)) for x in xs] for xs in (then, now))
     return _alike(then, now, "")
 
@@ -121,7 +122,7 @@ def _alike(then: Any, now: Any, name: str) -> bool:
 def _arguments(settings: Mapping[str, Any]) -> Iterator[tuple[str, str, Any]]:
     for setting in ARGUMENTS:
         value = settings.get(setting) or {}
-        for table in map(_of_wrapper, value) if setting == "wrappers" else [value]:
+        for table in map(_of_wrapper, value) if setting in WRAPPERS else [value]:
             yield from ((setting, name, x) for name, x in table.items())
 
 

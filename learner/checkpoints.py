@@ -21,7 +21,7 @@ from .scores.evaluation import Evaluation
 from .trainer import Trainer
 
 _KEPT = 3
-_OF_RETURNS = ("env", "env_kwargs", "wrappers")
+_OF_RETURNS = ("env", "env_kwargs", "wrappers", "train_wrappers", "opponent")
 _OF_THE_BEST = (*_OF_RETURNS, "eval_env_kwargs", "self_play")
 log = logging.getLogger("pronk")
 
@@ -75,6 +75,8 @@ class Checkpoints:
         progress.best_return, progress.best_scores, progress.best_evaluation = None, {}, None
         if stored := self._stored_best():
             self._take_up(stored)
+        for policy, trainer in enumerate(trainers):
+            trainer.load_files(run / "replay" / str(policy), resumed=progress.steps > 0)
 
     def _take_up(self, best: Checkpoint) -> None:
         """The stored best is the one to beat. It may be later than the checkpoint resumed from."""
@@ -143,6 +145,8 @@ class Checkpoints:
             self._write_best(self.snapshot(), record)
         path = self._folder / f"step-{self._progress.steps}.safetensors"
         self.snapshot(of_all_policies(trainer.state for trainer in self._trainers)).save(path)
+        for policy, trainer in enumerate(self._trainers):
+            trainer.save_files(self._run / "replay" / str(policy))
         for old in checkpoint_paths(self._run)[_KEPT:]:
             old.unlink()
         return path

@@ -13,6 +13,7 @@ from ...config.fields import (
     OTHER_NAMES,
     SETTINGS,
     TABLES,
+    WRAPPERS,
     parse_setting,
     spelled_plainly,
 )
@@ -22,7 +23,7 @@ from ...config.references import overridden
 from ...config.values import positive
 from ...system.errors import ConfigError, nearest
 
-_LISTS = ("wrappers", "log_info", "hosts")
+_LISTS = (*WRAPPERS, "log_info", "hosts", "critic_only")
 
 
 class Parser(argparse.ArgumentParser):
