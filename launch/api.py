@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,23 +13,27 @@ from ..config.settings import Config
 from ..config.values import positive
 from ..system.errors import ConfigError
 from ..system.files import check_output
-from ..system.imports import named
+from ..system.imports import named, shared
 from ..system.machine import require_training_system
 from ..system.signals import stopped_by
 from ..system.trust import allowed_modules
 from .display.display import Display
+from .folder import planned_seeds, require_one_seed, seed_folders
 
 if TYPE_CHECKING:
     from .run.control import Callback
     from .run.run import Outcome
 
 Env = str | Callable[..., Any]
+Player = str | Path | Callable[..., Any]
 RESUME_SETTINGS = (
     "steps",
     "seconds",
     "stop_at_return",
     "checkpoint_seconds",
     "eval_seconds",
+    "eval_steps",
+    "max_entities",
     "actors",
     "device",
     "learner_threads",
@@ -47,6 +52,7 @@ def train(
     config: Config | None = None,
     *,
     callback: "Callback | None" = None,
+    seeds: int | None = None,
     allow: Iterable[str] = (),
     quiet: bool = False,
     **settings: Any,
@@ -58,13 +64,22 @@ def train(
     of `Config`, and override it; `env_kwargs` and `eval_env_kwargs` do so key by key.
     `callback` gets each line of metrics, and stops the run by returning True; one with two
     parameters also gets a handle that steers the run.
-    `allow` lists modules that the run in `init_from` may name for its network.
+    `allow` lists modules that the run in `init_from` or `imitate` may name for its network.
+    With `seeds`, that many runs train side by side, and the result lists their summaries under
+    `seeds`.
 
     Raises ConfigError for bad input and RunError if the run fails. After Ctrl-C it saves, then
     raises KeyboardInterrupt.
     """
     require_training_system()
     with _asked(env, config, settings) as asked:
+        if seeds is not None:
+            count = positive("seeds", int, seeds)
+            _require_no_callback(callback)
+            from .sweeping.seeds import start_seeds
+
+            with Display(_shown(quiet)):
+                return start_seeds(asked, count, allowed_modules(allow))
         from .run.run import start_run
 
         return _summary(
@@ -98,13 +113,19 @@ def resume(
     from .run.run import resume_run
 
     shown, allow = _shown(quiet), allowed_modules(allow)
+    if planned_seeds(run):
+        _require_no_callback(callback)
+        from .sweeping.seeds import resume_seeds
+
+        with Display(shown):
+            return resume_seeds(run, overrides, allow, replay_calls)
     return _summary(
         resume_run(run, overrides, callback, shown=shown, allow=allow, replay_calls=replay_calls)
     )
 
 
 def evaluate(
-    run: str | Path,
+    run: Player | Sequence[Player],
     *,
     episodes: int = 20,
     max_steps: int = 27_000,
@@ -115,15 +136,17 @@ def evaluate(
     env_kwargs: Mapping[str, Any] | str | None = None,
     wrappers: Sequence[Env] | str | None = None,
     log_info: Iterable[str] = (),
-    opponent: str | Path | None = None,
+    opponent: Player | None = None,
     video: str | Path | None = None,
     csv: str | Path | None = None,
     allow: Iterable[str] = (),
 ) -> dict[str, Any]:
-    """Score a run's policy on fresh episodes, and return what `pronk eval --json` prints.
+    """Score a policy on fresh episodes, and return what `pronk eval --json` prints.
 
+    `run` is a run, "random", or a function from an observation to an action, itself or as
+    module:callable. A list of those is compared with its first, on the same episodes.
     `env` picks a task or another environment. `env_kwargs` and `log_info` add to the run's own,
-    and `wrappers` replace them. `opponent` is "random" or another run.
+    and `wrappers` replace them. `opponent` names a policy as `run` does.
     `csv` gets a row for each episode.
     """
     counts = positive("episodes", int, episodes), positive("max_steps", int, max_steps)
@@ -133,19 +156,46 @@ def evaluate(
     changes = {name: parse_setting(name, value) for name, value in changes.items()}
     if table := _path(csv):
         check_output(table)
+    several = isinstance(run, list | tuple)
     from ..policy.saved import open_policy
+    from .playing.comparing import score_entrants
+    from .playing.entrants import entrants_of, is_script
     from .playing.episodes import Plan
     from .playing.evaluate import check_opponent, score_policy
     from .playing.stored import open_to_play
+    from .run.baselines import without_policy
 
-    with Display(), _named(env) as name:
-        policy = open_to_play(run, best=best, allow=allow, env=name, **changes)
-        rival: Any = opponent
-        if opponent not in (None, "random"):
-            rival = open_policy(opponent, best=False, allow=allow)
-            check_opponent(policy, rival, by_name=env is None)
+    with Display(), contextlib.ExitStack() as held:
+        names = [held.enter_context(_policy_name(x)) for x in (run if several else [run])]
+        if not names:
+            raise ConfigError("No policy is named. Give a run, random or module:callable.")
+        if video and (several or seed_folders(names[0])):
+            raise ConfigError("A video shows one policy. Name only one, or leave the video out.")
+        env_name = held.enter_context(_named(env))
+
+        def without_run() -> Any:
+            config = Config(env=env_name or "", **changes)
+            with shared(config.code_names):
+                return without_policy(config)
+
+        entrants = entrants_of(
+            names,
+            lambda name: open_to_play(name, best=best, allow=allow, env=env_name, **changes),
+            without_run,
+        )
+        policies = [policy for entrant in entrants for policy in entrant.policies.values()]
+        rival: Any = None if opponent is None else held.enter_context(_policy_name(opponent))
+        if rival and not (rival == "random" or is_script(rival)):
+            require_one_seed(rival)
+            rival = open_policy(rival, best=False, allow=allow)
+            for policy in policies:
+                check_opponent(policy, rival, by_name=env is None)
         plan = Plan(*counts, greedy, seed)
-        return score_policy(policy, plan, opponent=rival, video=_path(video), table=table)
+        if several or seed_folders(names[0]):
+            result = score_entrants(entrants, plan, rival, table)
+            return result if several else result["policies"][0]
+        outputs: dict[str, Any] = {"video": _path(video), "table": table}
+        return score_policy(policies[0], plan, opponent=rival, script=entrants[0].script, **outputs)
 
 
 def export_onnx(
@@ -161,6 +211,7 @@ def export_onnx(
     from ..policy.saved import open_policy, single_policy
     from .playing.export import write_onnx
 
+    require_one_seed(run)
     with Display():
         checkpoint = single_policy(open_policy(run, best=best, allow=allow), agent, task)
         return write_onnx(checkpoint, Path(onnx).expanduser())
@@ -213,6 +264,23 @@ def _named(env: Any) -> contextlib.AbstractContextManager[Any]:
             "Pass an id, or the class or function that makes one."
         )
     return named(env) if callable(env) else contextlib.nullcontext(env)
+
+
+def _policy_name(policy: Any) -> contextlib.AbstractContextManager[str]:
+    if not (callable(policy) or isinstance(policy, str | os.PathLike)):
+        raise ConfigError(
+            f"{policy!r:.60} is no policy. Pass a run's folder, 'random', or a function from an "
+            "observation to an action."
+        )
+    return named(policy) if callable(policy) else contextlib.nullcontext(os.fspath(policy))
+
+
+def _require_no_callback(callback: object) -> None:
+    if callback is not None:
+        raise ConfigError(
+            "Each seed trains in a process of its own, where a callback cannot follow it. "
+            "Leave the callback out, or train the seeds one by one."
+        )
 
 
 def _path(name: str | Path | None) -> Path | None:

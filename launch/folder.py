@@ -8,7 +8,7 @@ import re
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 
@@ -18,10 +18,12 @@ from ..config.resolved import Settings
 from ..config.seal import SEAL
 from ..system.errors import ConfigError, shell_word
 from ..system.files import write_atomically
+from ..system.trust import SEEDS
 
 CONFIG, SUMMARY, SWEEP = "config.toml", "summary.json", "sweep.json"
 _END = "\n# The end. Without this line, a file with its last entry removed would look cut short.\n"
-_RUN_FILES = (CONFIG, SUMMARY, "metrics.jsonl", "checkpoints")
+MOST_SEEDS = 100
+_RUN_FILES = (CONFIG, SUMMARY, SEEDS, "metrics.jsonl", "checkpoints")
 
 
 def create(settings: Fields, kind: str = "") -> Path:
@@ -50,9 +52,10 @@ def new_folder(settings: Fields) -> Iterator[Path]:
         try:
             yield run
         finally:
-            if not (run / CONFIG).exists():
-                with contextlib.suppress(OSError):
-                    (run / SEAL).unlink()
+            if not ((run / CONFIG).exists() or any(run.glob(f"seed-*/{CONFIG}"))):
+                for name in SEAL, SEEDS:
+                    with contextlib.suppress(OSError):
+                        (run / name).unlink()
                 for folder in [run / "checkpoints", run / "logs", run / "snapshots"] + [run] * made:
                     with contextlib.suppress(OSError):
                         folder.rmdir()
@@ -73,6 +76,37 @@ def require_run(name: str | Path) -> Path:
     if not (run / CONFIG).is_file():
         raise ConfigError(f"{run} is not a run folder: it has no {CONFIG}. Check the path.")
     return run
+
+
+class _Seeds(msgspec.Struct):
+    format: Literal[1]
+    seeds: Annotated[list[Annotated[int, msgspec.Meta(ge=0)]], msgspec.Meta(max_length=MOST_SEEDS)]
+
+
+def write_seeds(run: Path, seeds: list[int]) -> None:
+    write_atomically(run / SEEDS, msgspec.json.encode(_Seeds(1, seeds)) + b"\n")
+
+
+def planned_seeds(name: str | Path) -> dict[int, Path]:
+    """Each seed's folder, if this is the folder of a run with several. Some may not exist yet."""
+    run = Path(name).expanduser()
+    if not (run / SEEDS).is_file():
+        return {}
+    try:
+        seeds = msgspec.json.decode((run / SEEDS).read_bytes(), type=_Seeds).seeds
+    except (OSError, ValueError) as error:
+        raise ConfigError(f"{run / SEEDS} is damaged ({error}). Name each seed's folder.") from None
+    return {seed: run / f"seed-{seed}" for seed in seeds}
+
+
+def seed_folders(name: str | Path) -> list[Path]:
+    """Those of them that have started."""
+    return [path for path in planned_seeds(name).values() if (path / CONFIG).is_file()]
+
+
+def require_one_seed(name: str | Path) -> None:
+    if folders := seed_folders(name):
+        raise ConfigError(f"{name} holds several seeds. Name one, such as {folders[0]}.")
 
 
 def config_text(settings: Fields) -> str:

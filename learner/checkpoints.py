@@ -17,7 +17,7 @@ from ..policy.checkpoint import BEST, Checkpoint, DamagedError, checkpoint_paths
 from ..system.files import DRAFT_SUFFIX
 from .progress import Progress
 from .scores.contest import Contest, Standing
-from .scores.evaluation import Evaluation
+from .scores.evaluation import Evaluation, chooses_best
 from .trainer import Trainer
 
 _KEPT = 3
@@ -59,7 +59,7 @@ class Checkpoints:
     def __init__(self, run: Path, trainers: Sequence[Trainer], progress: Progress) -> None:
         self._run, self._folder = run, run / "checkpoints"
         self._trainers, self._progress = trainers, progress
-        self._held_out = bool(trainers[0].settings.eval_env_kwargs)
+        self._held_out = chooses_best(trainers[0].settings)
         self._contest = Contest[Checkpoint](progress.curves)
         self._written: Checkpoint | None = None
         self._chosen: Evaluated | None = None

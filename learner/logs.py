@@ -7,7 +7,7 @@ import json
 import math
 import os
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,8 @@ import msgspec
 from ..config.fields import given, without_secrets
 from ..config.resolved import Settings
 from ..system.errors import ConfigError
-from ..system.files import WriteError, write_atomically
+from ..system.files import appending, write_atomically
+from .scores.evaluation import Evaluation
 
 FORMAT = 1
 METRICS, DROPPED_METRICS = "metrics.jsonl", "metrics-dropped.jsonl"
@@ -65,18 +66,29 @@ class Logs:
         self._events = run / f"events.out.tfevents.{int(time.time())}.{os.getpid()}"
         self._evaluated_at: int | None = None
 
-    def write(self, metrics: Mapping[str, Any]) -> None:
+    def write(self, metrics: Mapping[str, Any], evaluations: Sequence[Evaluation] = ()) -> None:
+        """Of the `evaluations` since the last line, each earlier one gets a copy of this line."""
+        for each in evaluations:
+            if each.steps != metrics.get("eval_at_steps"):
+                own: dict[str, Any] = {"eval_return": each.mean, "eval_at_steps": each.steps}
+                if tasks := metrics.get("tasks"):
+                    pairs = zip(tasks.items(), each.means, strict=True)
+                    own["tasks"] = {name: x | {"eval_return": mean} for (name, x), mean in pairs}
+                self._write({**metrics, **own}, only_evaluation=True)
+        self._write(metrics)
+
+    def _write(self, metrics: Mapping[str, Any], *, only_evaluation: bool = False) -> None:
         line = json.dumps({"format": FORMAT} | json_ready(metrics))
         numbers = dict(flat_numbers(metrics))
-        points = [(metrics["steps"], numbers)]
+        points = [] if only_evaluation else [(metrics["steps"], numbers)]
         # Each line repeats the latest evaluation. A plot gets it once, at the policy's steps.
         evaluation = {name: numbers.pop(name) for name in EVALUATION if name in numbers}
         if evaluation and metrics["eval_at_steps"] != self._evaluated_at:
             self._evaluated_at = metrics["eval_at_steps"]
             points.insert(0, (metrics["eval_at_steps"], evaluation))
-        with _appending(self._run / METRICS) as file:
+        with appending(self._run / METRICS) as file:
             file.write(f"{line}\n".encode())
-        with _appending(self._events) as file:
+        with appending(self._events) as file:
             for steps, table in points:
                 self._write_events(file, steps, table)
         for steps, table in points if self._wandb else ():
@@ -102,15 +114,6 @@ class Logs:
         for item in events:
             item.wall_time = time.time()
             RecordWriter(file).write(item.SerializeToString())
-
-
-@contextlib.contextmanager
-def _appending(path: Path) -> Iterator[Any]:
-    try:
-        with open(path, "ab") as file:
-            yield file
-    except OSError as error:
-        raise WriteError(path, error) from None
 
 
 def flat_numbers(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, float]]:

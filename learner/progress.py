@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any
@@ -73,8 +73,9 @@ class Progress:
 
     def prepare(self, settings: Settings, spaces: Spaces) -> None:
         """Make room for the scores that this run has. A resumed one keeps what it can."""
-        # These two are not stored, since a resumed run's environments start afresh.
+        # These three are not stored, since a resumed run's environments start afresh.
         self._keys = settings.log_info
+        self._watchers: list[Callable[[np.ndarray, int], None]] = []
         self._ledger = Ledger(settings.max_lag, len(self._keys), self.steps, self.longest_episode)
         tasks = settings.tasks if len(settings.tasks) > 1 else ()
         self.tasks = {name: self.tasks.get(name, LatestReturns()) for name in tasks}
@@ -82,10 +83,16 @@ class Progress:
         self.roles = {role: self.roles.get(role, LatestReturns(n)) for role, n in sizes.items()}
         self.rating = (self.rating or Rating()) if settings.self_play else None
         if len(self.curves) != len(settings.tasks):
-            self._new_curves(len(settings.tasks), not (self.steps or settings.init_from))
+            self._new_curves(
+                len(settings.tasks), not (self.steps or settings.init_from or settings.imitate)
+            )
         if not (self.rating and self.self_play_returns):
             self.self_play_returns = self.rating and Curve(start=self.steps)
         self.notice_calls()
+
+    def watch_episodes(self, watcher: Callable[[np.ndarray, int], None]) -> None:
+        """It gets the table of the episodes that ended in each batch, and the steps after that."""
+        self._watchers.append(watcher)
 
     def notice_calls(self) -> None:
         """Start the curves afresh if a callback has called a new method, or changed arguments."""
@@ -137,11 +144,8 @@ class Progress:
         self.lag_max = max(self.lag_max, int(lags.max()))
         for task, steps in zip(self.tasks.values(), task_steps, strict=False):
             task.steps += steps
-        for _, table in reports:
-            labels = table[table[:, ENDED] > 0, LABEL]
-            self.episodes += len(labels)
-            for label, part in enumerate(self._parts):
-                part.episodes += int(np.count_nonzero(labels == label))
+        if reports:
+            self._count_ended(np.concatenate([table for _, table in reports]))
         released = self._ledger.add(reports, self.steps)
         self.longest_episode = self._ledger.longest
         self._add_latest(released.episodes)
@@ -241,6 +245,14 @@ class Progress:
     def _new_curves(self, count: int, from_scratch: bool) -> None:
         self.curves = [Curve(from_scratch, start=self.steps) for _ in range(count)]
         self.self_play_returns = self.rating and Curve(start=self.steps)
+
+    def _count_ended(self, table: np.ndarray) -> None:
+        ended = table[table[:, ENDED] > 0]
+        self.episodes += len(ended)
+        for label, part in enumerate(self._parts):
+            part.episodes += int(np.count_nonzero(ended[:, LABEL] == label))
+        for watcher in self._watchers:
+            watcher(ended, self.steps)
 
     def _add_latest(self, episodes: np.ndarray) -> None:
         self.returns = latest(self.returns, episodes[:, RETURN])

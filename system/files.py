@@ -3,9 +3,11 @@
 import contextlib
 import json
 import os
+import re
 import secrets
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 from .errors import ConfigError, RunError
 
@@ -15,6 +17,11 @@ DRAFT_SUFFIX = ".draft"
 def decode_text(data: bytes, errors: str = "strict") -> str:
     """UTF-8, or what a byte-order mark says."""
     return data.decode(json.detect_encoding(data), errors)
+
+
+def cell_text(cell: Any) -> Any:
+    """A cell of a CSV file, in which a spreadsheet cannot take a name for a formula."""
+    return f"'{cell}" if isinstance(cell, str) and re.match(r"[=+@\s-]", cell) else cell
 
 
 def write_atomically(path: Path, data: bytes | Iterable[bytes]) -> None:
@@ -35,6 +42,15 @@ def write_atomically(path: Path, data: bytes | Iterable[bytes]) -> None:
     except OSError as error:
         with contextlib.suppress(OSError):
             draft.unlink()
+        raise WriteError(path, error) from None
+
+
+@contextlib.contextmanager
+def appending(path: Path) -> Iterator[Any]:
+    try:
+        with open(path, "ab") as file:
+            yield file
+    except OSError as error:
         raise WriteError(path, error) from None
 
 

@@ -89,7 +89,8 @@ def look_in_working_directory(module: str) -> None:
     """A run folder is searched only for a module found nowhere else. It may come from a
     stranger, whose files could otherwise stand in for any library that is not installed."""
     here, top = Path.cwd(), module.partition(".")[0]
-    is_run = any(here.glob("checkpoints/*.safetensors")) or any(here.glob("*.safetensors"))
+    places = "", "checkpoints/", "seed-*/checkpoints/"
+    is_run = any(any(here.glob(f"{place}*.safetensors")) for place in places)
     if str(here) not in sys.path and not (
         is_run and (top in sys.modules or importlib.util.find_spec(top))
     ):

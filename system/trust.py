@@ -20,6 +20,8 @@ from typing import Any, Literal, NoReturn
 from .errors import ConfigError
 from .imports import PICKLED, UNNAMED, import_callable, import_module, look_in_working_directory
 
+SEEDS = "seeds.json"
+"""Marks a folder that holds a run for each of several seeds."""
 _ENV_PACKAGES = {"gymnasium", "gym", "pettingzoo"}
 _ENV_CLASSES = {"Env", "VectorEnv", "AECEnv", "ParallelEnv"}  # Wrappers derive from these too.
 Origin = Literal["the standard library", "pronk", "the run folder", "a package", "own"]
@@ -39,6 +41,8 @@ class Trust:
                 path = path.parent.parent
             else:  # A lone file may lie among the user's own code, where they work.
                 path = None if Path.cwd().is_relative_to(path.parent) else path.parent
+        if path and (path.parent / SEEDS).is_file():
+            path = path.parent  # The folder around the seeds came with them.
         return Trust(path, allowed_modules(allow))
 
     def holds(self, file: str) -> bool:

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -13,6 +13,7 @@ from ...protocol.wire.unroll import (
     INFO,
     LONG_EPISODE_STEPS,
     RETURN,
+    TRUNCATED,
     Rows,
     UnrollData,
     UnrollLayout,
@@ -20,9 +21,10 @@ from ...protocol.wire.unroll import (
 from ...system.timing import PhaseTimer
 from ..envs.group import stacked_finals
 from ..networks import Networks
-from .opponents import Match, Opponents
+from .opponents import Match, Opponents, ScriptedOpponent
 from .players import Mover, Moves, Player
 from .rows import Row, RowBuffer
+from .scripted import Script
 from .seats import Seat, SeatGroup
 
 _MOST_GAMES = 10_000  # in one header
@@ -52,7 +54,8 @@ class AgentCollector:
     ) -> None:
         """With `whole`, every unroll has the group's size, however long its rows must wait."""
         self._whole, self._due, self.rows_made = whole, list[int](), 0
-        self.group, self._layouts, self._opponents = group, layouts, opponents
+        self.group, self._layouts = group, layouts
+        self._opponents: Opponents | ScriptedOpponent | None = opponents
         self._rng = np.random.default_rng([seed, 1])
         self._mover = Mover(group.spaces, self._rng)
         self._roles = [group.spaces.roles.index(agent.role) for agent in group.spaces.agents]
@@ -89,10 +92,11 @@ class AgentCollector:
     def step(self, networks: Networks, timer: PhaseTimer) -> None:
         """Every seat that is to move does so once."""
         group = self.group
-        self._starts = self._starts or [self._start(world) for world in range(len(group.worlds))]
+        if not self._starts:
+            self._begin(networks)
         self._steps += 1
         timer.enter("inference")
-        actions, made = self._mover.move(group.waiting, lambda x: self._player(x, networks))
+        actions, made = self._move(networks)
         for moves in made:
             if moves.player is networks:
                 self._record(moves, networks)
@@ -102,8 +106,9 @@ class AgentCollector:
         for outcome in group.outcomes:
             if (buffer := self._buffers.get(outcome.seat)) and (row := buffer.add_outcome(outcome)):
                 self._ready[outcome.seat.policy].append(row)
+        cut = {x.seat for x in group.outcomes if x.flags & TRUNCATED} if group.episodes else ()
         self._episodes += [
-            self._row(x.seat, x.total, x.moves, x.info, ended=True)
+            self._row(x.seat, x.total, x.moves, x.info, ended=1 + (x.seat in cut))
             for x in group.episodes
             if self._player(x.seat, networks) is networks
         ]
@@ -111,11 +116,23 @@ class AgentCollector:
             self._starts[game.world] = self._start(game.world)
         for game in group.games if self._opponents else ():
             match = self._matches[game.world]
-            if match and (result := game.outcome(match.side)) is not None:
+            result = match and game.outcome(match.side)
+            if match and match.opponent is not None and result is not None:
                 self.games.append((match.opponent, result))
             self._matches[game.world] = self._opponents and self._opponents.draw(
                 group.spaces.sides, self._rng
             )
+
+    def _begin(self, networks: Networks) -> None:
+        self._starts = [self._start(world) for world in range(len(self.group.worlds))]
+        if name := networks.settings.opponent:
+            self._opponents = opponent = ScriptedOpponent(Script(name, networks.settings))
+            self._matches = [
+                opponent.draw(self.group.spaces.sides, self._rng) for _ in self._starts
+            ]
+
+    def _move(self, networks: Networks) -> tuple[dict[Seat, Any], list[Moves]]:
+        return self._mover.move(self.group.waiting, lambda x: self._player(x, networks))
 
     def _player(self, seat: Seat, networks: Networks) -> Player:
         match = self._matches[seat.world]
@@ -128,7 +145,7 @@ class AgentCollector:
         return _Start(self._steps, *(self._ticket + x / (x + usual) for x in (steps, own)))
 
     def _row(
-        self, seat: Seat, total: float, moves: int, info: dict[str, float], *, ended: bool
+        self, seat: Seat, total: float, moves: int, info: dict[str, float], *, ended: int
     ) -> list[float]:
         role, began = self._roles[seat.agent], self._starts[seat.world].mark
         return [total, moves, role, began, ended, *self.group.info.columns(info)]
@@ -138,7 +155,7 @@ class AgentCollector:
         moments = (x.moment for x, listed in zip(self._starts, long, strict=True) if not listed)
         self.oldest = min(moments, default=None)
         self._episodes += [
-            self._row(seat, seat.total + seat.owed, seat.moves, {}, ended=False)
+            self._row(seat, seat.total + seat.owed, seat.moves, {}, ended=0)
             for seat in (self._buffers if any(long) else ())
             if long[seat.world] and seat.moves and self._player(seat, networks) is networks
         ]
@@ -157,7 +174,7 @@ class AgentCollector:
         empty = self._layouts[policy].allocate(0)
         arrays = zip(empty.rows.arrays(), *(row.arrays.arrays() for row in rows), strict=True)
         finals = [final for row in rows for final in row.finals]
-        leaves = stacked_finals(finals, self._layouts[policy].spaces.observation)
+        leaves = stacked_finals(finals, self._layouts[policy].spaces)
         episodes = np.array(self._episodes, np.float64).reshape(
             -1, INFO + len(self.group.info.keys)
         )

@@ -1,4 +1,4 @@
-"""Whom the policy meets in self-play."""
+"""Whom the policy meets in training: earlier versions of itself, or a user's function."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -9,6 +9,7 @@ from ...protocol.wire.messages import RANDOM_PLAYER
 from ..networks import Networks
 from ..weight_store import WeightStore
 from .players import Player
+from .scripted import Script
 
 _SNAPSHOT_SHARE, _RANDOM_SHARE = 0.35, 0.25  # of the games. In the rest it plays itself.
 _NEWEST = 3
@@ -17,8 +18,22 @@ _NEWEST = 3
 class Match(NamedTuple):
     side: frozenset[int]
     """The agents that the policy plays. The opponent plays the others."""
-    opponent: int
+    opponent: int | None
+    """The version whose rating the game bears on, if it is rated."""
     player: Player
+
+
+class ScriptedOpponent:
+    """It plays in every game, and the policy's side is drawn anew for each."""
+
+    def __init__(self, script: Script) -> None:
+        self._script = script
+
+    def rotate(self, rng: np.random.Generator) -> None:
+        """It is always in turn."""
+
+    def draw(self, sides: list[frozenset[int]], rng: np.random.Generator) -> Match:
+        return Match(sides[rng.integers(len(sides))], None, self._script)
 
 
 class Opponents:

@@ -1,4 +1,4 @@
-"""Who moves for a seat: a version of the policies, or chance."""
+"""Who moves for a seat: a version of the policies, a user's function, or chance."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -10,9 +10,10 @@ import torch
 from ...protocol.spaces.actions import ActionDecoder, random_actions
 from ...protocol.spaces.space import Spaces
 from ..networks import Networks
+from .scripted import Script
 from .seats import Seat, stacked
 
-Player = Networks | None
+Player = Networks | Script | None
 """None plays a random legal move."""
 
 
@@ -26,7 +27,7 @@ class Moves(NamedTuple):
     continuous: np.ndarray
     outputs: np.ndarray
     states: np.ndarray
-    """Before the move. These two are empty for a random player."""
+    """Before the move. These two are empty unless the player is a network."""
 
 
 class Mover:
@@ -41,12 +42,18 @@ class Mover:
         shares: defaultdict[tuple[Player, int], list[Seat]] = defaultdict(list)
         for seat in seats:
             player = player_of(seat)  # Another run's agents may share policies in another way.
-            shares[player, (player or self._spaces).agents[seat.agent].policy].append(seat)
-        actions, made = {}, [self._moves(*key, share) for key, share in shares.items()]
+            agents = (player if isinstance(player, Networks) else self._spaces).agents
+            shares[player, agents[seat.agent].policy].append(seat)
+        made = [self._moves(*key, share) for key, share in shares.items()]
+        return self.actions(made), made
+
+    def actions(self, made: Iterable[Moves]) -> dict[Seat, Any]:
+        """Each seat's action, as its environment takes it."""
+        actions = {}
         for moves in made:
             each = self._decoders[moves.seats[0].policy].each(moves.discrete, moves.continuous)
             actions.update(zip(moves.seats, each, strict=True))
-        return actions, made
+        return actions
 
     def _moves(self, player: Player, policy: int, seats: list[Seat]) -> Moves:
         spaces = self._spaces.policies[seats[0].policy]
@@ -54,7 +61,12 @@ class Mover:
         if player is None:
             chosen = random_actions(spaces, len(seats), masks, self._rng)
             return Moves(player, seats, masks, *chosen, np.empty(0), np.empty(0))
+        if isinstance(player, Script):
+            chosen = player.act(spaces, observations, masks, self._rng)
+            return Moves(player, seats, masks, *chosen, np.empty(0), np.empty(0))
         model = player.models[policy]
+        if model.spaces.identity and not spaces.identity:  # Another run's policy may ask for it.
+            observations.append(np.array([seat.agent for seat in seats]))
         states = np.zeros((len(seats), model.state_size), np.float32)
         for row, seat in enumerate(seats if model.state_size else ()):
             states[row] = 0 if seat.memory is None else seat.memory

@@ -15,7 +15,7 @@ from ...system.trust import allowed_modules
 from .. import api
 from ..display.display import Display, output_discarded
 from .flags import Parser, chosen_settings, flag_value
-from .results import evaluation_text, export_text, sweep_text
+from .results import comparison_text, evaluation_text, export_text, sweep_text
 
 _RUN_HELP = "a run folder"
 _TRAINING_FLAGS = [name for name in SETTINGS if name != "env"]
@@ -30,10 +30,11 @@ def train(parser: Parser, words: list[str]) -> int:
     parser.epilog = "Settings with no default shown take the preset's. --no-X turns a switch off."
     parser.envs()
     parser.switch("--quiet", _QUIET_HELP)
-    parser.allow("the run in --init-from")
+    parser.number("--seeds", int, "train this many seeds side by side, in RUN/seed-K")
+    parser.allow("the run in --init-from or --imitate")
     parser.settings(_TRAINING_FLAGS, config_file=True)
     config = Config(**chosen_settings(arguments := parser.parse(words)))
-    api.train(config, allow=arguments.allow, quiet=arguments.quiet)
+    api.train(config, seeds=arguments.seeds, allow=arguments.allow, quiet=arguments.quiet)
     return 0
 
 
@@ -94,8 +95,13 @@ def actors(parser: Parser, words: list[str]) -> int:
 
 
 def evaluate(parser: Parser, words: list[str]) -> int:
-    """Score a run's policy on fresh episodes."""
-    parser.add_argument("run", metavar="RUN", help=f"{_RUN_HELP}, or a checkpoint")
+    """Score a policy on fresh episodes, or compare several on the same ones."""
+    parser.add_argument(
+        "run",
+        metavar="RUN",
+        nargs="+",
+        help=f"{_RUN_HELP}, a checkpoint, random or module:callable",
+    )
     parser.number("--episodes", int, "how many to play", 20)
     parser.number("--max-steps", int, "cut an episode after this many steps", 27_000)
     parser.add_argument("--greedy", action="store_true", help="take the most likely actions")
@@ -106,7 +112,7 @@ def evaluate(parser: Parser, words: list[str]) -> int:
     parser.add_argument("--env-kwargs", metavar="K=V,K=V", help="changes to the run's", **repeats)
     parser.add_argument("--wrappers", metavar="A,B", action="append", help="in place of the run's")
     parser.add_argument("--log-info", metavar="A,B", help="more keys of info to report", **repeats)
-    parser.add_argument("--opponent", metavar="random|RUN", help="who plays the other side")
+    parser.add_argument("--opponent", metavar="RUN", help="who plays the other side, named alike")
     parser.add_argument("--csv", metavar="FILE", help="write a row for each episode")
     parser.add_argument("--video", type=Path, metavar="FILE", help="record an .mp4 or .gif")
     parser.switch("--json", _JSON_HELP)
@@ -115,13 +121,13 @@ def evaluate(parser: Parser, words: list[str]) -> int:
     options |= {name: flag_value(name, options[name]) for name in ("env_kwargs", "log_info")}
     if options["wrappers"] is not None:
         options["wrappers"] = flag_value("wrappers", options["wrappers"])
-    as_json = options.pop("json")
+    as_json, several = options.pop("json"), len(options["run"]) > 1
+    options["run"] = options["run"] if several else options["run"][0]
     os.environ.setdefault("OMP_NUM_THREADS", "1")  # More only slow so small a batch.
     with StopSignals(), output_discarded():
         result = api.evaluate(**options)
-    print(
-        json.dumps(result) if as_json else printable(evaluation_text(result, options["max_steps"]))
-    )
+    text = comparison_text if several else evaluation_text
+    print(json.dumps(result) if as_json else printable(text(result, options["max_steps"])))
     return 0
 
 

@@ -8,7 +8,8 @@ from ..display.numbers import as_flags, score, setting
 
 def evaluation_text(result: dict[str, Any], max_steps: int) -> str:
     lines = [_mean_text(result)]
-    if result["confidence_interval"] and "tasks" not in result:
+    lines += [f"  {own['name']}: {_mean_text(own)}" for own in result.get("seeds", ())]
+    if result["confidence_interval"] and not result.keys() & {"tasks", "seeds"}:
         spread = (score(result[f"{name}_return"]) for name in ("std", "min", "max"))
         lines.append("Standard deviation {}, lowest {}, highest {}.".format(*spread))
     lines += [f"  {task}: {_mean_text(own)}" for task, own in result.get("tasks", {}).items()]
@@ -29,6 +30,29 @@ def evaluation_text(result: dict[str, Any], max_steps: int) -> str:
             f"The run's own scores: {score(known['recent_return'])} in training, "
             f"and {score(known['eval_return'])} on held-out episodes."
         )
+    if result.get("without_train_wrappers"):
+        lines.append("These episodes were played without the run's train_wrappers.")
+    return "\n".join(lines)
+
+
+def comparison_text(result: dict[str, Any], max_steps: int) -> str:
+    policies = result["policies"]
+    rows = [["policy", "mean return", "95% confidence", "wins" * ("win_rate" in policies[0])]]
+    for policy in policies:
+        for indent, own in [("", policy), *(("  ", seed) for seed in policy.get("seeds", ()))]:
+            wins = f"{own['win_rate']:.1%}" if "win_rate" in own else ""
+            rows.append([indent + own["name"], score(own["mean_return"]), _range(own), wins])
+    count = policies[0].get("seeds", policies)[0]["episodes"]
+    lines = [*_aligned(rows), "", f"All played the same {count} episodes."]
+    for lead in result["differences"]:
+        verdict = "is better than" if lead["mean"] > 0 else "is worse than"
+        verdict = verdict if lead["differs"] else "shows no clear difference from"
+        lines.append(
+            f"{lead['name']} {verdict} {lead['against']}: the paired difference is "
+            f"{score(lead['mean'])} (95% confidence: {_range(lead)})."
+        )
+    if capped := sum(policy["capped_episodes"] for policy in policies):
+        lines.append(f"{capped} did not end, and were cut at the step cap of {max_steps:,}.")
     return "\n".join(lines)
 
 
@@ -47,8 +71,7 @@ def sweep_text(result: dict[str, Any], output: str | None) -> str:
         shown = "-" if trial["score"] is None else score(trial["score"])
         values = map(setting, trial["settings"].values())
         rows.append([str(trial["number"]), *values, shown, trial["state"]])
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    lines = _aligned(rows)
     best = as_flags(result["best"])
     lines += ["", f"Best: {best}"]
     if (fresh := result.get("best_fresh_score")) is not None:
@@ -59,6 +82,16 @@ def sweep_text(result: dict[str, Any], output: str | None) -> str:
     if output:
         lines.append(f"Wrote {output}. Use it: pronk train --config {shell_word(output)}")
     return "\n".join(lines)
+
+
+def _aligned(rows: list[list[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
+def _range(result: dict[str, Any]) -> str:
+    interval = result["confidence_interval"]
+    return f"{score(interval[0])} to {score(interval[1])}" if interval else "unknown"
 
 
 def _mean_text(result: dict[str, Any]) -> str:

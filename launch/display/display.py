@@ -131,8 +131,10 @@ def _final_scores(summary: Mapping[str, Any]) -> str:
     text = f"Recent return {recent_return(summary)}"
     if (normalised := summary.get("normalised_score")) is not None:
         text = f"Normalised score {normalised:+.2f}, recent return {recent_return(summary)}"
+    wrapped = bool(summary.get("returns_include_train_wrappers"))
+    text += " with train_wrappers" * wrapped
     if (latest := summary.get("eval_return")) is not None:
-        text += f", evaluated {score(latest)}"
+        text += f", evaluated {score(latest)}" + " without them" * wrapped
     if (best := summary.get("best_eval_return")) is not None:
         text += f".\nThe best policy scores {score(best)} on fresh held-out episodes"
         if interval := summary.get("best_eval_interval"):

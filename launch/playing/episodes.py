@@ -11,16 +11,19 @@ import numpy as np
 import torch
 
 from ...actors.agents.players import Mover, Player
+from ...actors.agents.scripted import Script
 from ...actors.agents.seats import Seat, SeatGroup, WorldEpisode
 from ...actors.envs.group import INVALID, EnvGroup
 from ...actors.envs.gym import GymGroup
 from ...actors.groups import open_group
 from ...actors.networks import Networks
+from ...config.resolved import Settings
 from ...policy.checkpoint import Checkpoint
 from ...policy.saved import restore_models
 from ...protocol.spaces.space import Spaces
 from ...protocol.wire.unroll import FILLER, RESET
 from ...system.errors import ConfigError
+from .seeding import is_seeded_when_built, seed_each_episode
 from .video import Record
 from .warming import warmed_up
 
@@ -35,6 +38,7 @@ class Plan:
     max_steps: int
     greedy: bool = False
     seed: int = 0
+    most_envs: int = _MOST_ENVS
 
 
 @dataclass(frozen=True)
@@ -55,34 +59,50 @@ def networks_of(checkpoint: Checkpoint) -> Networks:
     return Networks(checkpoint.settings, restore_models(checkpoint), None, checkpoint.spaces.agents)
 
 
-def play_alone(checkpoint: Checkpoint, plan: Plan, record: Record | None) -> list[Played]:
-    networks, rng, played = networks_of(checkpoint), np.random.default_rng(plan.seed), []
+def group_size(settings: Settings) -> int:
+    """The most environments that an evaluation steps at once."""
+    if settings.envs_per_actor == 1:
+        return 1  # A process may hold no more.
+    return min(_MOST_ENVS, _ENVS_FOR_EACH_IN_TRAINING * settings.envs)
+
+
+def play_alone(
+    checkpoint: Checkpoint, plan: Plan, record: Record | None, script: Script | None = None
+) -> list[Played]:
+    """The episodes, in the order of their seeds. A script plays in the policy's place."""
+    player, rng, played = script or networks_of(checkpoint), np.random.default_rng(plan.seed), []
     round_number = 0
     # A vector environment cannot reset one member, so there a capped episode ends its round.
     while left := plan.episodes - len(played):
-        with _opened(checkpoint, networks, plan, left, round_number, record) as group:
+        with _opened(checkpoint, player, plan, left, round_number, record) as group:
             assert isinstance(group, EnvGroup)
-            played += _round(group, networks, left, plan, rng, None if round_number else record)
+            count = min(left, group.size) if is_seeded_when_built(group) else left
+            ended = dict(_round(group, player, count, plan, rng, None if round_number else record))
+        played += [ended[number] for number in sorted(ended)]
         round_number += 1
     return played
 
 
 def play_games(
-    checkpoint: Checkpoint, plan: Plan, record: Record | None, opponents: list[Player]
+    checkpoint: Checkpoint,
+    plan: Plan,
+    record: Record | None,
+    opponents: list[Player],
+    script: Script | None = None,
 ) -> list[Played]:
-    """With an opponent in the list, the policy takes each side in turn."""
-    spaces, networks = checkpoint.spaces, networks_of(checkpoint)
+    """The same for several agents. With an opponent in the list, it takes each side in turn."""
+    spaces, player = checkpoint.spaces, script or networks_of(checkpoint)
     sides = spaces.sides if opponents else [frozenset(range(len(spaces.agents)))]
     games = -(-plan.episodes // len(sides)) * len(sides)
     mover = Mover(spaces, np.random.default_rng(plan.seed), greedy=plan.greedy)
-    played, spoilt = [], 0
-    with _opened(checkpoint, networks, plan, games * len(spaces.agents), 0, record) as group:
+    played, spoilt = dict[int, Played](), 0
+    with _opened(checkpoint, player, plan, games * len(spaces.agents), 0, record) as group:
         assert isinstance(group, SeatGroup)
         numbers, steps = np.arange(len(group.worlds)), np.zeros(len(group.worlds), int)
 
         def player_of(seat: Seat) -> Player:
             ours = seat.agent in sides[numbers[seat.world] % len(sides)]
-            return networks if ours else opponents[0]
+            return player if ours else opponents[0]
 
         while (live := numbers < games).any():
             if record and live[0]:
@@ -96,8 +116,8 @@ def play_games(
             for world, (game, capped) in ended.items():
                 side = sides[numbers[world] % len(sides)]
                 if any(x.seat.agent in side for x in game.episodes):
-                    played.append(
-                        _game(game, side, spaces, int(steps[world]), capped, bool(opponents))
+                    played[int(numbers[world])] = _game(
+                        game, side, spaces, int(steps[world]), capped, bool(opponents)
                     )
                 if game.episodes:  # A game in which the side took no part is passed over.
                     numbers[world] += len(numbers)
@@ -106,50 +126,56 @@ def play_games(
                 steps[world] = 0
     if not played:
         raise ConfigError("The policy's side took part in no game. Play more episodes.")
-    return played
+    return [played[number] for number in sorted(played)]
 
 
 def _opened(
     checkpoint: Checkpoint,
-    networks: Networks,
+    player: Networks | Script,
     plan: Plan,
     wanted: int,
     round_number: int,
     record: Record | None,
 ) -> contextlib.closing[EnvGroup | SeatGroup]:
-    settings = checkpoint.settings
-    most = min(_MOST_ENVS, _ENVS_FOR_EACH_IN_TRAINING * settings.envs)
-    most = 1 if settings.envs_per_actor == 1 else most  # A process may hold no more.
+    settings, seed = checkpoint.settings, _SEED_OFFSET + 1000 * plan.seed + round_number
     open_one = functools.partial(
         open_group,
-        settings.environment,
-        min(wanted, most),
-        _SEED_OFFSET + 1000 * plan.seed + round_number,
+        settings.evaluation_environment,
+        min(wanted, plan.most_envs, group_size(settings)),
+        seed,
         expected=checkpoint.spaces,
         render=record is not None,
         ignore_late_mask=True,
     )
-    return contextlib.closing(warmed_up(open_one, networks))
+    group = open_one() if isinstance(player, Script) else warmed_up(open_one, player)
+    seed_each_episode(group, seed, wanted)
+    return contextlib.closing(group)
 
 
 def _round(
     group: EnvGroup,
-    networks: Networks,
+    player: Networks | Script,
     episodes: int,
     plan: Plan,
     rng: np.random.Generator,
     record: Record | None,
-) -> Iterator[Played]:
-    inference, sampler = networks.inference(0, group.observations), networks.samplers[0]
+) -> Iterator[tuple[int, Played]]:
+    """Each episode with its number, which counts through the environments again and again."""
+    numbers = np.arange(group.size)
     quota = episodes // group.size + (np.arange(group.size) < episodes % group.size)
-    state = torch.zeros(group.size, networks.models[0].state_size)
+    state = torch.zeros(
+        group.size, 0 if isinstance(player, Script) else player.models[0].state_size
+    )
     returns, lengths, spoilt = np.zeros(group.size), np.zeros(group.size, int), 0
     while quota.any():
         if record and quota[0]:
             record(group.render())
-        outputs, state = inference(group.observations, state)
-        noise = 0.0 if plan.greedy else sampler.noise(rng, group.size)
-        group.step(*sampler.choose(outputs, group.masks, noise))
+        if isinstance(player, Script):
+            group.step(*player.act(group.spaces, group.observations, group.masks, rng))
+        else:
+            outputs, state = player.inference(0, group.observations)(group.observations, state)
+            noise = 0.0 if plan.greedy else player.samplers[0].noise(rng, group.size)
+            group.step(*player.samplers[0].choose(outputs, group.masks, noise))
         returns, lengths = returns + group.rewards, lengths + 1
         ended = group.flags & RESET > 0
         for row in np.flatnonzero((ended | (lengths >= plan.max_steps)) & (quota > 0)).tolist():
@@ -157,7 +183,11 @@ def _round(
                 if capped := not ended[row]:
                     group.info.end_episode(row)
                 info = group.info.last.get(row, {})
-                yield Played(float(returns[row]), int(lengths[row]), capped, info)
+                yield (
+                    int(numbers[row]),
+                    Played(float(returns[row]), int(lengths[row]), capped, info),
+                )
+                numbers[row] += group.size
                 if capped and isinstance(group, GymGroup):
                     group.cut(row)
                     ended[row] = True

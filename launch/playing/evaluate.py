@@ -10,20 +10,25 @@ import re
 import statistics
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import torch
 
 from ...actors.actor import seed_global_generators
+from ...actors.agents.players import Player
+from ...actors.agents.scripted import Script
 from ...learner.progress import Progress
+from ...learner.scores.evaluation import chooses_best
 from ...learner.scores.returns import RECENT_EPISODES
 from ...policy.checkpoint import Checkpoint
 from ...system.errors import ConfigError
-from ...system.files import write_output
+from ...system.files import cell_text, write_output
 from .episodes import Plan, Played, means, networks_of, play_alone, play_games
 from .video import recorder
 
+Opponent = Checkpoint | str | None
+"""Another run's policy, or the name of a script."""
 _Z = 1.96
 _OUTCOMES = {1: "win", 0: "draw", -1: "loss"}
 
@@ -32,35 +37,51 @@ def score_policy(
     checkpoint: Checkpoint,
     plan: Plan,
     *,
-    opponent: Checkpoint | Literal["random"] | None = None,
+    opponent: Opponent = None,
     video: Path | None = None,
     table: Path | None = None,
+    script: str | None = None,
 ) -> dict[str, Any]:
     """Each of several tasks gets the plan's episodes. `table` is a CSV file for them."""
-    played = play_tasks(checkpoint, plan, opponent, video)
+    played = play_tasks(checkpoint, plan, opponent, video, script)
     if table:
-        write_output(table, _csv_text(played).encode())
-    about = {"greedy": plan.greedy, "trained_steps": checkpoint.progress["steps"]}
-    return summarise(played) | about | _in_training(checkpoint)
+        write_output(table, csv_text(episode_rows(played)).encode())
+    return summarise(played) | about(checkpoint, plan, script)
+
+
+def about(checkpoint: Checkpoint, plan: Plan, script: str | None) -> dict[str, Any]:
+    """What a result says of who played."""
+    if script:
+        return {"greedy": plan.greedy, "trained_steps": None}
+    facts = {"greedy": plan.greedy, "trained_steps": checkpoint.progress["steps"]}
+    shaped = {"without_train_wrappers": True} if checkpoint.settings.train_wrappers else {}
+    return facts | shaped | _in_training(checkpoint)
 
 
 @torch.inference_mode()
 def play_tasks(
     checkpoint: Checkpoint,
     plan: Plan,
-    opponent: Checkpoint | Literal["random"] | None = None,
+    opponent: Opponent = None,
     video: Path | None = None,
+    script: str | None = None,
 ) -> dict[str, list[Played]]:
-    tasks, played = checkpoint.settings.tasks, {}
+    """The `script` that is named plays in the policy's place."""
+    settings, tasks, played = checkpoint.settings, checkpoint.settings.tasks, {}
     if opponent and len(checkpoint.spaces.agents) < 2:
         raise ConfigError(f"{tasks[0]} has a single agent, so it has no opponent. Leave that out.")
-    opponents = [None if opponent == "random" else networks_of(opponent)] if opponent else []
+    rival = Script(opponent, settings) if isinstance(opponent, str) else opponent
+    opponents: list[Player] = []
+    if rival:
+        opponents.append(rival if isinstance(rival, Script) else networks_of(rival))
+    player = Script(script, settings) if script else None
     with recorder(video) as record, _global_seed(plan.seed):
         for index, task in enumerate(tasks):
             if checkpoint.spaces.agents:
-                played[task] = play_games(checkpoint, plan, record, opponents)
+                played[task] = play_games(checkpoint, plan, record, opponents, player)
             else:
-                played[task] = play_alone(checkpoint.task(index), plan, None if index else record)
+                own = checkpoint.task(index)
+                played[task] = play_alone(own, plan, None if index else record, player)
     return played
 
 
@@ -74,7 +95,7 @@ def summarise(played: dict[str, list[Played]]) -> dict[str, Any]:
 
 def _in_training(checkpoint: Checkpoint) -> dict[str, Any]:
     """With held-out evaluation, both of the scores that the run knew when it saved the policy."""
-    if not checkpoint.settings.eval_env_kwargs:
+    if not chooses_best(checkpoint.settings):
         return {}
     progress = Progress.stored(checkpoint.progress)
     evaluation, fresh = progress.evaluation, progress.best_evaluation
@@ -185,7 +206,7 @@ def student_t(degrees: int) -> float:
     return 1.96 + 2.3723 / degrees + 2.8225 / degrees**2 + 2.5558 / degrees**3
 
 
-def _csv_text(played: dict[str, list[Played]]) -> str:
+def episode_rows(played: dict[str, list[Played]]) -> list[dict[str, Any]]:
     rows = []
     for task, episodes in played.items():
         for number, x in enumerate(episodes):
@@ -196,12 +217,11 @@ def _csv_text(played: dict[str, list[Played]]) -> str:
             row |= {f"return/{role}": total for role, total in x.roles.items()}
             row |= {f"info/{key}" if key in row else key: value for key, value in x.info.items()}
             rows.append(row)
+    return rows
+
+
+def csv_text(rows: list[dict[str, Any]]) -> str:
     names = list(dict.fromkeys(name for row in rows for name in row))
     lines = [names, *([row.get(name, "") for name in names] for row in rows)]
-    csv.writer(text := io.StringIO()).writerows(map(_as_text, line) for line in lines)
+    csv.writer(text := io.StringIO()).writerows(map(cell_text, line) for line in lines)
     return text.getvalue()
-
-
-def _as_text(cell: Any) -> Any:
-    """Keep a spreadsheet from taking a name for a formula."""
-    return f"'{cell}" if isinstance(cell, str) and re.match(r"[=+@\s-]", cell) else cell

@@ -1,4 +1,4 @@
-"""Evaluation during training, in a process of its own so that the learner never waits."""
+"""Evaluation during training, in a process of its own beside the learner."""
 
 import contextlib
 import dataclasses
@@ -7,6 +7,7 @@ import math
 import os
 import tempfile
 import time
+from collections import deque
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,7 +17,7 @@ import numpy as np
 from ...config.resolved import Settings
 from ...learner.checkpoints import Checkpoints, Evaluated
 from ...learner.progress import Progress
-from ...learner.scores.evaluation import Evaluation
+from ...learner.scores.evaluation import Evaluation, chooses_best
 from ...policy.checkpoint import Checkpoint
 from ...system.child import ChildProcess, as_child, module_command
 from ...system.processes import describe_exit
@@ -25,11 +26,13 @@ from .evaluate import in_environment, play_tasks, summarise
 
 # `pronk eval --seed` ends at 2**62. NumPy's global generator sees only the last 32 bits.
 _FIXED_SEED = 2**63 + 3 * 2**30
-_CHOOSING = Plan(episodes=20, max_steps=27_000, greedy=True, seed=_FIXED_SEED)
+_MAX_STEPS = 27_000
+_HELD_OUT_SECONDS = 10.0
+_MOST_WAITING, _MOST_WAITING_BYTES = 64, 1 << 28
 _MOST_FRESH_EPISODES = 100
-_FRESH_SECONDS = 20.0  # More episodes than `_CHOOSING` has are played only if they fit into this.
+_FRESH_SECONDS = 20.0  # More than `eval_episodes` are played only if they fit into this.
 _OVERDUE_SECONDS = 1800.0
-_POLL_SECONDS = 0.05
+_POLL_SECONDS = 0.02
 log = logging.getLogger("pronk")
 
 
@@ -39,6 +42,7 @@ class _Orders(NamedTuple):
     path: Path
     env_kwargs: dict[str, Any]
     wrappers: tuple[str, ...]
+    opponent: str | None
 
 
 class Evaluator:
@@ -48,23 +52,44 @@ class Evaluator:
         self, settings: Settings, run: Path, checkpoints: Checkpoints, progress: Progress
     ) -> None:
         self._settings, self._checkpoints, self._progress = settings, checkpoints, progress
-        self._seconds = settings.eval_seconds or math.inf
+        unplanned = chooses_best(settings) and not settings.eval_steps
+        self._seconds = settings.eval_seconds or (_HELD_OUT_SECONDS if unplanned else math.inf)
+        self._choosing = Plan(settings.eval_episodes, _MAX_STEPS, greedy=True, seed=_FIXED_SEED)
+        self._waiting: deque[Checkpoint] = deque()
+        self._kept_at = progress.steps or -1
+        self._ended: list[Evaluation] = []
         self._loads_once = settings.envs_per_actor == 1  # Its simulator may, in a process.
         self._log = run / "logs" / "evaluation.log"
         self._child: ChildProcess | None = None
         self._under_way: Checkpoint | None = None
         self._due = time.monotonic() + self._seconds
-        self._episode_seconds = math.inf
+        self._episode_seconds = self._overdue = math.inf
+
+    @property
+    def is_behind(self) -> bool:
+        """Whether so many policies wait that the learner must wait too, or one would be skipped."""
+        size = sum(x.nbytes for x in self._waiting[0].model.values()) if self._waiting else 0
+        return (
+            len(self._waiting) >= _MOST_WAITING or size * len(self._waiting) > _MOST_WAITING_BYTES
+        )
 
     def poll(self) -> None:
         """Collect an evaluation that has ended, and start one that is due."""
+        self._keep_if_due()
         if (policy := self._under_way) and (result := self._collect()):
-            self._checkpoints.offer(policy, result)
-        if self._under_way is None and time.monotonic() >= self._due:
-            self._start(self._unevaluated_champion() or self._checkpoints.snapshot(), _CHOOSING)
+            self._offer(policy, result)
+        if self._under_way is None and (self._waiting or time.monotonic() >= self._due):
+            policy = self._unevaluated_champion() or (self._waiting and self._waiting.popleft())
+            self._start(policy or self._checkpoints.snapshot(), self._choosing)
+
+    def take_ended(self) -> list[Evaluation]:
+        """The evaluations on the fixed seeds since the last call."""
+        ended, self._ended = self._ended, []
+        return ended
 
     def finish(self, interrupted: Callable[[], bool]) -> None:
-        """Choose between the champion and the final policy, and score the winner afresh."""
+        """Evaluate the policies that wait, and the final one. If evaluations choose the best
+        policy, choose between the champion and the final one, and score the winner afresh."""
         checkpoints, final = self._checkpoints, self._checkpoints.snapshot()
 
         def play(policy: Checkpoint, plan: Plan) -> Evaluation | None:
@@ -73,12 +98,16 @@ class Evaluator:
             return self._wait(interrupted)
 
         if (policy := self._under_way) and (result := self._wait(interrupted)):
-            checkpoints.offer(policy, result)
-        if (policy := self._unevaluated_champion()) and (result := play(policy, _CHOOSING)):
-            checkpoints.offer(policy, result)
-        if not (result := play(final, _CHOOSING)):
+            self._offer(policy, result)
+        earlier = (x for x in self._waiting if x.progress["steps"] < self._progress.steps)
+        for policy in filter(None, [self._unevaluated_champion(), *earlier]):
+            if result := play(policy, self._choosing):
+                self._offer(policy, result)
+        if not (result := play(final, self._choosing)):
             return
-        checkpoints.offer(final, result)
+        self._offer(final, result)
+        if not chooses_best(self._settings):
+            return
         winner, champion = Evaluated(final, result), checkpoints.champion
         if champion and champion.policy is not final:
             plan = self._fresh_plan(0)
@@ -94,6 +123,17 @@ class Evaluator:
             self._folder.cleanup()
         self._child = self._under_way = None
 
+    def _keep_if_due(self) -> None:
+        """Keep the first policy at or after each multiple of `eval_steps`, from 0 on."""
+        every, steps = self._settings.eval_steps, self._progress.steps
+        if every and steps // every > self._kept_at // every:
+            self._kept_at = steps
+            self._waiting.append(self._checkpoints.snapshot())
+
+    def _offer(self, policy: Checkpoint, result: Evaluation) -> None:
+        self._checkpoints.offer(policy, result)
+        self._ended.append(result)
+
     def _unevaluated_champion(self) -> Checkpoint | None:
         champion = self._checkpoints.champion
         return champion.policy if champion and not champion.evaluation else None
@@ -102,20 +142,22 @@ class Evaluator:
         """Its seed differs between purposes, between runs' seeds and after a resumption."""
         rng = np.random.default_rng([self._settings.seed, self._progress.resumes, purpose])
         affordable = int(_FRESH_SECONDS / self._episode_seconds)
-        episodes = min(max(_CHOOSING.episodes, affordable), _MOST_FRESH_EPISODES)
+        episodes = max(self._choosing.episodes, min(affordable, _MOST_FRESH_EPISODES))
         seed = _FIXED_SEED + int(rng.integers(1, 2**30))
-        return dataclasses.replace(_CHOOSING, episodes=episodes, seed=seed)
+        return dataclasses.replace(self._choosing, episodes=episodes, seed=seed)
 
     def _start(self, policy: Checkpoint, plan: Plan) -> None:
         if self._child is None:
             self._folder = tempfile.TemporaryDirectory(prefix="pronk-")
             self._path, settings = Path(self._folder.name, "policy"), self._settings
             env_kwargs = settings.env_kwargs | settings.eval_env_kwargs
-            orders = self._path, env_kwargs, settings.wrappers
+            opponent = "random" if settings.self_play else settings.opponent
+            orders = self._path, env_kwargs, settings.wrappers, opponent
             self._child = ChildProcess(
                 module_command("launch.playing.evaluator"), orders, self._log
             )
         self._due, self._under_way = time.monotonic() + self._seconds, policy
+        self._overdue = time.monotonic() + (self._settings.eval_seconds or 0) + _OVERDUE_SECONDS
         record = {"steps": policy.progress["steps"], "plan": dataclasses.asdict(plan)}
         dataclasses.replace(policy, progress=record).save(self._path)
 
@@ -139,24 +181,22 @@ class Evaluator:
         elif code is not None:
             log.warning("An evaluation %s; see %s.", describe_exit(code), self._log)
             self.close()
-        if self._under_way and time.monotonic() > self._due + _OVERDUE_SECONDS:
+        if self._under_way and time.monotonic() > self._overdue:
             log.warning("An evaluation is half an hour overdue, and is ended; see %s.", self._log)
             self.close()
         return None
 
 
 def _score(orders: _Orders) -> tuple[Evaluation, float]:
-    """Also return the seconds that each episode took. Self-play meets a random player."""
+    """Also return the seconds that each episode took."""
     started, policy = time.monotonic(), Checkpoint.load(orders.path)
     orders.path.unlink()
     policy = in_environment(policy, env_kwargs=orders.env_kwargs, wrappers=orders.wrappers)
     plan = Plan(**policy.progress["plan"])
-    played = play_tasks(policy, plan, "random" if policy.settings.self_play else None)
+    played = play_tasks(policy, plan, orders.opponent)
     evaluation = Evaluation(
         policy.progress["steps"],
         [[episode.total for episode in episodes] for episodes in played.values()],
-        # Episodes are listed as they end, which is by their seeds only if they are equally long.
-        all(len({episode.steps for episode in episodes}) == 1 for episodes in played.values()),
         summarise(played)["confidence_interval"],
     )
     return evaluation, (time.monotonic() - started) / plan.episodes

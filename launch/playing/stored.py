@@ -45,7 +45,7 @@ def open_to_play(
         ]:
             log.warning(
                 "%s has another %s than the policy was trained with, and evaluation ignores it. "
-                "Use --env, --env-kwargs or --log-info to change the environment.",
+                "Use --env, --env-kwargs, --wrappers or --log-info to change the environment.",
                 Path(run, CONFIG),
                 names[0],
             )
@@ -64,7 +64,7 @@ def open_to_play(
     checkpoint = in_environment(
         checkpoint, env, log_info=log_info, **overridden(arguments, changes)
     )
-    environment = checkpoint.settings.environment
+    environment = checkpoint.settings.evaluation_environment
     require_findable([*environment.tasks, *environment.wrapper_names], "evaluation")
     check_stored(environment, trust)
     return checkpoint

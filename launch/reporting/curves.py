@@ -35,12 +35,23 @@ def points(run: Run, x: str, y: str) -> np.ndarray:
     """[points, 2]. Lines repeat the latest evaluation, which counts once, at its policy's steps."""
     lines = [line for line in run.lines if x in line and y in line]
     if y != "eval_return":
-        return np.array([(line[x], line[y]) for line in lines]).reshape(-1, 2)
+        found = np.array([(line[x], line[y]) for line in lines]).reshape(-1, 2)
+        return _filled_in(found, run) if (x, y) == ("steps", "recent_return") else found
     scores = {line.get("eval_at_steps", line["steps"]): line[y] for line in lines}
+    scores = dict(sorted(scores.items()))
     at = np.array(list(scores))
     if x != "steps" and lines:
         at = np.interp(at, *points(run, "steps", x).T)
     return np.stack([at, list(scores.values())], 1)
+
+
+def _filled_in(found: np.ndarray, run: Run) -> np.ndarray:
+    """A short run has few lines of metrics. Its summary's curve then stands in for them."""
+    curve = np.array(run.latest.return_curve).reshape(-1, 2)
+    if len(curve) <= len(found):
+        return found
+    before, after = found[:, 0] < curve[0, 0], found[:, 0] > curve[-1, 0]
+    return np.concatenate([found[before], curve, found[after]])
 
 
 def band(runs: Sequence[Run], x: str, y: str) -> Band | None:

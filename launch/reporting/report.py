@@ -95,6 +95,8 @@ def _groups(groups: Sequence[RunGroup]) -> str:
             "<p>Runs that differ only in their seed form a group. Its figures and curves are "
             "interquartile means, with 95% bootstrap intervals.</p>"
         )
+    if any(run.settings.get("train_wrappers") for group in groups for run in group.runs):
+        note += "<p>Returns count the rewards of train_wrappers. Evaluations leave those out.</p>"
     return _table(["Group", "Runs", *columns.values()], rows) + note
 
 

@@ -20,7 +20,7 @@ from ...protocol.spaces.space import Finite
 from ...system.errors import ConfigError
 from ...system.files import decode_text
 from ..display.numbers import setting
-from ..folder import CONFIG, SWEEP, read_summary, require_run
+from ..folder import CONFIG, SWEEP, read_summary, require_run, seed_folders
 
 _MOST_POINTS = 500
 _NOT_OF_A_GROUP = ("seed", "run_dir", "listen")
@@ -54,6 +54,7 @@ class _Figures(msgspec.Struct):
     best_eval_return: Finite | None = None
     best_eval_interval: tuple[Finite, Finite] | None = None
     tasks: dict[str, TaskFigures] = {}
+    return_curve: list[tuple[Finite, Finite]] = []
     bottleneck: str = "-"
     stopped_by: str | None = None
     verdict: _Verdict = msgspec.field(default_factory=_Verdict)
@@ -91,14 +92,14 @@ class RunGroup:
 
 
 def read_all(names: Sequence[str]) -> tuple[list[Run], list[Sweep]]:
-    """A sweep's folder stands for its runs too."""
+    """The folder of a sweep or of several seeds stands for its runs too."""
     folders, sweeps = [], []
     for name in _each_once(names):
         if (path := Path(name).expanduser() / SWEEP).is_file():
             sweeps.append(_read_sweep(path))
             folders += sorted(str(config.parent) for config in path.parent.glob(f"*/{CONFIG}"))
         else:
-            folders.append(name)
+            folders += [*map(str, seed_folders(name))] or [name]
     return [_read(name) for name in _each_once(folders)], sweeps
 
 

@@ -43,6 +43,8 @@ _NETWORK_SETTINGS = (
     "activation",
     "critic",
     "critic_norm",
+    "critic_only",
+    "max_entities",
     "distribution",
     "normalise_observations",
     "frame_stack",

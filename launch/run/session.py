@@ -14,6 +14,9 @@ from ...learner.checkpoints import Checkpoints
 from ...learner.league import League
 from ...learner.logs import Logs, json_ready
 from ...learner.outliers import OutlierWarnings
+from ...learner.scores.curve import mean_points
+from ...learner.scores.episode_file import EpisodeFile
+from ...learner.scores.evaluation import chooses_best
 from ...learner.trainer import why_no_graph
 from ...protocol.wire.messages import SILENCE_SECONDS
 from ...system.errors import CallError, RunError
@@ -32,6 +35,7 @@ from .control import Callback, Steering
 Result = TypeVar("Result")
 SUMMARY_FORMAT = 1
 _REPORT_SECONDS = 2.0
+_WAIT_SECONDS = 0.02
 _FIRST_JOIN_SECONDS = 60.0
 log = logging.getLogger("pronk")
 
@@ -63,7 +67,8 @@ class Session:
             snapshot, share = self._checkpoints.snapshot, parts.server.share_snapshots
             self._league = League(run, learner.settings, learner.progress, snapshot, share)
         self._logs: Logs | None = None
-        self._finished = self._a_host_has_worked = False
+        self._episodes: EpisodeFile | None = None
+        self._finished = self._a_host_has_worked = self._has_waited = False
         now = time.monotonic()
         self._next_report = now + _REPORT_SECONDS
         self._next_save = now + learner.settings.checkpoint_seconds
@@ -73,16 +78,23 @@ class Session:
         """Train until something ends the run. Return the summary."""
         learner = self._learner
         self._logs = Logs(self._run, settings, learner.progress.steps)
+        roles, progress = learner.trainer.model.spaces.roles, learner.progress
+        self._episodes = EpisodeFile(self._run, settings, roles, progress.episodes)
+        progress.watch_episodes(self._episodes.add)
         folder.write_config(self._run, settings)
         (self._run / folder.SUMMARY).unlink(missing_ok=True)
         self._announce()
         self._signals.defer()
         self._server.start()
         try:
+            _despite_a_lack_of_files(self._evaluator.poll)
             while not (ending := self._reason_to_end()):
-                learner.step()
+                if self._evaluator.is_behind:
+                    self._wait_for_evaluation()
+                else:
+                    learner.step()
                 _despite_a_lack_of_files(self._between_updates)
-            if ending != "signal" and settings.eval_env_kwargs:
+            if ending != "signal" and (chooses_best(settings) or settings.eval_steps):
                 self._save()
                 self._evaluator.finish(lambda: self._signals.received is not None)
                 ending = "signal" if self._signals.received else ending  # `resume` evaluates.
@@ -110,6 +122,12 @@ class Session:
         goal = self._learner.progress.goal_reached(self._learner.settings)
         return goal or ("signal" if self._signals.received else None)
 
+    def _wait_for_evaluation(self) -> None:
+        if not self._has_waited:
+            log.warning("Training waits for evaluations. Raise eval_steps, or lower eval_episodes.")
+        self._has_waited = True
+        time.sleep(_WAIT_SECONDS)
+
     def _between_updates(self) -> None:
         self._checkpoints.note_best()
         self._monitor.note_warm()
@@ -133,6 +151,8 @@ class Session:
 
     def _save(self) -> Path:
         self._learner.progress.counts = self._server.snapshot().counts
+        if self._episodes:
+            self._episodes.flush()
         return self._checkpoints.save()
 
     def _watch_local_pool(self, now: float, figures: dict[str, Any] | None) -> None:
@@ -169,8 +189,9 @@ class Session:
         return json_ready(self._monitor.metrics(last=last))
 
     def _write(self, metrics: dict[str, Any]) -> None:
-        assert self._logs
-        self._logs.write(metrics)
+        assert self._logs and self._episodes
+        self._episodes.flush()
+        self._logs.write(metrics, self._evaluator.take_ended())
         self._display.show(metrics, self._learner.settings)
 
     def _finish(self, ending: str, *, report: bool) -> dict[str, Any]:
@@ -199,6 +220,8 @@ class Session:
                 "device": learner.trainer.device.type,
                 "reproducible": self._server.snapshot().reproducible and not progress.resumes,
                 "weights_sha256": learner.weights_sha256(),
+                "returns_include_train_wrappers": bool(learner.settings.train_wrappers),
+                "return_curve": mean_points(progress.return_curves),
             }
         )
         folder.write_summary(self._run, summary := json_ready(summary))
@@ -218,6 +241,8 @@ class Session:
             precision,
             self._run,
         )
+        if settings.train_wrappers:
+            log.info("Returns count the rewards of train_wrappers. Evaluations leave those out.")
         if settings.deterministic and progress.resumes:
             log.warning(
                 "Environments start afresh, so the weights will differ from an unbroken run."

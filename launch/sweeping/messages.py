@@ -1,6 +1,7 @@
-"""What passes between a sweep and the processes of its runs."""
+"""What passes between a sweep, or a run of several seeds, and the processes that train."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 SAVE_SECONDS = 20.0
@@ -14,6 +15,16 @@ class Orders:
     allow: frozenset[str]
     rescore: bool = False
     """Whether to score the finished run on fresh episodes, instead of training it."""
+
+
+@dataclass(frozen=True)
+class SeedOrders:
+    settings: dict[str, Any]
+    """All of them for a new run, and the changes for one that is resumed."""
+    cores: list[int]
+    allow: frozenset[str]
+    resumed: Path | None = None
+    replay_calls: bool | None = None
 
 
 @dataclass(frozen=True)

@@ -39,11 +39,11 @@ class Slot:
 
 
 def machine_slots(
-    config: Config, trials: int, gains_from_a_gpu: Callable[[], bool] = lambda: True
+    config: Config, trials: int, is_large: Callable[[], bool] = lambda: True
 ) -> list[Slot]:
     """One for each GPU, or else for each core: separate runs lose nothing to waiting."""
     gpus = _usable_gpus() if config.device in ("auto", "cuda") else 0
-    if gpus and (config.device == "cuda" or gains_from_a_gpu()):
+    if gpus and (config.device == "cuda" or is_large()):
         return _sharing_cores([f"cuda:{index}" for index in range(gpus)], trials)
     if config.device.startswith("cuda"):
         return _sharing_cores([config.device], trials)
@@ -52,22 +52,25 @@ def machine_slots(
 
 def has_large_networks(search: Search, facts: EnvFacts) -> bool:
     """Whether any trial's update gains from a GPU. Small ones do better side by side on cores."""
+    shaping = {name: x.values for name, x in search.varied.items() if name in _OF_THE_NETWORK}
+    for values in itertools.product(*shaping.values()):
+        with contextlib.suppress(ConfigError):  # That trial then fails, and says why.
+            if gains_from_a_gpu(search.config_with(dict(zip(shaping, values, strict=True))), facts):
+                return True
+    return False
+
+
+def gains_from_a_gpu(config: Config, facts: EnvFacts) -> bool:
     import torch
 
     from ...learner.device.choice import threads_help
     from ...policy.model import Model
 
-    shaping = {name: x.values for name, x in search.varied.items() if name in _OF_THE_NETWORK}
-    for values in itertools.product(*shaping.values()):
-        with contextlib.suppress(ConfigError):  # That trial then fails, and says why.
-            config = search.config_with(dict(zip(shaping, values, strict=True)))
-            settings = prepare.complete(config, facts)
-            if settings.network not in BUILT_IN_NETWORKS or config.init_from:
-                return True  # Only running such a network could tell.
-            with torch.device("meta"):
-                if any(threads_help(Model(settings, own)) for own in facts.spaces.policies):
-                    return True
-    return False
+    settings = prepare.complete(config, facts)
+    if settings.network not in BUILT_IN_NETWORKS or config.init_from:
+        return True  # Only running such a network could tell.
+    with torch.device("meta"):
+        return any(threads_help(Model(settings, own)) for own in facts.spaces.policies)
 
 
 def core_slots(config: Config, trials: int, device: str) -> list[Slot]:

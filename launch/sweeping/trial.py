@@ -10,6 +10,7 @@ from typing import Any
 from ...config.fields import ARGUMENTS
 from ...config.seal import REACHING
 from ...config.settings import Config
+from ...learner.scores.evaluation import chooses_best
 from ...system.child import as_child
 from ...system.errors import ConfigError, RunError
 from ..folder import CONFIG
@@ -23,7 +24,7 @@ _SEED_TO_RANK, _SEED_TO_REPORT = 700_001, 900_001
 
 
 def train(orders: Orders, send: Callable[[object], None]) -> None:
-    held_out = bool(orders.settings["eval_env_kwargs"])
+    held_out = chooses_best(Config(**orders.settings))
 
     def report(metrics: dict[str, Any]) -> None:
         left, score = metrics["seconds_left"], score_of(metrics, held_out=held_out)
@@ -83,7 +84,7 @@ def _play(orders: Orders, seed: int) -> Score:
 
     torch.set_num_threads(1)
     config = Config(**orders.settings)
-    held_out, allow = bool(config.eval_env_kwargs), orders.allow | config.user_modules
+    held_out, allow = chooses_best(config), orders.allow | config.user_modules
     policy = open_policy(orders.settings["run_dir"], best=held_out, allow=allow)
     if policy.settings.tasks != config.tasks:
         raise ConfigError(f"{config.run_dir} holds a run of another environment.")
@@ -91,7 +92,7 @@ def _play(orders: Orders, seed: int) -> Score:
         policy, env_kwargs=config.env_kwargs | config.eval_env_kwargs, wrappers=config.wrappers
     )
     plan = Plan(_EPISODES, _MAX_STEPS, greedy=held_out, seed=seed + config.seed % 10_000)
-    result = score_policy(policy, plan, opponent="random" if config.self_play else None)
+    result = score_policy(policy, plan, opponent="random" if config.self_play else config.opponent)
     if not config.self_play:
         result.pop("win_rate", None)
     return score_of_evaluation(result)

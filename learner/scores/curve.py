@@ -1,8 +1,9 @@
 """A whole run's returns in bounded memory, and whether they rise or fall beyond their noise."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from statistics import fmean
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -154,6 +155,16 @@ class Curve:
         if rose and most_rise >= _MOST_LEVEL_RISE * span:
             return Trend("improving", True, first.mean, now.mean, doubtful=True)
         return Trend("flat", rose, first.mean, now.mean, constant=not self.whole.spread)
+
+
+def mean_points(curves: Sequence[Curve]) -> list[list[float]]:
+    """Steps and mean returns, for each block in which all the curves have an episode."""
+    first = curves[0]
+    return [
+        [first.start + round((index + 0.5) * first.block_steps), fmean(x.mean for x in blocks)]
+        for index, blocks in enumerate(zip(*(curve.blocks for curve in curves), strict=False))
+        if all(x.count for x in blocks)
+    ]
 
 
 def _merged(blocks: list[Sums]) -> list[Sums]:

@@ -6,7 +6,13 @@ from statistics import fmean
 
 import numpy as np
 
+from ...config.fields import Fields
 from .sums import Lead, Sums
+
+
+def chooses_best(settings: Fields) -> bool:
+    """Whether evaluations choose the best policy, since training episodes are of another kind."""
+    return bool(settings.eval_env_kwargs or (settings.train_wrappers and not settings.self_play))
 
 
 @dataclass(frozen=True)
@@ -14,9 +20,7 @@ class Evaluation:
     steps: int
     """Those of the policy that was played."""
     returns: list[list[float]]
-    """For each task, each episode's."""
-    in_seed_order: bool = True
-    """Whether the episodes are listed by their seeds, so that two evaluations can be paired."""
+    """For each task, each episode's, in the order of their seeds."""
     interval: list[float] | None = None
     """The 95% confidence interval of `mean`."""
 
@@ -32,7 +36,7 @@ class Evaluation:
         """Both played the same seeds. `spreads` are those of the tasks' training returns."""
         leads, scales = [], []
         for ours, theirs, spread in zip(self.returns, other.returns, spreads, strict=True):
-            if self.in_seed_order and other.in_seed_order and len(ours) == len(theirs):
+            if len(ours) == len(theirs):
                 differences = Sums.of(np.subtract(ours, theirs))
                 leads.append(Lead(differences.mean, differences.error, 0.0))
             else:

@@ -11,7 +11,7 @@ from parts import Rig, in_one_process, saved
 from pronk.launch import ConfigError, evaluate, export_onnx, train
 from pronk.launch.cli.main import run
 from pronk.launch.playing.episodes import Played
-from pronk.launch.playing.evaluate import _csv_text, _game_name
+from pronk.launch.playing.evaluate import _game_name, csv_text, episode_rows
 from pronk.learner.progress import Progress
 from pronk.policy import Policy, load_policy
 from pronk.policy.checkpoint import load_checkpoint
@@ -81,7 +81,7 @@ def test_a_simulator_that_never_unloads_goes_on_after_a_capped_episode(monkeypat
 
 def test_a_name_stays_text_in_a_spreadsheet():
     played = {"=1+1": [Played(-1.0, 3, False, {"@x": -2.0})], "b": []}
-    assert _csv_text(played).split() == [
+    assert csv_text(episode_rows(played)).split() == [
         "task,episode,return,steps,capped,'@x",
         "'=1+1,0,-1.0,3,0,-2.0",
     ]
