@@ -9,10 +9,12 @@ from torch import Tensor
 from ..config.resolved import Settings
 from ..policy.model import Model
 from ..system.errors import ConfigError, RunError
-from .algorithms.named import BUILT_IN, build_algorithm
+from .algorithms.named import BUILT_IN, build_algorithm, off_policy_kind
+from .algorithms.off_policy import OffPolicy
 from .data.batch import Batch
 from .data.passes import Passes
 from .data.unrolls import Unrolls
+from .device.choice import threads_help
 from .device.encoding import Encoding
 from .device.graph import Capture, GraphedUpdate, capture_cuda_graph
 from .device.precision import use_bf16
@@ -46,6 +48,11 @@ def why_no_graph(settings: Settings, model: Model) -> str | None:
     if model.memory is not None:
         return "a memory's shapes vary"
     return "deterministic is set" if settings.deterministic else None
+
+
+def is_heavy(settings: Settings, model: Model) -> bool:
+    """Whether the update gains from more threads, or from a GPU."""
+    return threads_help(model) or off_policy_kind(settings) is not None
 
 
 def remedy_for_overflow(settings: Settings) -> str:
@@ -87,6 +94,9 @@ class Trainer:
             model, bf16=self.bf16, chunk_steps=settings.minibatch_steps, sizes_vary=capture is None
         )
         self.passes = algorithm.passes = Passes(settings, model, encoding)
+        if isinstance(algorithm, OffPolicy):
+            algorithm.start(device, bf16=self.bf16)
+        self._step_statistics: list[str] = []
         self.statistics: list[str] = []
         """The names of the numbers that `update` last returned."""
         self._overrides: Mapping[str, float] = {}
@@ -114,9 +124,13 @@ class Trainer:
 
     def save_files(self, folder: Path) -> None:
         """Bring up to date what is too large for a checkpoint. Most algorithms have nothing."""
+        if isinstance(self.algorithm, OffPolicy):
+            self.algorithm.save_files(folder)
 
     def load_files(self, folder: Path, *, resumed: bool) -> None:
         """Take up what `save_files` wrote. Call it once, before the first update."""
+        if isinstance(self.algorithm, OffPolicy):
+            self.algorithm.load_files(folder, resumed=resumed)
 
     def override(self, values: Mapping[str, float]) -> None:
         """From now on, these of the OVERRIDABLE settings hold, whatever the schedule says."""
@@ -136,6 +150,8 @@ class Trainer:
             batch.arrived.wait()
         self._schedule(fraction_done)
         self._generator.manual_seed((self.settings.seed * 1_000_003 + version) % 2**63)
+        if isinstance(self.algorithm, OffPolicy):
+            return self._replay(self.algorithm, batch)
         unrolls = self.prepare(batch, self._generator)
         if self.graph:
             return self.graph(lambda x: self._optimise(unrolls.holding(x)), unrolls.tensors())
@@ -154,6 +170,31 @@ class Trainer:
         else:
             self.algorithm.entropy_weight = weight
 
+    def _replay(self, algorithm: OffPolicy, batch: Batch) -> Tensor:
+        """Take the steps that the batch pays for. Their statistics are averaged."""
+
+        def step(drawn: list[Tensor]) -> Tensor:
+            algorithm.step_on(drawn)
+            found = algorithm.take_statistics()
+            self._step_statistics = list(found)
+            return torch.stack([*found.values()])
+
+        algorithm.take_in(batch)
+        found = algorithm.take_statistics() | {"learning_rate": self.optimiser.learning_rate}
+        total, count = torch.zeros((), device=self.device), 0
+        for drawn in algorithm.draws(self._generator):
+            total, count = (
+                total + (self.graph(step, drawn) if self.graph else step(drawn)),
+                count + 1,
+            )
+        if count:
+            found |= zip(self._step_statistics, total / count, strict=True)
+        return self._named(found)
+
+    def _named(self, found: Mapping[str, Tensor]) -> Tensor:
+        self.statistics = [name if name in STATISTICS else f"algo/{name}" for name in found]
+        return torch.stack([*found.values()])
+
     def _optimise(self, unrolls: Unrolls) -> Tensor:
         settings, rate = self.settings, self.optimiser.learning_rate
         self.algorithm.update(unrolls)
@@ -168,8 +209,7 @@ class Trainer:
         ):
             if asked and name not in found:
                 raise ConfigError(f"algo {settings.algo} {lack}, or change the algorithm.")
-        self.statistics = [name if name in STATISTICS else f"algo/{name}" for name in found]
-        result = torch.stack([*found.values()])
+        result = self._named(found)
         if "kl" in found:
             follow_kl(rate, settings, found["kl"])
         return result

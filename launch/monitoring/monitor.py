@@ -8,9 +8,10 @@ from typing import Any
 import psutil
 import torch
 
-from ...learner.device.choice import threads_help
+from ...learner.algorithms.sac_needs import could_use_sac
 from ...learner.learner import Learner
 from ...learner.server.server import Server
+from ...learner.trainer import is_heavy
 from ...system.machine import cpu_quota, usable_cores, visible_cores
 from .gauges import Gpu, busy_cpu_seconds, machine_has_gpu, own_queued_seconds
 from .learning import judge_learning
@@ -38,7 +39,8 @@ class Monitor:
             quota=cpu_quota(),
             on_gpu=on_gpu,
             unused_gpu=why_no_gpu if why_no_gpu and machine_has_gpu() else None,
-            threads_help=threads_help(learner.trainer.model),
+            threads_help=is_heavy(learner.settings, learner.trainer.model),
+            could_use_sac=could_use_sac(learner.settings, learner.trainer.model.spaces),
         )
         self._samples = deque([self._sample()], maxlen=_MOST_SAMPLES)
         self._warm_start: Sample | None = None

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ...config.resolved import Settings
+from ...learner.algorithms.named import off_policy_kind
 from ...learner.server.placement import group_size, useful_actors
 from ..display.numbers import counted
 from .pipeline import UNROLL_CPU_SECONDS, Pipeline
@@ -16,6 +17,8 @@ from .window import SATURATED, Machine, Window
 _WAITING = 0.2  # A side that waits for more than this share of its time is not the limit.
 _IN_STEP = 1 / 3  # Actors that fill every batch may wait this much for the slowest among them.
 _WORTHWHILE = 1.1
+_MOSTLY_IDLE = 0.8
+_SLOW_FOR_SAC = 2000  # steps/s. Beyond this, no learner keeps up with SAC's default ratio.
 _FURTHEST = 8  # Among many more processes caches are cold, and the measured costs no longer hold.
 _MOST_CALL_SECONDS = 1e-4  # Beyond this, inference is arithmetic, which grows with the group.
 
@@ -117,7 +120,23 @@ class _Case:
             f"Actors limit this run: the learner waits {self.learner_wait:.0%} of the time, and "
             f"{shares[phase]:.0%} of an actor's time is {place}."
         )
+        if cause == "simulator" and self.learner_wait > _MOSTLY_IDLE:
+            evidence += self._use_for_an_idle_learner()
         return Verdict("actors", cause, evidence, advice)
+
+    def _use_for_an_idle_learner(self) -> str:
+        """It saves steps and makes none faster, so it stands beside the advice on speed."""
+        settings = self.settings
+        if off_policy_kind(settings):
+            more = 2 * settings.samples_per_step
+            return f" The learner has time for --samples-per-step {more:g}."
+        if (
+            settings.algo == "ppo"
+            and self.machine.could_use_sac
+            and self.window.rate < _SLOW_FOR_SAC
+        ):
+            return " --algo sac would use that time to learn from far fewer steps."
+        return ""
 
     def _more_supply(self, pipeline: Pipeline) -> Advice:
         """More actors if these cores and this batch can use them; else what stands in the way."""
@@ -176,10 +195,8 @@ class _Case:
         advice = Advice("A GPU for the learner would help most")
         if self.machine.on_gpu or not self.machine.threads_help:
             advice = Advice("Larger batches and minibatches would make each step cheaper")
-        if settings.epochs > 1 or settings.replay:
-            # The pass that computes targets costs about a third of an epoch.
-            name = "epochs" if settings.epochs > 1 else "replay"
-            fewer, fixed = getattr(settings, name) // 2, 0.4 if name == "epochs" else 1
+        if reuse := self._less_reuse():
+            name, fewer, fixed = reuse
             update = window.learner["update"] / (window.seconds - window.learner["wait"])
             factor = 1 - update * (1 - (fewer + fixed) / (getattr(settings, name) + fixed))
             cheaper = dataclasses.replace(
@@ -189,9 +206,20 @@ class _Case:
             )
             if (gain := self._rate(cheaper) / self._rate(pipeline)) > _WORTHWHILE:
                 gpu = "Without a GPU, " * (self.machine.threads_help and not self.machine.on_gpu)
-                text = f"{gpu}--{name} {fewer} would be faster, though it learns less per step"
+                flag = f"--{name.replace('_', '-')} {fewer:g}"
+                text = f"{gpu}{flag} would be faster, though it learns less per step"
                 advice = Advice(text, gain, {name: fewer})
         return Verdict("learner", "learner", evidence, advice)
+
+    def _less_reuse(self) -> tuple[str, float, float] | None:
+        """The setting that says how often a step is used, half of it, and in its units the part
+        of an update's cost that does not depend on it."""
+        settings = self.settings
+        if off_policy_kind(settings):
+            return "samples_per_step", settings.samples_per_step / 2, 0.0
+        if settings.epochs > 1:  # The pass that computes targets costs about a third of an epoch.
+            return "epochs", settings.epochs // 2, 0.4
+        return ("replay", settings.replay // 2, 1.0) if settings.replay else None
 
     def _rate(self, pipeline: Pipeline) -> float:
         """The model's rate for the actors that there are now."""

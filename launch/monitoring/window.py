@@ -25,6 +25,8 @@ class Machine:
     unused_gpu: str | None = None
     """Why the learner is on the CPU although the machine has a GPU."""
     threads_help: bool = False
+    could_use_sac: bool = False
+    """Whether the run's spaces and settings allow it."""
 
 
 @dataclass(frozen=True)

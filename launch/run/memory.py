@@ -8,7 +8,10 @@ from typing import NamedTuple
 import torch
 
 from ...config.resolved import Settings
+from ...learner.algorithms.named import off_policy_kind
+from ...learner.algorithms.sac_needs import suited
 from ...learner.data.replay import KEPT_BATCHES
+from ...learner.data.transitions import replay_bytes
 from ...learner.device.choice import DeviceChoice
 from ...learner.start import learner_device
 from ...policy.layouts import unroll_layouts
@@ -33,7 +36,7 @@ def memory_needs(settings: Settings, spaces: Spaces) -> list[Need]:
     row = sum(math.prod(x.row) * x.dtype.itemsize for x in fields if x.counted_by == "envs")
     batch, weights = row * settings.batch_unrolls, 4 * model.parameters
     steps = (1 + settings.replay) * settings.batch_steps
-    arranged = steps * sum(x.size * x.stored_dtype.itemsize for x in spaces.observation.leaves)
+    arranged = steps * sum(x.size * x.stored_dtype.itemsize for x in spaces.leaves)
     remembers = settings.memory != "none"
     whole = settings.algo == "a2c" or not (model.convolutional or remembers)
     with_gradients = steps if settings.algo == "a2c" else settings.minibatch_steps
@@ -45,7 +48,7 @@ def memory_needs(settings: Settings, spaces: Spaces) -> list[Need]:
     )
     minibatches = f"Lower minibatch_steps ({settings.minibatch_steps:,})"
     local_envs = settings.envs * (settings.actors != 0)
-    return [
+    needs = [
         # With gradients, the optimiser's moments, the best policy, and a checkpoint being written.
         Need(4 * weights, True, f"{layers}, {smaller}"),
         Need(6 * weights, False, f"{layers}, {smaller}"),
@@ -65,6 +68,12 @@ def memory_needs(settings: Settings, spaces: Spaces) -> list[Need]:
             f"Lower envs ({settings.envs:,}) or unroll_steps, {smaller}",
         ),
     ]
+    if kind := off_policy_kind(settings):
+        # A replay that does not fit on a GPU goes to the host, and checks its memory itself.
+        kept = f"Lower replay_steps ({settings.replay_steps:,}), {smaller}"
+        needs.append(Need(replay_bytes(settings, spaces), True, kept))
+        needs.append(Need(40 * kind.own_parameters(settings, spaces), True, f"{layers}, {smaller}"))
+    return needs
 
 
 def check_memory(needs: list[Need]) -> None:
@@ -95,11 +104,11 @@ def settings_and_device(
     def needs(settings: Settings) -> list[Need]:
         return [need for policy in spaces.policies for need in memory_needs(settings, policy)]
 
-    settings = sized(torch.cuda.is_available())
+    settings = suited(sized(torch.cuda.is_available()), spaces)
     wanted = needs(settings)  # This also refuses spaces that are too large to build a model for.
     if torch.cuda.is_available() and settings.device != "cpu":
         check_memory([need for need in wanted if not need.on_device])
     with learner_device(settings, spaces) as choice:
         if choice.device.type == "cpu":
-            check_memory(needs(settings := sized(False)))
+            check_memory(needs(settings := suited(sized(False), spaces)))
         yield settings, choice

@@ -35,6 +35,24 @@ def test_waiting_actors_point_to_the_learner():
     assert found.bottleneck == "learner" and found.advice.change == {"epochs": 4}
 
 
+def test_an_idle_learner_suggests_sac_where_that_is_allowed_and_could_keep_up():
+    slow, allowed = [host(env=19.9, steps=4000)], Machine(8, 8, could_use_sac=True)
+    found = verdict(slow, 0.2, allowed)
+    assert "--algo sac" in found.evidence and "actors" in found.advice.change
+    assert "sac" not in verdict(slow, 0.2).evidence
+    assert "sac" not in verdict(slow, 4, allowed).evidence
+    assert "sac" not in verdict([host(env=19.9, steps=10**6)], 0.2, allowed).evidence
+
+
+def test_under_sac_the_advice_is_about_its_ratio():
+    busy = verdict([host(env=0.2)], update=10, algo="sac")
+    assert busy.advice.change == {"samples_per_step": 128}
+    assert busy.advice.gain == pytest.approx(2, abs=0.1)
+    assert "--samples-per-step 128 " in busy.advice.text
+    idle = verdict([host(env=19.9, steps=4000)], 0.2, Machine(8, 8, could_use_sac=True), algo="sac")
+    assert "--samples-per-step 512" in idle.evidence and "--algo" not in idle.evidence
+
+
 def test_when_both_sides_wait_it_is_the_link_or_the_lag_bound():
     slow = host("far", env=4, transfers=20, transfer_seconds=9, bytes_down=1e7)
     assert verdict([slow], update=2).bottleneck == "network"

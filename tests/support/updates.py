@@ -8,6 +8,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 PONG = "PongNoFrameskip-v4"
+_SAC = dict(algo="sac", critic="separate", hidden=(16,), minibatch_steps=16, samples_per_step=0.5)
 GRAPHED = {
     "pong-muon-replay": (PONG, dict(preset="atari-fast", rows=2, unroll_steps=8)),
     "pong-adam-lagged": (
@@ -22,6 +23,12 @@ GRAPHED = {
     "masks": ("awkward_envs:MaskInInfo", dict(minibatch_steps=32)),
     "continuous-replay": ("Pendulum-v1", dict(wrappers="TimeLimit(max_episode_steps=7)", replay=1)),
     "hybrid": ("awkward_envs:HybridAction", dict(schedule="kl")),
+    "sac-time-limits": (
+        "Pendulum-v1",
+        _SAC | dict(distribution="squashed", wrappers="TimeLimit(max_episode_steps=7)"),
+    ),
+    "sac-masks": ("awkward_envs:MaskInInfo", _SAC),
+    "sac-pong": (PONG, _SAC | dict(preset="atari", rows=2, unroll_steps=8, samples_per_step=1)),
 }
 UNGRAPHED = {
     "lstm": ("awkward_envs:MaskedMemory", dict(lstm=True)),
@@ -35,7 +42,7 @@ def rig_for(name, **more):
 
 
 def state_of(trainer):
-    tensors = [*trainer.model.state_dict().values(), *trainer.optimiser.state.values()]
+    tensors = [*trainer.model.state_dict().values(), *trainer.state.values()]
     return [tensor.detach().to("cpu", copy=True) for tensor in tensors]
 
 

@@ -1,0 +1,66 @@
+"""Two action-value networks that run as one, and the histograms that they predict."""
+
+import itertools
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+BINS = 101
+REACH = 1.5
+"""The bins cover this many times the largest discounted return seen, on both sides of 0."""
+_WIDTH = 2 * REACH / BINS
+_BLUR = 0.75 * _WIDTH
+
+
+class TwinCritics(nn.Module):
+    """Two MLPs, each layer of which is one batched product. They give `heads` histograms each."""
+
+    centres: Tensor
+    edges: Tensor
+    ones: Tensor
+
+    def __init__(self, inputs: int, hidden: Sequence[int], heads: int, *, norm: bool) -> None:
+        super().__init__()
+        self._norm = norm
+        shapes = list(itertools.pairwise([inputs, *hidden, heads * BINS]))
+        self.weights = nn.ParameterList(_uniform(a, (2, a, b)) for a, b in shapes)
+        self.biases = nn.ParameterList(_uniform(a, (2, 1, b)) for a, b in shapes)
+        with torch.no_grad():  # Every first value is 0.
+            self.weights[-1].zero_()
+            self.biases[-1].zero_()
+        # LayerNorm is faster on a CPU with gains than without them.
+        self.register_buffer("ones", torch.ones(max(hidden)), persistent=False)
+        edges = torch.linspace(-REACH, REACH, BINS + 1)
+        self.register_buffer("edges", edges, persistent=False)
+        self.register_buffer("centres", (edges[1:] + edges[:-1]) / 2, persistent=False)
+
+    def forward(self, inputs: Tensor, *, frozen: bool = False) -> Tensor:
+        """Logits [2, N, heads, BINS]. If `frozen`, gradients reach only the inputs."""
+        x = inputs.expand(2, -1, -1)
+        for depth, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
+            if depth:
+                gains = self.ones[: x.shape[-1]]
+                x = (torch.layer_norm(x, gains.shape, gains) if self._norm else x).relu_()
+            if frozen:
+                weight, bias = weight.detach(), bias.detach()
+            x = torch.baddbmm(bias, x, weight)
+        return x.unflatten(-1, (-1, BINS))
+
+    def tensors(self) -> list[Tensor]:
+        return [*self.weights, *self.biases]
+
+    def means(self, logits: Tensor) -> Tensor:
+        return logits.softmax(-1) @ self.centres
+
+    def histograms(self, targets: Tensor) -> Tensor:
+        """[N, BINS]: a narrow Gaussian around each target, which keeps its mean (HL-Gauss;
+        Farebrother et al. 2024, arXiv 2403.03950). A target beyond the bins is moved inside."""
+        inside = targets.clamp(4 * _BLUR - REACH, REACH - 4 * _BLUR)
+        below = ((self.edges - inside[:, None]) * (math.sqrt(0.5) / _BLUR)).clamp_(-4, 4).erf_()
+        return below.diff().mul_(0.5)
+
+
+def _uniform(inputs: int, shape: tuple[int, ...]) -> nn.Parameter:
+    return nn.Parameter((2 * torch.rand(shape) - 1) / math.sqrt(inputs))

@@ -1,0 +1,98 @@
+"""What an algorithm builds on if it keeps a long replay, and takes many small steps on it."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from ...config.resolved import Settings
+from ...policy.model import Model
+from ...protocol.spaces.space import Spaces
+from ..data.batch import Batch
+from ..data.replay_files import ReplayFiles
+from ..data.transitions import LongReplay, Transitions
+from .base import Algorithm
+
+_DRAWN_BYTES = 1 << 22
+
+
+class OffPolicy(Algorithm):
+    """A subclass writes `step` in place of `update`. Every step has the same shapes, so one CUDA
+    graph serves them all.
+
+    Each new batch pays for `samples_per_step` samples for each of its steps. The ratio therefore
+    holds at any speed: a slow learner holds the actors back by credits, and a fast one waits.
+    """
+
+    kept_rows: Tensor
+    replay: LongReplay
+    bf16: bool
+    """Whether convolutions may run in bf16."""
+    noises = 0
+    """How many standard normal numbers `step` needs for each sample."""
+
+    def __init__(self, model: Model, settings: Settings) -> None:
+        super().__init__(model, settings)
+        self.register_buffer("kept_rows", torch.zeros((), dtype=torch.int64))
+        self._samples_owed = 0.0
+        leaves = model.spaces.leaves
+        sample_bytes = 200 + 2 * sum(x.size * x.stored_dtype.itemsize for x in leaves)
+        self._steps_a_draw = max(1, _DRAWN_BYTES // (sample_bytes * settings.minibatch_steps))
+
+    @staticmethod
+    def own_parameters(settings: Settings, spaces: Spaces) -> int:
+        """About how many it will have beside the model's, for the estimate of memory."""
+        return 0
+
+    def observe(self, batch: Batch) -> None:
+        """Take note of new steps before they are trained on. Their number may vary."""
+
+    def step(self, transitions: Transitions, noise: Tensor) -> None:
+        """Learn from `minibatch_steps` transitions by one `descend`. `noise` is [N, noises]."""
+        raise NotImplementedError
+
+    def start(self, device: torch.device, *, bf16: bool) -> None:
+        """The trainer calls this once the parameters are on their device."""
+        self.replay, self.bf16 = LongReplay(self.settings, self.model.spaces, device), bf16
+        self._files = ReplayFiles(self.replay, self.settings, self.model.spaces)
+
+    @torch.no_grad()
+    def take_in(self, batch: Batch) -> None:
+        """Keep the batch, and move the observation statistics."""
+        settings, model, replay = self.settings, self.model, self.replay
+        device = self.kept_rows.device
+        replay.add(batch.rows, batch.finals)
+        self.kept_rows.fill_(len(replay))
+        rows = replay.latest(min(len(batch.rows.flags), len(replay)))[:, None]
+        steps = torch.arange(settings.unroll_steps, device=replay.device)
+        seen = replay.observations(*(x.flatten() for x in torch.broadcast_tensors(rows, steps)))
+        for leaf, raw in zip(model.leaves, seen, strict=True):
+            leaf.observe(leaf.arrange(raw.to(device)))
+        self._samples_owed += settings.samples_per_step * batch.steps
+        samples = self._samples_owed // settings.minibatch_steps * settings.minibatch_steps
+        self.report(
+            samples_per_step=torch.full((), samples / max(1, batch.steps), device=device),
+            replay_steps=self.kept_rows * settings.unroll_steps,
+        )
+        self.observe(batch)
+
+    def draws(self, generator: torch.Generator) -> Iterator[list[Tensor]]:
+        """The inputs of each step that is due. Several are drawn at once, which is far cheaper."""
+        size, device = self.settings.minibatch_steps, self.kept_rows.device
+        due, self._samples_owed = divmod(self._samples_owed, size)
+        for done in range(0, int(due), self._steps_a_draw):
+            count = size * min(self._steps_a_draw, int(due) - done)
+            drawn = self.replay.draw(count, generator).tensors()
+            drawn.append(torch.randn(count, self.noises, generator=generator))
+            pieces = [x.to(device, non_blocking=True).split(size) for x in drawn]
+            yield from map(list, zip(*pieces, strict=True))
+
+    def step_on(self, drawn: list[Tensor]) -> None:
+        self.step(Transitions.of(drawn[:-1]), drawn[-1])
+
+    def save_files(self, folder: Path) -> None:
+        self._files.save(folder)
+
+    def load_files(self, folder: Path, *, resumed: bool) -> None:
+        self._files.load(folder, int(self.kept_rows) if resumed else 0)

@@ -1,0 +1,237 @@
+"""Soft actor-critic (Haarnoja et al. 2018, arXiv 1812.05905), with critics that classify.
+
+Values are in the unit of `ReturnScale`. They count rewards alone, and the entropy enters only the
+policy's loss. docs/sac.md lists the other departures from the paper.
+"""
+
+import copy
+import itertools
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from ...config.resolved import Settings
+from ...policy.distribution import HALF_LOG_TAU, ILLEGAL
+from ...policy.model import Model
+from ...policy.squashed import Squashed
+from ...protocol.spaces.space import Spaces
+from ...protocol.wire.unroll import FILLER, RESET, TERMINATED, TRUNCATED
+from ...system.errors import ConfigError
+from ..data.batch import Batch
+from ..data.transitions import Transitions
+from .critics import BINS, TwinCritics
+from .off_policy import OffPolicy
+from .return_scale import ReturnScale
+from .sac_needs import suited
+
+_TARGET_RATE = 0.01
+_FIRST_TEMPERATURE, _TEMPERATURES, _TEMPERATURE_RATE = 0.01, (1e-6, 1.0), 3e-3
+_ENTROPY_OF_A_NUMBER = math.log(0.15) + HALF_LOG_TAU + 0.5  # a Gaussian's with a spread of 0.15
+_SHARE_OF_MOST_ENTROPY = 0.3
+
+
+class PolicyLoss(NamedTuple):
+    """Each has a number for each sample."""
+
+    losses: Tensor
+    entropies: Tensor
+    lack_of_entropy: Tensor
+    values: Tensor
+    """The critics' mean value of the policy's actions."""
+
+
+class SAC(OffPolicy):
+    """Each step trains the critics on all its samples, and the policy on half of them."""
+
+    log_temperature: Tensor
+
+    def __init__(self, model: Model, settings: Settings) -> None:
+        super().__init__(model, settings)
+        spaces, encoder = model.spaces, model.value_encoder
+        needed = suited(settings, spaces)
+        if encoder is None or (spaces.continuous_size and settings.distribution != "squashed"):
+            raise ConfigError(
+                f"algo sac needs critic separate and distribution {needed.distribution}. Set both."
+            )
+        self._choosing, self.noises = bool(spaces.choice_counts), 2 * spaces.continuous_size
+        # An action is best read beside the observation itself, so vectors need no encoder.
+        reads_inputs = model.built_in and not (
+            model.convolutional or any(x.feature for x in spaces.leaves)
+        )
+        self.target_encoder = None if reads_inputs else copy.deepcopy(encoder).requires_grad_(False)
+        inputs = sum(leaf.width for leaf in model.leaves) if reads_inputs else encoder.features
+        inputs += spaces.continuous_size
+        heads = sum(spaces.choice_counts) or 1
+        self.critics = TwinCritics(inputs, settings.hidden, heads, norm=settings.critic_norm)
+        self.target_critics = copy.deepcopy(self.critics).requires_grad_(False)
+        self.scale = ReturnScale(settings.gamma)
+        self.register_buffer("log_temperature", torch.tensor(math.log(_FIRST_TEMPERATURE)))
+
+    @staticmethod
+    def own_parameters(settings: Settings, spaces: Spaces) -> int:
+        vectors = (x for x in spaces.leaves if not x.image_axes)
+        inputs = sum(sum(x.counts) or x.size for x in vectors) + spaces.continuous_size
+        widths = inputs, *settings.hidden, BINS * (sum(spaces.choice_counts) or 1)
+        return 2 * sum(a * b for a, b in itertools.pairwise(widths))
+
+    def observe(self, batch: Batch) -> None:
+        flags, rewards, head = batch.rows.flags, batch.rows.rewards, self.model.value_head
+        rewards = rewards.clamp(-1, 1) if self.settings.clip_rewards else rewards
+        rewards = rewards * (flags & FILLER == 0)
+        after_a_glitch = self.passes.reward_scale.observe(rewards.abs().view(1, -1))[0] > 0
+        self.scale.observe(rewards, flags & (TERMINATED | RESET) > 0, after_a_glitch)
+        for tensor in head.linear.parameters():  # The head's values stay as they were.
+            tensor.mul_(torch.where(head.std > 0, head.std / self.scale.unit, 1.0).clamp(max=1))
+        head.mean.zero_()
+        head.std.copy_(self.scale.largest)
+        self.report(
+            reward_share=(rewards != 0).float().mean(),
+            cut_share=(flags & TRUNCATED > 0).float().mean(),
+            return_scale=self.scale.largest.clone(),
+        )
+
+    def step(self, transitions: Transitions, noise: Tensor) -> None:
+        model, live = self.model, transitions.live
+        next_noise, noise = noise.tensor_split(2, 1)
+        targets = self.targets(transitions, next_noise)
+        inputs = model.floats(model.arrange(transitions.observations))
+        features = self._critic_features(inputs, target=False)
+        logits = self.critics(torch.cat([features, transitions.continuous], 1))
+        taken = _of_choices(logits, transitions.discrete) if self._choosing else logits[:, :, 0]
+        value_loss = (cross_entropies(taken, self.critics.histograms(targets)) * live).mean()
+
+        half = -(-len(live) // 2)
+        features, inputs, live = features[:half].detach(), [x[:half] for x in inputs], live[:half]
+        outputs = self._policy_outputs(inputs)
+        if self._choosing:
+            policy = self.choice_loss(outputs, transitions.masks[:half], logits[:, :half].detach())
+        else:
+            policy = self.number_loss(outputs, noise[:half], features)
+        policy_loss = (policy.losses * live).mean()
+        head_loss = self._head_loss(inputs, features, policy.values, live)
+        with torch.no_grad():
+            errors = targets - self.critics.means(taken[0])
+            explained = 1 - errors.var(correction=0) / (targets.var(correction=0) + 1e-12)
+        self.descend(
+            torch.add(policy_loss + head_loss, value_loss, alpha=self.settings.value_weight),
+            policy_loss=policy_loss,
+            value_loss=value_loss,
+            entropy=policy.entropies.mean(),
+            explained_variance=explained.clamp(min=-1),
+            temperature=self.temperature * self.scale.largest,
+            value=policy.values.mean() * self.scale.largest,
+        )
+        self._follow((policy.lack_of_entropy * live).mean())
+
+    @property
+    def temperature(self) -> Tensor:
+        """The tuned one, or `entropy_weight` as a share of one step's reward if that is more."""
+        least = self.entropy_weight * max(1 - self.settings.gamma, 1e-3)
+        return self.log_temperature.exp().clamp(min=least)
+
+    @torch.no_grad()
+    def targets(self, transitions: Transitions, noise: Tensor) -> Tensor:
+        """The rewards on the way, plus the target critics' value of the policy from there on."""
+        model, critics = self.model, self.target_critics
+        inputs = model.floats(model.arrange(transitions.next_observations))
+        outputs = self._policy_outputs(inputs)
+        features, lag = self._critic_features(inputs, target=True), self.scale.log_lag.exp()
+        if self._choosing:
+            # The lesser of two values would favour whichever choice the critics agree on.
+            chances = model.distribution.options(outputs, transitions.next_masks)[:, 0].softmax(1)
+            values = (chances * critics.means(critics(features)).mean(0)).sum(1) * lag
+        else:
+            actions = self._squashed.from_noise(outputs, noise)
+            values = critics.means(critics(torch.cat([features, actions], 1))).amin((0, 2)) * lag
+        if model.spaces.masked:  # The value head has learned the masks along with the values.
+            learned = model.value_head(self._head_features(inputs, features))
+            values = torch.where(transitions.next_mask_known, values, learned)
+        return torch.addcmul(transitions.returns / self.scale.unit, transitions.discounts, values)
+
+    def number_loss(self, outputs: Tensor, noise: Tensor, features: Tensor) -> PolicyLoss:
+        """log π - Q / temperature, at actions drawn from π (Haarnoja et al. 2018, eq. 9)."""
+        actions, log_probs = self._squashed.scored_from_noise(outputs, noise)
+        logits = self.critics(torch.cat([features, actions], 1), frozen=True)
+        values, entropies = self.critics.means(logits)[..., 0], -log_probs.detach()
+        losses = log_probs - values.amin(0) / self.temperature
+        lack = _ENTROPY_OF_A_NUMBER - entropies / noise.shape[1]
+        return PolicyLoss(losses, entropies, lack, values.detach().mean(0))
+
+    def choice_loss(self, outputs: Tensor, masks: Tensor, logits: Tensor) -> PolicyLoss:
+        """The KL divergence from softmax(Q / temperature) to π, over the legal choices.
+
+        The paper's divergence runs the other way. It has the same minimum, but no gradient for a
+        choice that π has given up.
+        """
+        options = self.model.distribution.options
+        values, log_probs = self.critics.means(logits).mean(0), options(outputs, masks)[:, 0]
+        scores = options(values / self.temperature, masks)[:, 0]
+        log_probs, wanted = log_probs.log_softmax(1), scores.log_softmax(1)
+        losses = (wanted.exp() * (wanted - log_probs)).sum(1)
+        most = (scores > ILLEGAL).sum(1).clamp(min=1).log()
+        lack = _SHARE_OF_MOST_ENTROPY * most + (wanted.exp() * wanted).sum(1)
+        chances = log_probs.detach().exp()
+        entropies = -(chances * log_probs.detach()).sum(1)
+        return PolicyLoss(losses, entropies, lack, (chances * values).sum(1))
+
+    def _head_loss(
+        self, inputs: Sequence[Tensor], features: Tensor, values: Tensor, live: Tensor
+    ) -> Tensor:
+        """Fit the model's value head, which `Policy.value` reads, on a few of the samples."""
+        count = -(-len(live) // 2)
+        read = self._head_features([x[:count] for x in inputs], features[:count])
+        return ((self.model.value_head(read) - values[:count]).square() * live[:count]).mean()
+
+    @torch.no_grad()
+    def _follow(self, lack_of_entropy: Tensor) -> None:
+        """Move the temperature towards the wanted entropy, and the targets towards the critics."""
+        self.log_temperature.add_(
+            lack_of_entropy.nan_to_num(0).clamp(-1, 1), alpha=_TEMPERATURE_RATE
+        )
+        self.log_temperature.clamp_(*map(math.log, _TEMPERATURES))
+        slow, fast = self.target_critics.tensors(), self.critics.tensors()
+        if self.target_encoder is not None and self.model.value_encoder is not None:
+            slow += self.target_encoder.parameters()
+            fast += self.model.value_encoder.parameters()
+        torch._foreach_lerp_(slow, fast, _TARGET_RATE)
+        self.scale.log_lag.mul_(1 - _TARGET_RATE)
+
+    def _policy_outputs(self, inputs: Sequence[Tensor]) -> Tensor:
+        seen = [inputs[index] for index in self.model.spaces.policy_leaves]
+        return self.model.policy_head(self._encoded(self.model.encoder, seen))
+
+    def _critic_features(self, inputs: Sequence[Tensor], *, target: bool) -> Tensor:
+        if self.target_encoder is None:
+            return torch.cat([*inputs], 1)
+        return self._encoded(self.target_encoder if target else self.model.value_encoder, inputs)
+
+    def _head_features(self, inputs: Sequence[Tensor], critic_features: Tensor) -> Tensor:
+        if self.target_encoder is None:
+            return self._encoded(self.model.value_encoder, inputs)
+        return critic_features
+
+    def _encoded(self, encoder: nn.Module | None, inputs: Sequence[Tensor]) -> Tensor:
+        assert encoder is not None
+        if not self.bf16:
+            return encoder(inputs)
+        with torch.autocast(inputs[0].device.type, torch.bfloat16, cache_enabled=False):
+            return encoder([x.bfloat16() for x in inputs]).float()
+
+    @property
+    def _squashed(self) -> Squashed:
+        distribution = self.model.distribution
+        assert isinstance(distribution, Squashed)
+        return distribution
+
+
+def cross_entropies(logits: Tensor, histograms: Tensor) -> Tensor:
+    """[2, N], from both critics' logits [2, N, BINS] and the targets' histograms [N, BINS]."""
+    return -(logits.log_softmax(-1) * histograms).sum(-1)
+
+
+def _of_choices(logits: Tensor, choices: Tensor) -> Tensor:
+    """[2, N, BINS], from logits [2, N, options, BINS] and choices [N, 1]."""
+    return logits.gather(2, choices.long()[None, :, :, None].expand(2, -1, 1, BINS))[:, :, 0]

@@ -1,0 +1,197 @@
+"""SAC's losses against their definitions, and its critics against values that are known."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+from parts import Rig, in_one_process
+from pronk.config.presets import resolve
+from pronk.config.settings import Config
+from pronk.launch import ConfigError
+from pronk.learner.algorithms.critics import BINS, REACH, TwinCritics
+from pronk.learner.algorithms.return_scale import ReturnScale
+from pronk.learner.algorithms.sac_needs import could_use_sac, suited
+from pronk.policy import Policy
+from torch.distributions import Categorical, Normal, kl_divergence
+from torch.testing import assert_close
+
+SAC = dict(algo="sac", critic="separate", hidden=(32,), minibatch_steps=32)
+NUMBERS = SAC | dict(distribution="squashed")
+QUICK = dict(batch_steps=64, unroll_steps=16, envs=4, samples_per_step=8, learning_rate=1e-2)
+
+
+def trained_a_little(env, **settings):
+    """An algorithm whose critics, targets and policy all differ, and some transitions."""
+    rig = Rig(env, samples_per_step=2, learning_rate=0.03, **settings)
+    trainer = rig.trainer()
+    for version in range(2):
+        trainer.update(rig.batch(), version, 0.0)
+    sac = trainer.algorithm
+    sac.scale.log_lag.fill_(math.log(0.8))
+    return sac, sac.replay.draw(12, torch.Generator().manual_seed(0))
+
+
+def naive_values(critics, inputs):
+    """[2, N, heads], from each critic alone."""
+    found = []
+    for twin in range(2):
+        x = inputs
+        for depth, (weight, bias) in enumerate(zip(critics.weights, critics.biases, strict=True)):
+            if depth:
+                x = x - x.mean(1, keepdim=True)
+                x = (x / (x.square().mean(1, keepdim=True) + 1e-5).sqrt()).relu()
+            x = x @ weight[twin] + bias[twin]
+        centres = (torch.arange(BINS) + 0.5) / BINS * 2 * REACH - REACH
+        found.append((x.view(len(x), -1, BINS).softmax(2) * centres).sum(2))
+    return torch.stack(found)
+
+
+def seen_by(model, raw):
+    arranged = model.arrange(raw)
+    return torch.cat(model.floats(arranged), 1), model.act(arranged, torch.zeros(0))[0]
+
+
+def test_the_target_and_the_policy_loss_for_numbers_are_their_definitions():
+    sac, drawn = trained_a_little("Pendulum-v1", **NUMBERS)
+    model, noise = sac.model, torch.randn(12, 1)
+
+    def acting(raw):
+        inputs, outputs = seen_by(model, raw)
+        gaussian = model.distribution.continuous(outputs).base_dist
+        unsquashed = gaussian.loc + gaussian.scale * noise
+        log_probs = gaussian.log_prob(unsquashed) - (1 - unsquashed.tanh() ** 2).log()
+        return inputs, outputs, torch.cat([inputs, unsquashed.tanh()], 1), log_probs[:, 0]
+
+    least = naive_values(sac.target_critics, acting(drawn.next_observations)[2]).amin(0)[:, 0]
+    wanted = drawn.returns / sac.scale.largest + drawn.discounts * 0.8 * least
+    assert_close(sac.targets(drawn, noise), wanted)
+
+    inputs, outputs, both, log_probs = acting(drawn.observations)
+    wanted = log_probs - naive_values(sac.critics, both).amin(0)[:, 0] / sac.log_temperature.exp()
+    found = sac.number_loss(outputs, noise, inputs).losses
+    assert_close(found, wanted, atol=1e-3, rtol=1e-3)
+    parameters = outputs, sac.critics.weights[0]
+    ours, to_critics = torch.autograd.grad(found.sum(), parameters, allow_unused=True)
+    assert_close(ours, torch.autograd.grad(wanted.sum(), outputs)[0], atol=1e-3, rtol=1e-2)
+    assert to_critics is None
+
+
+def test_the_target_and_the_policy_loss_for_masked_choices_are_their_definitions():
+    sac, drawn = trained_a_little("awkward_envs:MaskInInfo", **SAC)
+    inputs, outputs = seen_by(sac.model, drawn.next_observations)
+    values, targets = naive_values(sac.target_critics, inputs).mean(0), sac.targets(drawn, None)
+    for i in drawn.next_mask_known.nonzero()[:, 0]:
+        legal = drawn.next_masks[i].bool()
+        value = 0.8 * outputs[i, legal].softmax(0) @ values[i, legal]
+        assert_close(targets[i], drawn.returns[i] / sac.scale.largest + drawn.discounts[i] * value)
+
+    inputs, outputs = seen_by(sac.model, drawn.observations)
+    scores = naive_values(sac.critics, inputs).mean(0) / sac.log_temperature.exp()
+    found = sac.choice_loss(outputs, drawn.masks, sac.critics(inputs))
+    for i, legal in enumerate(drawn.masks.bool()):
+        best, policy = (Categorical(logits=x[i, legal]) for x in (scores, outputs))
+        assert_close(found.losses[i], kl_divergence(best, policy), atol=1e-4, rtol=1e-3)
+        lack = 0.3 * math.log(3) - best.entropy()
+        assert_close(found.lack_of_entropy[i], lack, atol=1e-4, rtol=1e-3)
+
+
+def test_a_histogram_is_a_gaussians_mass_in_each_bin_and_keeps_its_mean():
+    critics, targets = TwinCritics(1, (1,), 1, norm=False), torch.linspace(-1.3, 1.3, 57)
+    found, below = critics.histograms(targets), Normal(targets[:, None], 1.5 * REACH / BINS).cdf
+    assert_close(found, below(critics.edges[1:]) - below(critics.edges[:-1]))
+    assert_close(found @ critics.centres, targets, atol=1e-4, rtol=0)
+    assert_close(
+        critics.histograms(torch.tensor([1e30])).sum(), torch.tensor(1.0), atol=1e-4, rtol=0
+    )
+
+
+def test_the_unit_is_the_largest_discounted_sum_until_it_is_restarted():
+    scale, total, largest = ReturnScale(0.9), 0.0, 0.0
+    for _ in range(4):
+        rewards, ends = torch.randn(3, 7) + 1, torch.rand(3, 7) < 0.1
+        scale.observe(rewards, ends, torch.tensor(False))
+        for reward, end in zip(rewards.flatten().tolist(), ends.flatten(), strict=True):
+            total = 0.9 * total + reward
+            largest, total = max(largest, abs(total)), 0.0 if end else total
+        assert scale.largest.item() == pytest.approx(largest, rel=1e-5)
+    scale.observe(torch.full((1, 1), 0.25), torch.zeros(1, 1) > 0, torch.tensor(True))
+    assert scale.largest == 0.25 and scale.log_lag == 0
+
+
+def test_the_unit_recovers_from_a_glitch():
+    rig = Rig("awkward_envs:Plain", samples_per_step=0.01, **SAC)
+    trainer = rig.trainer()
+    for version in range(16):
+        batch = rig.batch()
+        batch.rows.rewards[0, 0] += 1e9 * (version == 1)
+        trainer.update(batch, version, 0.0)
+    assert trainer.algorithm.scale.largest < 10
+
+
+@pytest.mark.parametrize(
+    ("arguments", "horizon"),
+    [(dict(), 2), (dict(numbers=True, pay=-1e-6), 2), (dict(numbers=True, ends=True, pay=1e6), 1)],
+)
+def test_values_are_the_known_returns_in_the_rewards_units(arguments, horizon):
+    settings = (NUMBERS if arguments.get("numbers") else SAC) | QUICK
+    env = "known_values:Rooms"
+    learner = in_one_process(env, env_kwargs=arguments, gamma=0.5, steps=2000, **settings)
+    policy = Policy(learner.trainer.model)
+    values = [policy.value(room) / arguments.get("pay", 1) for room in np.eye(3)]
+    assert values == pytest.approx([0, horizon, 2 * horizon], abs=0.2)
+
+
+def test_values_respect_masks_that_were_never_sent():
+    learner = in_one_process("known_values:LockedDoor", gamma=0.5, steps=2000, **SAC | QUICK)
+    policy = Policy(learner.trainer.model)
+    opens = policy.probabilities(0, mask=[1, 1])[0]
+    first = opens / (1 - 0.5**2)
+    assert opens > 0.8
+    assert [policy.value(0), policy.value(1)] == pytest.approx([first, first / 2], abs=0.1)
+
+
+@pytest.mark.parametrize(
+    ("env", "settings"), [("MatrixAction", NUMBERS), ("MaskInInfo", SAC), ("ImageAndVector", SAC)]
+)
+def test_it_learns(env, settings):
+    quick = settings | QUICK | dict(learning_rate=3e-3, gamma=0.0)
+    learner = in_one_process(f"awkward_envs:{env}", steps=2000, **quick)
+    assert np.mean(learner.progress.recent_return) > 7
+
+
+@pytest.mark.parametrize("ratio", [0.3, 1.7])
+def test_the_ratio_holds_when_it_is_no_whole_number_of_minibatches(ratio):
+    rig = Rig("CartPole-v1", samples_per_step=ratio, **SAC)
+    trainer = rig.trainer()
+    for version in range(10):
+        trainer.update(rig.batch(), version, 0.0)
+    assert trainer.state["n/policy_head.bias"] == int(ratio * 640 / 32)
+
+
+@pytest.mark.parametrize(
+    ("env", "asked", "said"),
+    [
+        ("HybridAction", {}, "neither one choice nor only numbers"),
+        ("MultiDiscreteAction", {}, "neither one choice nor only numbers"),
+        ("UnboundedAction", {}, "lacks a bound"),
+        ("Plain", dict(lstm=True), "memory is lstm"),
+        ("Plain", dict(env=("a", "b")), "several tasks"),
+        ("Plain", dict(self_play=True), "self_play"),
+        ("Plain", dict(extra_loss="a:b"), "extra_loss"),
+        ("Plain", dict(critic="shared"), "critic is shared"),
+        ("ScalarAction", dict(distribution="a:B"), "distribution is a:B"),
+        ("Plain", dict(epochs=4), "samples_per_step"),
+        ("Plain", dict(replay=1), "samples_per_step"),
+        ("Plain", dict(schedule="kl"), "no KL"),
+        ("Plain", dict(replay_steps=9), "cannot hold one batch"),
+    ],
+)
+def test_what_sac_cannot_do_is_refused_by_name(env, asked, said):
+    spaces = Rig(f"awkward_envs:{env}").spaces
+    settings = resolve(Config(**dict(env="any", algo="sac") | asked), "discrete")
+    with pytest.raises(ConfigError, match=said):
+        suited(settings, spaces)
+    assert could_use_sac(settings, spaces) == bool(
+        asked.keys() & {"epochs", "replay", "schedule", "replay_steps"}
+    )
