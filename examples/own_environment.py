@@ -44,6 +44,11 @@ class Market(gym.Env):
         return np.array([self.price, self.trend * (self.t % 3 == 0)], np.float32)
 
 
+def follow_the_news(observation):
+    """A hand-written baseline, which trades only in the step of the news."""
+    return int(observation[1])
+
+
 if __name__ == "__main__":
     # Without memory the best return is 10; with it, 30.
     summary = train(Market, lstm=True, steps="300k", stop_at_return=27, log_info=["position"])

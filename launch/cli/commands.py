@@ -141,12 +141,16 @@ def check(parser: Parser, words: list[str]) -> int:
         if s.metadata["section"] in ("environment", "agents", "network")
     ]
     parser.settings(
-        ["preset", "seed", "device", "stall_seconds", "extra_loss", *shaping], config_file=True
+        ["preset", "seed", "device", "stall_seconds", "extra_loss", "imitate", *shaping],
+        config_file=True,
     )
-    config = Config(**chosen_settings(parser.parse(words)))
+    parser.allow("the run in --imitate")
+    config = Config(**chosen_settings(arguments := parser.parse(words)))
+    from ..run.scripts import check_scripts
     from .check import check
 
     with StopSignals():
+        check_scripts(config, allowed_modules(arguments.allow))
         return check(config)
 
 
@@ -191,7 +195,7 @@ def sweep(parser: Parser, words: list[str]) -> int:
     parser.add_argument("--output", metavar="FILE", help="write the best settings, for --config")
     parser.switch("--json", _JSON_HELP)
     parser.switch("--quiet", _QUIET_HELP)
-    parser.allow("the run in --init-from")
+    parser.allow("the run in --init-from or --imitate")
     parser.settings(_TRAINING_FLAGS, config_file=True)
     arguments = parser.parse(words)
     result = api.sweep(

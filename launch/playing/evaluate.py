@@ -22,6 +22,7 @@ from ...learner.progress import Progress
 from ...learner.scores.evaluation import chooses_best
 from ...learner.scores.returns import RECENT_EPISODES
 from ...policy.checkpoint import Checkpoint
+from ...protocol.spaces.space import Spaces
 from ...system.errors import ConfigError
 from ...system.files import cell_text, write_output
 from .episodes import Plan, Played, means, networks_of, play_alone, play_games
@@ -120,16 +121,19 @@ def in_environment(checkpoint: Checkpoint, env: str | None = None, **changes: An
     return dataclasses.replace(checkpoint, settings=settings)
 
 
+def agents_difference(spaces: Spaces, other: Spaces) -> str | None:
+    """Why a policy for `other` cannot act here. Agents may share their policies in another way."""
+    if not spaces.agents or [x.name for x in spaces.agents] != [x.name for x in other.agents]:
+        return spaces.difference(other)
+    pairs = zip(spaces.agents, other.agents, strict=True)
+    found = (
+        spaces.policies[a.policy].policy_difference(other.policies[b.policy]) for a, b in pairs
+    )
+    return next(filter(None, found), None)
+
+
 def check_opponent(ours: Checkpoint, theirs: Checkpoint, *, by_name: bool) -> None:
-    """Its agents may share their policies in another way, but must be the same agents."""
-    spaces, other = ours.spaces, theirs.spaces
-    difference = spaces.difference(other)
-    if [x.name for x in spaces.agents] == [x.name for x in other.agents]:
-        pairs = zip(spaces.agents, other.agents, strict=True)
-        found = (
-            spaces.policies[a.policy].policy_difference(other.policies[b.policy]) for a, b in pairs
-        )
-        difference = next(filter(None, found), None)
+    difference = agents_difference(ours.spaces, theirs.spaces)
     ours_name, theirs_name = ours.settings.env_name, theirs.settings.env_name
     problem = f"The opponent was trained on another game, {theirs_name}"
     if difference:

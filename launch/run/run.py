@@ -1,6 +1,7 @@
 """Setting a run up: the folder, the probe, the pools and the learner."""
 
 import contextlib
+import dataclasses
 import functools
 import logging
 import os
@@ -25,7 +26,7 @@ from .. import folder
 from ..cluster.pools import LocalPool
 from ..cluster.remote import check_remote, open_to_pools
 from ..display.display import Display
-from . import prepare
+from . import prepare, scripts
 from .received import check_received, seal_run, sealing_calls, without_calls
 from .stored import require_no_loss, stored_config, supply_secrets_to_best, with_supplied_secrets
 
@@ -67,6 +68,7 @@ class Origin:
     """Whether the checkpoint is the run's own."""
     trust: Trust | None = None
     """Set if the environment's settings are stored ones."""
+    allow: frozenset[str] = frozenset()
 
 
 def start_run(
@@ -85,7 +87,9 @@ def start_run(
         if source and config.init_from:
             config = _inheriting(config, source.settings, Trust.of(config.init_from, allow))
         with shared(config.code_names), folder.new_folder(config) as run:
-            return _run(config, run, display, started, Origin(source), callback)
+            return _run(
+                config, run, display, started, Origin(source, allow=frozenset(allow)), callback
+            )
 
 
 def _inheriting(config: Config, source: Settings, trust: Trust) -> Config:
@@ -135,10 +139,12 @@ def resume_run(
         source = without_calls(source) if source and replay_calls is False else source
         configure_torch()
         trust.check_parts(config.own_parts.values())
+        scripts.check_stored_scripts(config, trust, teaches=source is None)
         origin = Origin(source, resumed=True, trust=trust)
         if source is None:
             log.info("%s stopped before its first checkpoint, so it starts again.", run)
-            origin = Origin(_load(config.init_from) if config.init_from else None, trust=trust)
+            first = _load(config.init_from) if config.init_from else None
+            origin = Origin(first, trust=trust, allow=trust.allow)
         with shared(config.code_names):
             return _run(config, run, display, started, origin, callback)
 
@@ -191,29 +197,45 @@ def _run(
     seconds = _DETERMINISTIC_TRIAL_SECONDS if config.deterministic else prepare.TRIAL_SECONDS
     try:
         with StopSignals() as signals, contextlib.ExitStack() as cleanup:
-            socket, local = private_folder() / "learner", None
+            socket = private_folder() / "learner"
             cleanup.callback(shutil.rmtree, socket.parent, ignore_errors=True)
+            teaches = bool(config.imitate and not resumed)
+
+            def start_pool() -> LocalPool | None:
+                if config.actors == 0:
+                    return None
+                pool = LocalPool(config, socket, run / "logs")
+                return cleanup.enter_context(contextlib.closing(pool))
+
             # The probe, the pool's import of torch and this process's own all run side by side.
             with prepare.start_probe(
                 config, seconds, expected=expected, trust=origin.trust
             ) as probe:
-                if config.actors != 0:
-                    local = LocalPool(config, socket, run / "logs")
-                    cleanup.callback(local.close)
+                local = None if teaches else start_pool()  # It would not wait out a lesson.
                 facts = probe.facts(config.stall_seconds)
                 prepare.complete(config, facts)  # to refuse bad settings before torch is imported
                 prepare.check_evaluation(config, facts, origin.trust)
+                scripts.check_combination(config, facts, origin.trust)
                 configure_torch()
                 from .assembly import assemble
                 from .session import Session
 
                 trial = probe.trial(patience_seconds=2 * seconds)
+            if (
+                trial and config.opponent
+            ):  # Against an opponent, the mean return does say something.
+                trial = dataclasses.replace(trial, game=None)
             sized = functools.partial(prepare.complete, config, facts, trial)
             for remark in prepare.remarks(config, trial):
                 log.warning("%s", remark)
             if adaptation := prepare.adaptation(config, facts, trial):
                 log.info("%s", adaptation)
-            share = prepare.cpu_share(trial)
+            share, before = prepare.cpu_share(trial), time.monotonic()
+            source = scripts.starting_policy(
+                sized(False), facts.spaces, source, origin.allow, resumed=resumed
+            )
+            if teaches:  # The lesson is no part of the run's budget of seconds.
+                local, started = start_pool(), started + time.monotonic() - before
             parts = cleanup.enter_context(assemble(sized, facts, source, resumed, share, started))
             settings, progress, seal = parts.learner.settings, parts.learner.progress, Seal(run)
             if resumed:

@@ -23,6 +23,7 @@ from ...system.signals import Interrupted, StopSignals, stopped_by
 from .. import folder
 from ..display.numbers import counted, score, setting
 from ..run import prepare
+from ..run.scripts import check_scripts
 from .journal import mend_journal
 from .scores import Scales
 from .slots import (
@@ -59,6 +60,7 @@ def run_sweep(search: Search, output: Path | None, allow: frozenset[str]) -> dic
     with shared(config.code_names), StopSignals():
         with prepare.start_probe(config, 0) as probe:
             prepare.check_evaluation(config, facts := probe.facts(config.stall_seconds), None)
+        check_scripts(config, allow)
         with _sweep_folder(config) as path, _optuna_silenced():
             sweep = _Sweep(search, path, allow)
             sweep.save()

@@ -27,26 +27,25 @@ def test_a_short_version_of_the_experiment_in_the_docs(capfd):
     page = (EXAMPLES.parent / "docs" / "experiments.md").read_text()
     script = "".join(re.findall(r"(?s)```sh\n(.*?)```", page))
     script = re.sub(r"--trials \d+", "--trials 2", script)
-    script = re.sub(r"for seed in .*; do (.*); done", lambda x: x[1].replace("$seed", "1"), script)
+    script = re.sub(r"--seeds \d+", "--seeds 2", script)
     for line in script.splitlines():
         program, *words = (x for word in shlex.split(line) for x in glob.glob(word) or [word])
-        assert (run(words) if program == "pronk" else subprocess.call([program, *words])) == 0, line
-    said, result = capfd.readouterr().out, summary("runs/seed-1")
-    assert (
-        "Best: --learning-rate" in said and "Training" not in said and "on average: profit" in said
-    )
+        assert program == "pronk" and run(words) == 0, line
+    said, result = capfd.readouterr().out, summary("runs/final/seed-1")
+    assert "Best: --learning-rate" in said and "on average: profit" in said
+    assert "own_environment:follow_the_news: the paired difference is" in said
     assert result["steps_per_second"] > 0 and "episode/profit" in result
     trials = json.loads(Path("runs/sweep/sweep.json").read_text())["trials"]
     assert [x["score"] for x in trials] == [
         summary(x["runs"][0])["best_eval_return"] for x in trials
     ]
-    best = load_checkpoint("runs/seed-1", best=True)
+    best = load_checkpoint("runs/final/seed-1", best=True)
     assert best.settings.gamma == trials[0]["settings"]["gamma"]
     low, high = result["best_eval_interval"]
     assert low <= result["best_eval_return"] <= high
     assert "Evaluation against steps" in Path("runs/sweep/report.html").read_text()
     assert (
-        Path("runs/policy.onnx").exists() and len(Path("runs/test.csv").read_text().split()) == 201
+        Path("runs/policy.onnx").exists() and len(Path("runs/test.csv").read_text().split()) == 801
     )
 
 

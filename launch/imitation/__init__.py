@@ -1,0 +1,1 @@
+"""Teaching a policy from an expert before its first step, for `--imitate`."""

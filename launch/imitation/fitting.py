@@ -1,0 +1,60 @@
+"""The two algorithms of a lesson: one copies the teacher, and one fits the values."""
+
+import torch
+from torch import Tensor
+
+from ...learner.algorithms.base import Algorithm
+from ...learner.algorithms.vtrace import divergences
+from ...learner.data.unrolls import Unrolls
+from ...policy.distribution import ILLEGAL
+
+_ANCHOR_WEIGHT = 10.0
+_NEAR_A_BOUND = 0.99
+
+
+class Cloning(Algorithm):
+    """Raises the likelihood of the unrolls' actions, which are the teacher's.
+
+    The actions are blurred, since a policy that is sure of itself could learn nothing further.
+    """
+
+    stray_share = 0.0
+    """The share of choices that the policy is to make at random."""
+    blur = 0.0
+    """The standard deviation that it is to keep around the teacher's numbers, in half-ranges."""
+
+    def update(self, unrolls: Unrolls) -> None:
+        distribution, live = self.model.distribution, unrolls.live.flatten()
+        taken = unrolls.flat_actions()
+        for minibatch in self.minibatches(unrolls):
+            masks, discrete, continuous = (x[minibatch.steps] for x in taken)
+            outputs = minibatch.outputs
+            fit = distribution.score(outputs, masks, discrete, self._blurred(continuous))[0]
+            if distribution.counts:
+                options = distribution.options(outputs, masks)
+                legal = options > ILLEGAL / 2
+                even = (options.log_softmax(-1) * legal).sum(-1) / legal.sum(-1).clamp(min=1)
+                fit = fit + self.stray_share * even.mean(-1)
+            self.descend(-(fit * live[minibatch.steps]).mean())
+
+    def _blurred(self, numbers: Tensor) -> Tensor:
+        blurred = numbers + self.blur * torch.randn_like(numbers)
+        if self.settings.distribution == "gaussian":
+            return blurred
+        # Another distribution may have no density at the bounds.
+        return torch.where(
+            numbers.abs() <= 1, blurred.clamp(-_NEAR_A_BOUND, _NEAR_A_BOUND), blurred
+        )
+
+
+class ValueFitting(Algorithm):
+    """Fits the values of the policy that acted, and holds that policy still meanwhile."""
+
+    def update(self, unrolls: Unrolls) -> None:
+        targets = self.estimate(unrolls, self.predict(unrolls)).value_targets.flatten()
+        live, acted = unrolls.live.flatten(), unrolls.log_probs.flatten()
+        for minibatch in self.minibatches(unrolls):
+            steps = minibatch.steps
+            errors = (minibatch.normalised_values - targets[steps]).square()
+            drift = divergences((minibatch.log_probs - acted[steps]).clamp(max=3))
+            self.descend(((errors + _ANCHOR_WEIGHT * drift) * live[steps]).mean())
