@@ -44,6 +44,8 @@ class Script:
         if self._frames > 1 and not (spaces.stacked_frames or spaces.wrapped_ale_frames):
             observations = [x[:, -1] for x in observations]  # The stack is the network's affair.
         leaves = list(map(_as_declared, spaces.observation.leaves, observations))
+        if masks is None and spaces.choice_counts and self._takes_mask:
+            masks = np.ones((count, sum(spaces.choice_counts)), bool)
         actions = []
         for row in range(count):
             seen = unpadded(spaces.observation, (x[row] for x in leaves))

@@ -39,12 +39,10 @@ class Cloning(Algorithm):
 
     def _blurred(self, numbers: Tensor) -> Tensor:
         blurred = numbers + self.blur * torch.randn_like(numbers)
-        if self.settings.distribution == "gaussian":
+        unbounded = any(None in x.low + x.high for x in self.model.spaces.action.leaves)
+        if unbounded or self.settings.distribution == "gaussian":
             return blurred
-        # Another distribution may have no density at the bounds.
-        return torch.where(
-            numbers.abs() <= 1, blurred.clamp(-_NEAR_A_BOUND, _NEAR_A_BOUND), blurred
-        )
+        return blurred.clamp(-_NEAR_A_BOUND, _NEAR_A_BOUND)  # It may have no density at a bound.
 
 
 class ValueFitting(Algorithm):

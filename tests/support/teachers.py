@@ -86,5 +86,11 @@ class Bonus(gym.RewardWrapper):
         return reward + 100
 
 
-def first_legal(observation, mask):
-    return int(np.flatnonzero(mask)[0])
+def nim(sticks):
+    """The winning move, which leaves a multiple of three."""
+    return int(sticks % 3 == 2)
+
+
+def target(observation):
+    """Every agent of `games.Crowd` is paid for naming what it sees."""
+    return observation
