@@ -17,6 +17,7 @@ from ..protocol.wire.unroll import (
     LONG_EPISODE_STEPS,
     RESET,
     RETURN,
+    TRUNCATED,
     UnrollData,
     UnrollLayout,
 )
@@ -126,6 +127,7 @@ class Collector:
         table[places == 0, BEGAN] = np.minimum(self._began, ticket)
         table[:, ENDED] = ended = np.append(rows[:-1] == rows[1:], False)
         endings = np.nonzero(flags & RESET)
+        table[ended, ENDED] += flags[endings] & TRUNCATED > 0
         table[ended, INFO:] = self._last_infos[endings]
 
         still_open = table[~ended]

@@ -10,6 +10,7 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import VectorEnv
 
 from ..config.resolved import EnvSettings
+from ..protocol.spaces.critic import with_critic_keys
 from ..protocol.spaces.space import Spaces
 from ..protocol.wire.messages import Call
 from ..system.errors import ConfigError
@@ -56,6 +57,12 @@ def open_group(
     and an id's own vector implementation may stand in for single environments.
     A step that brings a mask which the spaces lack raises, unless it is to `ignore_late_mask`.
     """
+    if settings.critic_only and settings.shared_critic:
+        raise ConfigError(
+            "critic_only is set, but critic is shared, so the policy would read those keys too. "
+            "Leave critic out."
+        )
+    expected = expected and expected.holding(settings.max_entities)
     orders = _Orders(
         expected, beat, render, repeatable, calls, len(settings.tasks) > 1, ignore_late_mask
     )
@@ -122,13 +129,21 @@ def _build(settings: EnvSettings, size: int, seed: int, orders: _Orders) -> EnvG
         )
         twin = None if orders.repeatable or orders.calls else vector_twin(settings, source, size)
         if isinstance(first := twin or make(), VectorEnv):
-            group = VectorGroup(first, seed, settings.log_info, beat, expected)
+            group = VectorGroup(first, seed, settings, beat, expected)
             group.stands_in = twin is not None
         elif has_agents(first):
             group = SeatGroup(first, make, size, seed, settings, beat, expected)
         else:
-            group = GymGroup(first, make, size, seed, settings.log_info, beat, expected)
+            group = GymGroup(
+                first, make, size, seed, settings.log_info, beat, expected, settings.max_entities
+            )
     group.ignores_late_mask = orders.ignore_late_mask
+    if settings.critic_only and expected is None:
+        try:
+            group.spaces = with_critic_keys(group.spaces, settings.critic_only)
+        except ConfigError:
+            group.close()
+            raise
     if plain and "obs_type" not in plain:
         group.notices["atari"] = (
             f"{settings.env} gets none of the usual Atari preprocessing (a frame skip of 4, grey "

@@ -1,14 +1,26 @@
 """Telling the user of rewards and observations that may be glitches."""
 
 import logging
+from collections.abc import Iterator
 
 import numpy as np
 import torch
 
+from ..policy.model import Model
+from ..policy.networks.entities import EntityInput
+from ..policy.networks.inputs import LeafInput
 from .trainer import Trainer
 
 _MOST_NAMED = 5
 log = logging.getLogger("pronk")
+
+
+def _inputs(model: Model) -> Iterator[tuple[str, LeafInput]]:
+    for path, source in zip(model.spaces.paths, model.leaves, strict=True):
+        if isinstance(source, EntityInput) and source.leaf.feature:
+            yield from zip(source.leaf.feature.paths(f"{path}[:]"), source.parts, strict=True)
+        else:
+            yield path, source
 
 
 class OutlierWarnings:
@@ -27,8 +39,7 @@ class OutlierWarnings:
                 reward,
             )
         model = self._trainer.model
-        paths = model.spaces.observation.paths("observation")
-        for path, source in zip(paths, model.leaves, strict=True):
+        for path, source in _inputs(model):
             if path in self._named or source.normaliser is None:
                 continue
             if not (worst := source.normaliser.worst_outlier.flatten().cpu()).any():

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import logging
 import math
 
 import torch
@@ -16,9 +17,12 @@ from ..policy.saved import load_weights
 from ..protocol.spaces.space import Spaces
 from ..system.errors import ConfigError
 from .data.batch import Delivery, Stager, random_unroll
+from .data.warm_start import Unfit, take_what_fits
 from .device.choice import DeviceChoice, choose_device
 from .optim import motion
 from .trainer import Trainer
+
+log = logging.getLogger("pronk")
 
 
 def learner_device(
@@ -49,18 +53,49 @@ def _try_update(settings: Settings, spaces: Spaces, device: torch.device) -> Non
 
 def starting_models(settings: Settings, spaces: Spaces, source: Checkpoint | None) -> list[Model]:
     """One for each policy."""
-    if source and (difference := source.spaces.difference(spaces)):
+    if source and source.spaces.agents != spaces.agents:
+        difference = source.spaces.difference(spaces)
         raise ConfigError(f"{settings.env_name} does not fit the saved policy: {difference}.")
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(settings.seed)
         models = [Model(settings, own) for own in spaces.policies]
         for policy, model in enumerate(models):
-            if source:
-                load_weights(model, _with_values_for(settings.tasks, source.policy(policy)))
-            else:
-                model.initialise(uneven=settings.uneven_start)
-                motion.initialise(settings, model)
+            saved = source and _with_values_for(settings.tasks, source.policy(policy))
+            if saved and _reads_alike(saved.spaces, model.spaces):
+                load_weights(model, saved)
+                continue
+            model.initialise(uneven=settings.uneven_start)
+            motion.initialise(settings, model)
+            if saved:
+                names = [agent.name for agent in spaces.agents if agent.policy == policy]
+                whose = f" of {names[0]}" if spaces.other_policies else ""
+                changes = " ".join(_warm_start(model, saved, settings))
+                log.warning("The saved policy%s was fitted to this run. %s", whose, changes)
     return models
+
+
+def _reads_alike(first: Spaces, second: Spaces) -> bool:
+    """Whether one network fits both."""
+    a, b = (
+        (x.observation, x.action, x.critic_leaves, x.team_state, x.identity)
+        for x in (first.holding(1), second.holding(1))
+    )
+    return a == b
+
+
+def _warm_start(model: Model, saved: Checkpoint, settings: Settings) -> list[str]:
+    """The old network is built from this run's settings, so it runs no code that they lack."""
+    separate = any(name.startswith("value_encoder.") for name in saved.model)
+    critic = "separate" if separate else "shared"
+    try:
+        load_weights(
+            old := Model(dataclasses.replace(settings, critic=critic), saved.spaces), saved
+        )
+        return take_what_fits(old, model, settings)
+    except Unfit as difference:
+        raise ConfigError(
+            f"{settings.env_name} does not fit the saved policy: {difference}. Leave init_from out."
+        ) from None
 
 
 def _with_values_for(tasks: tuple[str, ...], source: Checkpoint) -> Checkpoint:

@@ -48,6 +48,8 @@ class Checkpoint:
     trainer: dict[str, Tensor]
     """The optimiser and the learning rate. Empty where only the policy was kept."""
     progress: dict[str, Any]
+    playing: tuple[int, ...] = ()
+    """The agents that a single policy was chosen for, by their places. This is never stored."""
 
     def policy(self, index: int) -> "Checkpoint":
         """One of several policies, as if it were the only one."""
@@ -133,7 +135,7 @@ def of_policy(table: Mapping[str, Tensor], index: int) -> dict[str, Tensor]:
 def _not_finite(tensors: dict[str, Tensor]) -> str | None:
     """A user's own network may hold infinities on purpose, as in an attention mask."""
     for name, tensor in tensors.items():
-        own = re.match(r"model/(\d+/)?encoder\.module\.", name)
+        own = re.match(r"model/(\d+/)?(value_)?encoder\.module\.", name)
         if tensor.isnan().any() if own else not tensor.isfinite().all():
             return name
     return None

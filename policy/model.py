@@ -1,19 +1,20 @@
 """The actor-critic network that both sides build from the settings and the spaces."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from ..config.fields import BUILT_IN_NETWORKS
 from ..config.resolved import Settings
-from ..protocol.spaces.space import Spaces
+from ..protocol.spaces.space import Space, Spaces
 from ..system.errors import ConfigError
 from ..system.imports import find_part
 from .distribution import Distribution, Gaussian
 from .memory import Memory
 from .networks.encoders import BuiltInEncoder, UserEncoder, orthogonal
+from .networks.entities import EntityInput
 from .networks.inputs import LeafInput
 from .networks.recurrent import Gru, Lstm
 from .networks.transformer import Transformer
@@ -22,6 +23,8 @@ from .squashed import Squashed
 
 _MEMORIES = {"lstm": Lstm, "gru": Gru, "transformer": Transformer}
 _DISTRIBUTIONS = {"gaussian": Gaussian, "squashed": Squashed}
+_IDENTITY_GAIN = 4
+Item = TypeVar("Item")
 
 
 def build_memory(settings: Settings, inputs: int) -> Memory | None:
@@ -35,12 +38,18 @@ def build_memory(settings: Settings, inputs: int) -> Memory | None:
     return memory
 
 
+def _input(leaf: Space, settings: Settings, *, as_image: bool) -> LeafInput:
+    if leaf.feature:
+        return EntityInput(leaf, normalise=settings.normalise_observations)
+    return LeafInput(leaf, normalise=settings.normalise_observations, as_image=as_image)
+
+
 class Model(nn.Module):
     """Inputs, an encoder, an optional memory, and the policy and value heads.
 
-    A separate critic has an encoder of its own, and shares only the policy's memory. The model is
-    always in evaluation mode, so that the same weights give the same probabilities on an actor and
-    in the learner.
+    A separate critic has an encoder of its own, and shares only the policy's memory. It reads all
+    of `Spaces.leaves`, and the policy only its `policy_leaves`. The model is always in evaluation
+    mode, so that the same weights give the same probabilities on an actor and in the learner.
     """
 
     def __init__(self, settings: Settings, spaces: Spaces) -> None:
@@ -48,10 +57,12 @@ class Model(nn.Module):
         self.spaces = spaces
         self.built_in = settings.network in BUILT_IN_NETWORKS
         as_image = self.built_in and settings.network != "mlp"
+        own = len(spaces.observation.leaves)
         self.leaves = [
-            LeafInput(leaf, normalise=settings.normalise_observations, as_image=as_image)
-            for leaf in spaces.observation.leaves
+            _input(leaf, settings, as_image=as_image and index < own)
+            for index, leaf in enumerate(spaces.leaves)
         ]
+        self.policy_leaves = self.policy_inputs(self.leaves)
         self.inputs = nn.ModuleList(self.leaves)
         self.convolutional = any(leaf.axes for leaf in self.leaves)
         if as_image and settings.network != "auto" and not self.convolutional:
@@ -59,31 +70,46 @@ class Model(nn.Module):
                 f"network is {settings.network}, but the observation {spaces.observation} holds no "
                 "image. Use network auto or mlp."
             )
-        self.same_inputs = True
-        self.encoder, self.value_encoder = self._encoder(settings), None
+        privileged = len(self.policy_leaves) < len(self.leaves)
+        self.same_inputs = not (privileged or any(leaf.feature for leaf in spaces.leaves))
+        """Whether both encoders read the same inputs, with no entities among them."""
+        if privileged and settings.critic == "shared":
+            raise ConfigError(
+                "critic is shared, but this run's critic reads what the policy may not see. "
+                "Leave critic out."
+            )
+        self.encoder, self.value_encoder = self.new_encoder(settings), None
         plain = self.built_in and not self.convolutional and settings.memory == "none"
-        if settings.critic == "separate" or (settings.critic == "auto" and plain):
-            self.value_encoder = self._encoder(settings, norm=settings.critic_norm)
+        if privileged or settings.critic == "separate" or (settings.critic == "auto" and plain):
+            self.value_encoder = self.new_encoder(settings, critic=True)
+        self.critic_features = (self.value_encoder or self.encoder).features
         self.memory = build_memory(settings, features := self.encoder.features)
         self.state_size = self.memory.state_size if self.memory else 0
-        features += self.memory.outputs if self.memory else 0
+        recalled = self.memory.outputs if self.memory else 0
         name = settings.distribution if spaces.continuous_size else "gaussian"  # among agents
         kind = find_part("distribution", name, _DISTRIBUTIONS, Distribution)
         self.distribution = distribution = kind(spaces, settings)
         outputs = distribution.logits + distribution.outputs_each * distribution.numbers
-        self.policy_head = nn.Linear(features, outputs)
-        self.value_head = ValueHead(features, len(settings.tasks))
+        self.policy_head = nn.Linear(features + recalled, outputs)
+        self.value_head = ValueHead(self.critic_features + recalled, len(settings.tasks))
         for encoder in (self.encoder, self.value_encoder) if self.convolutional else ():
             if encoder is not None:
                 encoder.to(memory_format=torch.channels_last)  # pyright: ignore[reportCallIssue]
         self.eval()
 
-    def _encoder(self, settings: Settings, *, norm: bool = False) -> BuiltInEncoder | UserEncoder:
+    def new_encoder(
+        self, settings: Settings, *, critic: bool = False
+    ) -> BuiltInEncoder | UserEncoder:
+        """An encoder of the policy's inputs, or for a `critic` of all of them."""
+        spaces, identified = self.spaces, self.spaces.identity is not None
+        leaves = self.leaves if critic else self.policy_leaves
+        layers = settings.hidden, settings.activation, critic and settings.critic_norm
         if self.built_in:
-            return BuiltInEncoder(
-                self.leaves, settings.network, settings.hidden, settings.activation, norm
-            )
-        return UserEncoder(self.leaves, self.spaces.observation, settings.network)
+            return BuiltInEncoder(leaves, settings.network, *layers, identified=identified)
+        space, beside = spaces.observation if critic else spaces.policy_observation, None
+        if critic and spaces.team_state:
+            beside = BuiltInEncoder(leaves[len(space.leaves) :], "mlp", *layers)
+        return UserEncoder(leaves, space, settings.network, beside, identified=identified)
 
     def initialise(self, *, uneven: bool = False) -> None:
         """Draw the first weights. This is slow for large layers, so only the learner does it.
@@ -96,10 +122,22 @@ class Model(nn.Module):
                 if isinstance(layer, nn.Linear | nn.Conv2d):
                     layer.to(memory_format=torch.contiguous_format)  # pyright: ignore[reportCallIssue]
                     orthogonal(layer).to(memory_format=torch.channels_last)  # pyright: ignore
+        if self.spaces.identity:
+            self._set_agents_apart()
         orthogonal(self.policy_head, 0.01)
         orthogonal(self.value_head.linear, 0.1)
         if uneven and self.built_in and not self.convolutional:
             self.policy_head.weight.data[: self.distribution.logits] *= 200
+
+    def _set_agents_apart(self) -> None:
+        """Agents that act alike get equal gradients, and so are slow to take different jobs."""
+        encoder = self.encoder
+        if encoder.gate is not None:
+            nn.init.normal_(encoder.gate.shifts)
+        if isinstance(encoder, BuiltInEncoder) and encoder.mlp is not None:
+            end = sum(self.policy_leaves[i].width for i in encoder.flat)
+            first: Any = encoder.mlp[0]
+            first.weight.data[:, end - self.leaves[-1].width : end] *= _IDENTITY_GAIN
 
     def arrange(self, raw: Sequence[Tensor]) -> list[Tensor]:
         """Raw leaves [N, *shape] in the layout that the other methods take."""
@@ -108,20 +146,49 @@ class Model(nn.Module):
     def floats(self, observations: Sequence[Tensor]) -> list[Tensor]:
         return [leaf(x) for leaf, x in zip(self.leaves, observations, strict=True)]
 
+    def policy_inputs(self, inputs: Sequence[Item]) -> list[Item]:
+        """Of one item for each leaf, those that the policy reads."""
+        return [inputs[index] for index in self.spaces.policy_leaves]
+
+    def completed(self, raw: Mapping[int, Tensor], agents: Sequence[int]) -> list[Tensor]:
+        """Floats for every leaf, from the raw ones that a program gave, by their places.
+
+        The identity is the mean of the `agents`', or of all if there are none. Whatever else is
+        missing is 0, which for a normalised number is its mean.
+        """
+        count, floats = next(iter(raw.values())).shape[0], []
+        for index, leaf in enumerate(self.leaves):
+            given = index in raw
+            floats.append(
+                leaf(leaf.arrange(raw[index])) if given else torch.zeros(count, *leaf.float_shape)
+            )
+        if self.spaces.identity:
+            leaf = self.leaves[-1]
+            playing = torch.tensor(agents) if agents else leaf.choice
+            floats[-1] = floats[-1] + leaf(playing[:, None]).mean(0)
+        return floats
+
     @property
     def input_size(self) -> int:
-        return sum(leaf.width for leaf in self.leaves)
+        return sum(leaf.width for leaf in self.leaves[: len(self.spaces.observation.leaves)])
 
     def inputs_from(self, observations: Any) -> Tensor:
         """[N, input_size]: raw observations, with any leading axes, as flat normalised floats."""
-        parts = zip(self.leaves, self.spaces.observation.flatten(observations), strict=True)
-        arranged = self.arrange([x.reshape(-1, *source.leaf.shape) for source, x in parts])
-        return torch.cat([x.flatten(1) for x in self.floats(arranged)], 1)
+        parts = zip(self.leaves, self.spaces.observation.flatten(observations), strict=False)
+        floats = (leaf(leaf.arrange(x.reshape(-1, *leaf.leaf.shape))) for leaf, x in parts)
+        return torch.cat([x.flatten(1) for x in floats], 1)
+
+    def policy_features(self, observations: Sequence[Tensor]) -> Tensor:
+        """Before any memory. It touches no leaf that only the critic reads."""
+        pairs = zip(self.policy_leaves, self.policy_inputs(observations), strict=True)
+        return self.encoder([leaf(x) for leaf, x in pairs])
 
     def encode(self, observations: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         """The policy's features and the value's, before any memory."""
-        inputs = self.floats(observations)
-        features = self.encoder(inputs)
+        return self.encode_floats(self.floats(observations))
+
+    def encode_floats(self, inputs: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+        features = self.encoder(self.policy_inputs(inputs))
         return features, features if self.value_encoder is None else self.value_encoder(inputs)
 
     def remember(self, features: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
@@ -136,9 +203,9 @@ class Model(nn.Module):
         policy = torch.cat([policy, recalled], -1)
         return policy, policy if self.value_encoder is None else torch.cat([critic, recalled], -1)
 
-    def both(self, observations: Sequence[Tensor], state: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """One step: the distribution's outputs, the values, and the next state."""
-        policy, critic = self.encode(observations)
+    def both(self, inputs: Sequence[Tensor], state: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """One step from floats: the distribution's outputs, the values, and the next state."""
+        policy, critic = self.encode_floats(inputs)
         if self.memory is not None:
             recalled, state = self.memory.step(policy, state)
             policy, critic = self.beside(policy, critic, recalled)
@@ -146,8 +213,12 @@ class Model(nn.Module):
 
     def act(self, observations: Sequence[Tensor], state: Tensor) -> tuple[Tensor, Tensor]:
         """One step: the distribution's outputs, and the next state."""
-        features, state = self.remember(self.encoder(self.floats(observations)), state)
+        features, state = self.remember(self.policy_features(observations), state)
+        return self.policy_head(features), state
+
+    def act_on_floats(self, inputs: Sequence[Tensor], state: Tensor) -> tuple[Tensor, Tensor]:
+        features, state = self.remember(self.encoder(self.policy_inputs(inputs)), state)
         return self.policy_head(features), state
 
     def value(self, observations: Sequence[Tensor], state: Tensor) -> Tensor:
-        return self.both(observations, state)[1]
+        return self.both(self.floats(observations), state)[1]

@@ -1,6 +1,8 @@
 """A trained policy, for use in a program."""
 
-from collections.abc import Iterable
+import dataclasses
+import logging
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,13 +10,19 @@ import numpy as np
 import torch
 
 from ..protocol.spaces.actions import ActionDecoder
+from ..protocol.spaces.entities import padded
 from ..protocol.spaces.masks import flat_mask, flat_masks
+from ..protocol.spaces.space import Space
 from ..system.errors import ConfigError
 from ..system.trust import Trust
 from .checkpoint import Checkpoint, load_checkpoint
-from .distribution import Sampler
+from .distribution import ILLEGAL, Sampler
 from .model import Model
 from .size import model_size
+
+log = logging.getLogger("pronk")
+_Leaves = dict[int, np.ndarray]
+"""Arrays [N, ...] by their places in `Spaces.leaves`."""
 
 
 def restore_model(checkpoint: Checkpoint) -> Model:
@@ -70,14 +78,23 @@ def single_policy(checkpoint: Checkpoint, agent: str | None, task: str | None) -
             f"The run has {problem}. Name an agent or a role, such as {choices} "
             "(--agent, or in Python agent=)."
         )
-    return checkpoint.policy(policies.pop()).task(tasks.index(task) if task else 0)
+    single = checkpoint.policy(policies.pop()).task(tasks.index(task) if task else 0)
+    if single.spaces.identity and len(named) > 1:
+        log.warning(
+            "This policy was told which agent it plays, and will now play as their average. "
+            "For each agent's own behaviour, name it, such as %s (--agent, or in Python agent=).",
+            named[0].name,
+        )
+    return dataclasses.replace(single, playing=tuple(map(agents.index, named)))
 
 
 class Policy:
     """Takes the environment's raw observations and answers in its own units. See `load_policy`."""
 
-    def __init__(self, _model: Model, _seed: int | None = None) -> None:
-        self._model = _model
+    def __init__(
+        self, _model: Model, _seed: int | None = None, _agents: Sequence[int] = ()
+    ) -> None:
+        self._model, self._agents = _model, _agents
         self._sampler = Sampler(_model.distribution)
         self._decoder = ActionDecoder(_model.spaces.action)
         self._rng = np.random.default_rng(_seed)
@@ -96,39 +113,73 @@ class Policy:
     def act(self, observation: Any, *, mask: Any = None, greedy: bool = False) -> Any:
         """An action for `env.step`: sampled, or the most likely one. Advances the memory."""
         masks = None if mask is None else flat_mask(mask, self._model.spaces)[None]
-        leaves = self._leaves(observation, batched=False)
+        leaves = self._seen(observation, batched=False)
         return self._decoder.each(*self._choose(leaves, masks, greedy))[0]
 
     def act_batch(self, observations: Any, *, masks: Any = None, greedy: bool = False) -> Any:
         """The same with a leading batch axis. Each row has a memory."""
-        spaces, leaves = self._model.spaces, self._leaves(observations, batched=True)
+        spaces, leaves = self._model.spaces, self._seen(observations, batched=True)
         if masks is not None:
-            masks = flat_masks(masks, spaces, len(leaves[0]))
+            masks = flat_masks(masks, spaces, _count(leaves))
         parts = self._decoder.batched(*self._choose(leaves, masks, greedy))
         return spaces.action.assemble(iter(parts))
 
     @torch.inference_mode()
-    def value(self, observation: Any) -> float:
-        """The discounted return expected from here. Call it before `act`; it changes no memory."""
-        leaves = self._leaves(observation, batched=False)
-        return float(self._model.value(self._arranged(leaves), self._memory(1)))
+    def probabilities(self, observation: Any, *, mask: Any = None) -> Any:
+        """How likely `act` is to choose each option. Call it before `act`; it changes no memory.
+
+        The result has the action's own tree. Each discrete part is an array with the part's shape
+        and a last axis of options, and each continuous part is None.
+        """
+        model, leaves = self._model, self._seen(observation, batched=False)
+        spaces = model.spaces
+        if not spaces.choice_counts:
+            raise ConfigError(
+                f"The action {spaces.action} has no discrete options to give probabilities for. "
+                "Use act(observation, greedy=True) for the most likely action."
+            )
+        masks = self._masks(leaves, None if mask is None else flat_mask(mask, spaces)[None])
+        outputs = model.act_on_floats(self._floats(leaves), self._memory(1))[0]
+        logits = outputs[0, : model.distribution.logits].double()
+        if masks is not None:
+            logits = logits + ILLEGAL * torch.from_numpy(~masks[0])
+        choices = (x.softmax(0) for x in logits.split(list(spaces.choice_counts)))
+        return spaces.action.assemble(_table(leaf, choices) for leaf in spaces.action.leaves)
+
+    @torch.inference_mode()
+    def value(self, observation: Any, *, state: Any = None) -> float:
+        """The discounted return expected from here. Call it before `act`; it changes no memory.
+
+        It needs any keys that only the critic reads. A team's critic also reads `state`, which is
+        what `env.state()` returns; without it, an average state stands in.
+        """
+        spaces = self._model.spaces
+        parts = _arrays(spaces.observation, observation, batched=False)
+        if state is not None and spaces.team_state:
+            parts += _arrays(spaces.team_state, state, batched=False, name="state")
+        return float(self._model.both(self._floats(dict(enumerate(parts))), self._memory(1))[1])
 
     def _choose(
-        self, leaves: list[np.ndarray], masks: np.ndarray | None, greedy: bool
+        self, leaves: _Leaves, masks: np.ndarray | None, greedy: bool
     ) -> tuple[np.ndarray, np.ndarray]:
-        spaces, count = self._model.spaces, len(leaves[0])
-        if masks is None and spaces.mask_leaves:
-            masks = spaces.observed_mask(leaves)
-        elif masks is None and spaces.masked:
+        count, masks = _count(leaves), self._masks(leaves, masks)
+        with torch.inference_mode():
+            memory = self._memory(count)
+            outputs, self._state = self._model.act_on_floats(self._floats(leaves), memory)
+        noise = 0.0 if greedy else self._sampler.noise(self._rng, count)
+        return self._sampler.choose(outputs.numpy(), masks, noise)
+
+    def _masks(self, leaves: _Leaves, given: np.ndarray | None) -> np.ndarray | None:
+        spaces = self._model.spaces
+        if given is None and spaces.mask_leaves:
+            return spaces.observed_mask(leaves)
+        if given is None and spaces.masked:
             raise ConfigError(
                 "This policy was trained with action masks, and without one it may choose an "
                 "illegal action. Pass mask= to act, or masks= to act_batch. If every action is "
                 "legal, pass a mask of ones."
             )
-        with torch.inference_mode():
-            outputs, self._state = self._model.act(self._arranged(leaves), self._memory(count))
-        noise = 0.0 if greedy else self._sampler.noise(self._rng, count)
-        return self._sampler.choose(outputs.numpy(), masks, noise)
+        return given
 
     def _memory(self, count: int) -> torch.Tensor:
         if self._state is None or not self._model.state_size:
@@ -140,26 +191,56 @@ class Policy:
             )
         return self._state
 
-    def _arranged(self, leaves: list[np.ndarray]) -> list[torch.Tensor]:
-        return self._model.arrange([torch.from_numpy(leaf) for leaf in leaves])
+    def _floats(self, leaves: _Leaves) -> list[torch.Tensor]:
+        raw = {index: torch.from_numpy(leaf) for index, leaf in leaves.items()}
+        return self._model.completed(raw, self._agents)
 
-    def _leaves(self, observation: Any, *, batched: bool) -> list[np.ndarray]:
-        space = self._model.spaces.observation
-        if batched and space.children and isinstance(observation, list):  # one tree for each row
-            parts: Any = zip(*map(space.flatten, observation), strict=True)
+    def _seen(self, observation: Any, *, batched: bool) -> _Leaves:
+        spaces = self._model.spaces
+        arrays = _arrays(spaces.policy_observation, observation, batched=batched)
+        return dict(zip(spaces.policy_leaves, arrays, strict=False))
+
+
+def _count(leaves: _Leaves) -> int:
+    return len(next(iter(leaves.values())))
+
+
+def _arrays(
+    space: Space, value: Any, *, batched: bool, name: str = "observation"
+) -> list[np.ndarray]:
+    """An array [N, ...] for each leaf, from what a program passed."""
+    try:
+        if batched and space.children and isinstance(value, list):  # one tree for each row
+            parts: Any = list(zip(*map(space.flatten, value), strict=True))
         else:
-            parts = space.flatten(observation)
-        leaves = []
-        for leaf, part in zip(space.leaves, parts, strict=True):
+            parts = space.flatten(value)
+    except KeyError as key:
+        raise ValueError(f"The {name} lacks the key {key}. This call needs {space}.") from None
+    leaves = []
+    for leaf, part, path in zip(space.leaves, parts, space.paths(name), strict=True):
+        if leaf.feature:
+            given = array = padded(leaf, part if batched else [part], path, grow=True)
+        else:
             given = np.array(part, leaf.stored_dtype)
-            leaves.append(array := given if batched else given[None])
-            if not array.ndim or array.shape != (len(leaves[0]), *leaf.shape):
-                what = "observations with a leading batch axis" if batched else "one observation"
-                raise ValueError(
-                    f"The observation has shape {given.shape}, but the policy was trained on "
-                    f"{leaf}. Pass {what}, after the wrappers used in training."
-                )
-        return leaves
+            array = given if batched else given[None]
+        leaves.append(array)
+        sides = array.shape[1:] if leaf.feature else leaf.shape
+        if not array.ndim or array.shape != (len(leaves[0]), *sides):
+            what = f"{name}s with a leading batch axis" if batched else f"one {name}"
+            raise ValueError(
+                f"The {name} has shape {given.shape}, but the policy was trained on "
+                f"{leaf}. Pass {what}, after the wrappers used in training."
+            )
+    return leaves
+
+
+def _table(leaf: Space, choices: Iterator[torch.Tensor]) -> np.ndarray | None:
+    """A leaf's probabilities, from the next choices. One with fewer options ends in zeros."""
+    if leaf.kind == "box":
+        return None
+    rows = [next(choices) for _ in range(leaf.size)]
+    table = torch.nn.utils.rnn.pad_sequence(rows, batch_first=True)
+    return table.reshape(*leaf.shape, -1).numpy()
 
 
 def load_policy(
@@ -174,8 +255,9 @@ def load_policy(
     """Load a run folder's latest policy, its best one, or a checkpoint file.
 
     `seed` fixes the sampling of actions. `allow` lists modules that the run may name for its
-    network, beyond those that are trusted anyway. `agent` names an agent or a role, where a run
-    has several policies. `task` picks the value output; the default is the first task's.
+    network, beyond those that are trusted anyway. `agent` names the agent to play, or a role, whose
+    agents are then played alike. `task` picks the value output; the default is the first task's.
     """
     checkpoint = open_policy(run, best=best, allow=allow)
-    return Policy(restore_model(single_policy(checkpoint, agent, task)), seed)
+    single = single_policy(checkpoint, agent, task)
+    return Policy(restore_model(single), seed, single.playing)

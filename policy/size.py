@@ -1,7 +1,7 @@
 """How large a model would be, found without building it."""
 
 import dataclasses
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
@@ -11,6 +11,7 @@ from ..config.resolved import Settings
 from ..protocol.spaces.space import Spaces
 from ..system.errors import ConfigError
 from .model import Model
+from .networks.entities import EntityEncoder
 
 MOST_OPTIONS = 10**7
 MOST_ELEMENTS = 10**9
@@ -27,11 +28,13 @@ class ModelSize(NamedTuple):
 
 def model_size(settings: Settings, spaces: Spaces) -> ModelSize:
     """A user's own network is left out, since only running it could tell."""
-    leaves = spaces.observation.leaves
+    leaves = spaces.leaves
     if sum(leaf.size for leaf in leaves + spaces.action.leaves) > MOST_ELEMENTS:
         raise ConfigError(f"The spaces have over {MOST_ELEMENTS:,} numbers. Make them smaller.")
     counts = spaces.choice_counts
     one_hot = sum(sum(leaf.counts) for leaf in leaves)
+    for leaf in leaves:
+        one_hot += sum(sum(x.counts) for x in leaf.feature.leaves) if leaf.feature else 0
     if max(one_hot, len(counts) * max(counts, default=0)) > MOST_OPTIONS:
         raise ConfigError(
             f"The spaces have more than {MOST_OPTIONS:,} discrete options. "
@@ -43,8 +46,11 @@ def model_size(settings: Settings, spaces: Spaces) -> ModelSize:
         model = Model(settings, spaces)
     numbers = sum(leaf.width for leaf in model.leaves) + 2 * one_hot
     numbers += sum(x.out_features for x in model.modules() if isinstance(x, nn.Linear))
+    entities = sum(leaf.shape[0] for leaf in leaves if leaf.feature)
+    numbers += entities * EntityEncoder.features * (1 + bool(model.value_encoder))
     images = [leaf for leaf in model.leaves if leaf.axes]
-    for leaf, tower in zip(images, model.encoder.cnns, strict=True):  # pyright: ignore
+    towers: Any = (model.value_encoder or model.encoder).cnns
+    for leaf, tower in zip(images, towers, strict=True):
         area = leaf.shape[0] * leaf.shape[1]
         for layer in tower.modules():
             if isinstance(layer, nn.Conv2d):

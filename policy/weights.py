@@ -77,11 +77,13 @@ class WeightsLayout:
 
     def _places(self, model: Model, narrow: bool) -> Iterator[tuple[str, _Place, _Place | None]]:
         parameters = dict(model.named_parameters())
-        one_image = len(model.leaves) == 1 and model.leaves[0].pixels
+        seen = model.policy_leaves
+        one_image = len(seen) == 1 + bool(model.spaces.identity) and seen[0].pixels
+        critics = "value_", *(f"inputs.{i}." for i, x in enumerate(model.leaves) if x not in seen)
         for name, tensor in model.state_dict().items():
             ours = not name.startswith("encoder.")
             unread = ".variance", ".batches", *[".origin"] * one_image
-            if name.startswith("value_") or (ours and name.endswith(unread)):
+            if name.startswith(critics) or (ours and name.endswith(unread)):
                 continue
             large = narrow and name in parameters and tensor.numel() >= _NARROW_FROM
             if large and one_image and name.startswith("encoder.cnns.") and tensor.ndim == 2:

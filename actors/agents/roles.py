@@ -5,14 +5,17 @@ import re
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
-from ...protocol.spaces.masks import with_observed_mask
-from ...protocol.spaces.space import Agent, Spaces
+from ...config.resolved import EnvSettings
+from ...protocol.spaces.masks import mask_places, with_observed_mask
+from ...protocol.spaces.space import Agent, Space, Spaces
 from ...system.errors import ConfigError
 from ..envs.describe import carried, describe_space
 from ..envs.group import leaves_of
+from ..envs.stacks import stacked_space
 from .worlds import Sight
 
 _MOST_POLICIES = 32
+_MOST_TOLD_APART = 64  # In a larger crowd, each agent has too few steps to learn a part of its own.
 
 
 def role_of(name: str) -> str:
@@ -26,22 +29,28 @@ def possible_agents(env: Any) -> Sequence[Hashable]:
     return agents
 
 
-def describe_agents(env: Any, sharing: str, sights: Sequence[Sight]) -> Spaces:
-    """`sharing` is the setting `policies`, and `sights` are those after a reset."""
+def frame_space(env: Any, agent: Hashable, settings: EnvSettings) -> Space:
+    """An agent's observation space, before any `frame_stack`."""
+    space = env.observation_space(agent)
+    return describe_space(space, "observation", max_entities=settings.max_entities)
+
+
+def describe_agents(env: Any, settings: EnvSettings, sights: Sequence[Sight]) -> Spaces:
+    """`sights` are those after a reset."""
+    sharing = settings.policies
     mask_in_info = any(isinstance(x.info, Mapping) and "action_mask" in x.info for x in sights)
     policies: list[Spaces] = []
     founders: list[Agent] = []
     agents = []
     for key in possible_agents(env):
         name, role = str(key), role_of(str(key))
-        spaces = Spaces(
-            describe_space(env.observation_space(key), "observation"),
-            describe_space(env.action_space(key), "action"),
-        )
+        action = describe_space(env.action_space(key), "action")
+        spaces = Spaces(frame_space(env, key, settings), action)
         spaces = with_observed_mask(spaces)
         if mask_in_info and spaces.choice_counts and not spaces.masked:
             spaces = dataclasses.replace(spaces, masked=True)
         kin = [x for x in founders if sharing == "shared" or x.role == role]
+        kin = [] if sharing == "by-agent" else kin
         policy = next((x.policy for x in kin if policies[x.policy] == spaces), len(policies))
         agents.append(Agent(name, role, policy))
         if policy < len(policies):
@@ -58,18 +67,33 @@ def describe_agents(env: Any, sharing: str, sights: Sequence[Sight]) -> Spaces:
             )
         policies.append(spaces)
         founders.append(agents[-1])
-    policies = [_with_carriers(spaces, env, sights) for spaces in policies]
+    for policy, spaces in enumerate(policies):
+        frame = _with_carriers(spaces.observation, env, settings, sights)
+        policies[policy] = dataclasses.replace(
+            spaces,
+            observation=stacked_space(frame, settings.frame_stack or 1),
+            identity=_identity([i for i, agent in enumerate(agents) if agent.policy == policy]),
+        )
+        if spaces.mask_leaves:  # A stack of entities moves the leaves that follow it.
+            places = mask_places(policies[policy].observation)
+            policies[policy] = dataclasses.replace(policies[policy], mask_leaves=places)
     return dataclasses.replace(
         policies[0], agents=tuple(agents), joins_lives=True, other_policies=tuple(policies[1:])
     )
 
 
-def _with_carriers(spaces: Spaces, env: Any, sights: Sequence[Sight]) -> Spaces:
+def _identity(places: Sequence[int]) -> Space | None:
+    """What tells apart the agents of one policy, given their places among all the agents."""
+    if not 1 < len(places) <= _MOST_TOLD_APART:
+        return None
+    return Space("discrete", (), "int64", (places[0],), counts=(places[-1] - places[0] + 1,))
+
+
+def _with_carriers(frame: Space, env: Any, settings: EnvSettings, sights: Sequence[Sight]) -> Space:
     """Any agent with the same observation space shows which types it really holds."""
     seen = [
-        leaves_of(spaces.observation, sight.observation)
+        leaves_of(frame, sight.observation)
         for sight in sights
-        if sight.observation is not None
-        and describe_space(env.observation_space(sight.agent), "observation") == spaces.observation
+        if sight.observation is not None and frame_space(env, sight.agent, settings) == frame
     ]
-    return dataclasses.replace(spaces, observation=carried(spaces.observation, seen))
+    return carried(frame, seen)

@@ -12,19 +12,11 @@ from ...protocol.spaces.masks import flat_mask
 from ...protocol.spaces.space import Spaces
 from ...protocol.wire.unroll import FLOAT32_MAX, RESET, TERMINATED, is_sound
 from ...system.errors import ConfigError
-from ..envs.group import (
-    INVALID,
-    Beat,
-    Group,
-    agreed,
-    copied_leaves,
-    env_seeds,
-    mask_in,
-    scalar_reward,
-)
+from ..envs.group import INVALID, Beat, Group, agreed, env_seeds, mask_in, scalar_reward
 from ..envs.gym import another
 from ..envs.make import close_env
 from .roles import describe_agents, possible_agents
+from .views import Views, with_team_state
 from .worlds import Sight, as_world
 
 _MOST_EMPTY_EPISODES = 100
@@ -38,6 +30,7 @@ class Seat:
     """Its place in `Spaces.agents`."""
     policy: int
     observation: list[np.ndarray] = field(default_factory=list)
+    """An array for each of its policy's `Spaces.leaves`."""
     mask: np.ndarray | None = None
     sound: bool = True
     """Whether the observation was finite."""
@@ -45,6 +38,8 @@ class Seat:
     """An LSTM's state, which whoever plays the seat keeps here."""
     playing: bool = False
     """Whether it has taken part in the current game."""
+    has_seen: bool = False
+    """Whether its observation is from the current game."""
     ending: int = 0
     """While it is dead, the flags with which its life ended."""
     owed: float = 0.0
@@ -54,8 +49,13 @@ class Seat:
 
 
 def stacked(seats: Sequence[Seat], spaces: Spaces) -> tuple[list[np.ndarray], np.ndarray | None]:
-    """The observations [N, ...] and masks of seats that have one policy, with those spaces."""
+    """The leaves [N, ...] and masks of seats that have one policy, with those spaces.
+
+    The last leaf is always the agent's identity, since an opponent from another run may read it.
+    """
     leaves = [np.array(leaf) for leaf in zip(*(seat.observation for seat in seats), strict=True)]
+    if not spaces.identity:
+        leaves.append(np.array([seat.agent for seat in seats]))
     if spaces.mask_leaves:
         return leaves, spaces.observed_mask(leaves)
     return leaves, np.array([seat.mask for seat in seats]) if spaces.masked else None
@@ -122,13 +122,17 @@ class SeatGroup(Group):
             seeds = env_seeds(seed, size).tolist()
             starts = [self.worlds[0].reset(seeds[0])]
             self.seats_each = max(1, len(first.agents))
-            spaces = agreed(describe_agents(first, settings.policies, starts[0]), expected)
+            spaces = agreed(describe_agents(first, settings, starts[0]), expected)
+            if expected is None:
+                spaces = with_team_state(spaces, first, settings)
             super().__init__(spaces, size, settings.log_info)
             for world_seed in seeds[1 : size // self.seats_each]:
                 self.worlds.append(as_world(another(make)))
                 starts.append(self.worlds[-1].reset(world_seed))
                 beat()
             self._keys = possible_agents(first)
+            envs = [world.env for world in self.worlds]
+            self._views = Views(envs, spaces, settings, self.notices)
             self._seats: list[dict[Hashable, Seat]] = [{} for _ in self.worlds]
             self._waiting: list[list[Seat]] = [[] for _ in self.worlds]
             for world, sights in enumerate(starts):
@@ -206,6 +210,7 @@ class SeatGroup(Group):
 
     def _see_all(self, world: int, sights: list[Sight]) -> bool:
         self._waiting[world], first = [], len(self.outcomes)
+        self._views.look(world, sights)
         if all([self._see(self._seat(world, sight.agent), sight) for sight in sights]):
             return True
         # The world is about to be reset, which the other seats' transitions would not show.
@@ -215,13 +220,14 @@ class SeatGroup(Group):
     def _see(self, seat: Seat, sight: Sight) -> bool:
         spaces, reward = self.spaces.policies[seat.policy], sight.reward
         reward = float(reward if isinstance(reward, int | float) else scalar_reward(reward))
+        before = seat.observation if seat.has_seen else None
         seat.playing, seat.ending = True, sight.flags
         sound = abs(seat.owed + reward) <= FLOAT32_MAX
         self.info.add_all(seat, sight.info)
         # An agent that is cut without an observation is valued at the one before.
         if not sight.flags & TERMINATED and sight.observation is not None:
-            seat.observation = copied_leaves(spaces.observation, sight.observation)
-            seat.sound = all(map(is_sound, seat.observation))
+            seat.observation = self._views.leaves(seat.world, seat.agent, sight.observation, before)
+            seat.sound, seat.has_seen = all(map(is_sound, seat.observation)), True
             if not seat.sound:
                 seat.observation, sound = list(map(np.zeros_like, seat.observation)), False
         seat.owed += reward if sound else 0.0
@@ -259,6 +265,7 @@ class SeatGroup(Group):
                     info = self.info.last.get(seat, {})
                     episodes.append(Episode(seat, seat.total, seat.moves, info))
                 seat.playing, seat.ending, seat.total, seat.moves = False, 0, 0.0, 0
+                seat.has_seen = False
         self.episodes += episodes
         self.games.append(WorldEpisode(world, episodes))
 

@@ -13,7 +13,7 @@ from ...system.errors import ConfigError
 _HUGE = 1e30  # Environments write float32's maximum where they mean infinity.
 
 
-def describe_space(space: Any, role: str, path: str = "") -> Space:
+def describe_space(space: Any, role: str, path: str = "", *, max_entities: int = 1) -> Space:
     """`role` is "observation" or "action"."""
     if isinstance(space, spaces.Dict | spaces.Tuple) and len(space):
         named = isinstance(space, spaces.Dict)
@@ -23,13 +23,18 @@ def describe_space(space: Any, role: str, path: str = "") -> Space:
         return Space(
             "dict" if named else "tuple",
             keys=tuple(str(key) for key, _ in items) if named else (),
-            children=tuple(describe_space(part, role, f"{path}[{key!r}]") for key, part in items),
+            children=tuple(
+                describe_space(part, role, f"{path}[{key!r}]", max_entities=max_entities)
+                for key, part in items
+            ),
         )
+    if isinstance(space, spaces.Sequence) and role == "observation":
+        return _sequence(space, path, max_entities)
     shape = tuple(int(side) for side in getattr(space, "shape", None) or ())
     dtype = str(getattr(space, "dtype", ""))
     if isinstance(space, spaces.Box) and all(shape):
         if role == "observation":
-            return Space("box", shape, dtype, height_axis=_board_axis(shape))
+            return Space("box", shape, dtype, height_axis=board_axis(shape))
         low, high = _bounds(space.low), _bounds(space.high)
         return Space("box", shape, dtype, low, high, scales_any_range=True)
     if isinstance(space, spaces.Discrete):
@@ -47,7 +52,30 @@ def describe_space(space: Any, role: str, path: str = "") -> Space:
     what = "missing" if space is None else f"{type(space).__name__}, which pronk cannot use"
     raise ConfigError(
         f"The {role} space{path} is {what}. Use Box, Discrete, MultiDiscrete or MultiBinary, "
-        "alone or in a Dict or Tuple, none of them empty; a wrapper can convert or remove the rest."
+        f"alone or in a {'Sequence, ' * (role == 'observation')}Dict or Tuple, none of them empty; "
+        "a wrapper can convert or remove the rest."
+    )
+
+
+def _sequence(space: spaces.Sequence, path: str, most: int) -> Space:
+    feature = carried(describe_space(space.feature_space, "observation", f"{path}[:]"), [])
+    if any(part.feature for part in feature.leaves):
+        raise ConfigError(
+            f"The observation space{path} is a Sequence that holds a Sequence, which pronk cannot "
+            "use. Put the two side by side in a Dict."
+        )
+    wide = any(
+        x.carried_as or (x.counts and max(abs(low or 0) for low in x.low) + max(x.counts) > 2**24)
+        for x in feature.leaves
+    )
+    dtype, numbers = "float64" if wide else "float32", sum(x.size for x in feature.leaves)
+    return Space(
+        "sequence",
+        (most, numbers + 1),
+        dtype,
+        carried_as=dtype,
+        feature=feature,
+        stacks=space.stack,
     )
 
 
@@ -80,7 +108,7 @@ def _bounds(values: Any) -> tuple[float | None, ...]:
     return tuple(float(x) if abs(x) < _HUGE else None for x in np.ravel(values).tolist())
 
 
-def _board_axis(shape: tuple[int, ...]) -> int | None:
+def board_axis(shape: tuple[int, ...]) -> int | None:
     """Where a board's sides are: two equal neighbours, or else two small and similar ones."""
     pairs = {axis: sorted(shape[axis : axis + 2]) for axis in reversed(range(len(shape) - 1))}
     ratios = {

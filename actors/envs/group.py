@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ...protocol.spaces.entities import padded
 from ...protocol.spaces.masks import flat_mask, with_observed_mask
 from ...protocol.spaces.space import Space, Spaces
 from ...protocol.wire.unroll import FLOAT32_MAX, RESET, TERMINATED, TRUNCATED, is_sound
@@ -158,6 +159,8 @@ def leaves_of(space: Space, observation: Any, *batch: int) -> list[Any]:
     named = zip(space.observation_paths, space.leaves, parts, strict=True)
     leaves = []
     for path, leaf, part in named:
+        if leaf.feature:
+            part = padded(leaf, part, path) if batch else padded(leaf, [part], path)[0]
         part = shaped(part, (*batch, *leaf.shape), path)
         leaves.append(_whole(part, leaf, path) if leaf.carried_as == "int64" else part)
     return leaves
@@ -170,8 +173,13 @@ def _whole(part: Any, leaf: Space, path: str) -> np.ndarray:
         return array
 
     def revise(spaces: Spaces) -> Spaces:
-        wide = dataclasses.replace(leaf, carried_as="float64")
-        leaves = (wide if x == leaf else x for x in spaces.observation.leaves)
+        named = zip(spaces.observation.observation_paths, spaces.observation.leaves, strict=True)
+        leaves = (
+            dataclasses.replace(x, carried_as="float64")
+            if name == path and x.carried_as == "int64"
+            else x
+            for name, x in named
+        )
         return dataclasses.replace(spaces, observation=spaces.observation.with_leaves(leaves))
 
     raise Outgrown(

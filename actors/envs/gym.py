@@ -39,10 +39,13 @@ class GymGroup(EnvGroup):
         log_info: Sequence[str],
         beat: Beat,
         expected: Spaces | None,
+        max_entities: int,
     ) -> None:
         self.envs, self._beat = [first], beat
         try:
-            observation = describe_space(getattr(first, "observation_space", None), "observation")
+            observation = describe_space(
+                getattr(first, "observation_space", None), "observation", max_entities=max_entities
+            )
             action = describe_space(getattr(first, "action_space", None), "action")
             self._mask_sources = []
             for index, env_seed in enumerate(env_seeds(seed, size).tolist()):
@@ -72,7 +75,11 @@ class GymGroup(EnvGroup):
         self.flags[:] = 0
         rewards, beat = self.rewards, self._beat
         space = self.spaces.observation
-        plain = not space.children and self._masks is None and space.carried_as != "int64"
+        plain = (
+            not (space.children or space.feature)
+            and self._masks is None
+            and space.carried_as != "int64"
+        )
         only_leaf = self.observations[0]
         shape = only_leaf.shape[1:]
         for index, action in enumerate(self._decoder.each(discrete, continuous)):

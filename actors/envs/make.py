@@ -231,11 +231,9 @@ def _wrapped(env: Any, settings: EnvSettings) -> Any:
                 "environment. Name a vector wrapper, such as gymnasium.wrappers.vector:ClipReward."
             )
         env = _call(wrapper, f"The wrapper {text}", env, **_wrapper_arguments(text))
+    if isinstance(env, gym.vector.VectorEnv) or has_agents(env):
+        return env  # Their groups stack the frames.
     if settings.frame_stack and settings.frame_stack > 1:
-        if isinstance(env, gym.vector.VectorEnv):
-            raise ConfigError("frame_stack cannot wrap a vector environment. Stack inside it.")
-        if has_agents(env):
-            raise ConfigError("frame_stack cannot wrap an environment with agents. Use lstm.")
         env = gym.wrappers.FrameStackObservation(env, settings.frame_stack)
     return env
 

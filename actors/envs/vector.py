@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
+from ...config.resolved import EnvSettings
 from ...protocol.spaces.actions import ActionDecoder
 from ...protocol.spaces.space import Spaces
 from ...protocol.wire.unroll import FILLER, RESET, TERMINATED, TRUNCATED
@@ -25,6 +26,7 @@ from .group import (
 )
 from .make import close_env
 from .pools import is_pool, render_pool
+from .stacks import FrameStack, stacked_space
 
 _DECLARE = (
     "Declare how it resets, as metadata = {'autoreset_mode': AutoresetMode.SAME_STEP} or NEXT_STEP."
@@ -39,7 +41,7 @@ class VectorGroup(EnvGroup):
     """
 
     def __init__(
-        self, env: Any, seed: int, log_info: Sequence[str], beat: Beat, expected: Spaces | None
+        self, env: Any, seed: int, settings: EnvSettings, beat: Beat, expected: Spaces | None
     ) -> None:
         self.env: Any = env
         self._beat = beat
@@ -54,15 +56,18 @@ class VectorGroup(EnvGroup):
                 )
             if self._mode == AutoresetMode.SAME_STEP:
                 protect_finals(env)
-            observation = describe_space(env.single_observation_space, "observation")
+            most, depth = settings.max_entities, settings.frame_stack or 1
+            frame = describe_space(env.single_observation_space, "observation", max_entities=most)
             action = describe_space(env.single_action_space, "action")
             start, info = checked_reset(env.reset(seed=None if self._pool else vector_seed(seed)))
             self._mask_source = mask_source(env) or _each_mask(env)
             masked = "action_mask" in info or self._mask_source is not None
-            observation = carried(observation, [leaves_of(observation, start, env.num_envs)])
-            spaces = agreed(Spaces(observation, action, masked), expected)
-            super().__init__(spaces, env.num_envs, log_info)
-            self._store(start, info)
+            frame = carried(frame, [leaves_of(frame, start, env.num_envs)])
+            spaces = agreed(Spaces(stacked_space(frame, depth), action, masked), expected)
+            super().__init__(spaces, env.num_envs, settings.log_info)
+            self._stack = FrameStack(frame, spaces.observation, depth) if depth > 1 else None
+            self._frame = self._stack.frame if self._stack else spaces.observation
+            self._store(start, info, np.arange(self.size))
         except BaseException:
             close_env(env)
             raise
@@ -103,15 +108,17 @@ class VectorGroup(EnvGroup):
             if flags & TRUNCATED:
                 cut.append(index)
         if self._mode == AutoresetMode.NEXT_STEP:
-            self._store(observations, info)
+            self._store(observations, info, self._resetting)
             self._keep_as_finals(cut)
             self._resetting = ended
         else:
             if cut:  # Where info has no final observation, the one before it stands in.
                 self._keep_as_finals(cut)
-                space = self.spaces.observation
-                self.finals |= read_finals(info, space, self.size, ended.tolist(), cut)
-            self._store(observations, info)
+                found = read_finals(info, self._frame, self.size, ended.tolist(), cut)
+                for index, final in found.items():
+                    before = self.finals[index]
+                    self.finals[index] = self._stack.pushed(before, final) if self._stack else final
+            self._store(observations, info, ended)
         for table in (info, info.get("final_info")) if self.info.keys else ():
             for key in self.info.keys if isinstance(table, dict) else ():
                 if key in table:
@@ -121,7 +128,8 @@ class VectorGroup(EnvGroup):
         self._flag_invalid()
 
     def restart(self) -> None:
-        self._store(*self.env.reset())
+        observations, info = self.env.reset()
+        self._store(observations, info, np.arange(self.size))
         self._resetting = self._resetting[:0]
         self._flag_invalid()
 
@@ -150,12 +158,15 @@ class VectorGroup(EnvGroup):
         for index in rows:
             self.finals[index] = [array[index].copy() for array in self.observations]
 
-    def _store(self, observations: Any, info: dict[str, Any]) -> None:
-        for array, part in zip(
-            self.observations,
-            leaves_of(self.spaces.observation, observations, self.size),
-            strict=True,
-        ):
+    def _store(self, observations: Any, info: dict[str, Any], starting: np.ndarray) -> None:
+        """`starting` lists the environments whose observations begin an episode."""
+        parts = leaves_of(self._frame, observations, self.size)
+        if self._stack:
+            firsts = self._stack.pushed(None, [np.asarray(x)[starting] for x in parts], 1)
+            parts = self._stack.pushed(self.observations, parts, 1)
+            for part, first in zip(parts, firsts, strict=True):
+                part[starting] = first
+        for array, part in zip(self.observations, parts, strict=True):
             array[:] = part
         if self._masks is not None:
             masks = self._mask_source() if self._mask_source else info.get("action_mask")

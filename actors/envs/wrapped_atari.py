@@ -84,7 +84,9 @@ class WrappedAtariGroup(GymGroup):
             return _with_registered_wrappers(self._games[-1], spec)
 
         make = functools.partial(make_env, _bare(settings), game, calls=calls, finish=self._stacked)
-        super().__init__(make(), make, size, seed, settings.log_info, beat, expected)
+        super().__init__(
+            make(), make, size, seed, settings.log_info, beat, expected, settings.max_entities
+        )
 
     def step(self, discrete: np.ndarray, continuous: np.ndarray) -> None:
         for game in self._games:

@@ -18,8 +18,9 @@ def fastest_inference(
 
     int8 then goes on checking itself during play.
     """
-    plain, leaf = Inference(model), model.leaves[0]
-    alone = model.built_in and len(model.leaves) == 1 and leaf.leaf.kind == "box"
+    plain, leaf = Inference(model), model.policy_leaves[0]
+    alone = len(model.policy_leaves) == 1 + bool(model.spaces.identity)
+    alone = alone and model.built_in and leaf.leaf.kind == "box"
     in_bytes = leaf.pixels and leaf.leaf.stored_dtype == "uint8"
     if alone and not leaf.axes and not leaf.pixels and model.memory is None:
         kind = NumpyInference
@@ -28,7 +29,7 @@ def fastest_inference(
     elif alone and leaf.axes and in_bytes and can_quantise(model.encoder.cnns[0]):  # pyright: ignore
         kind = Int8Inference
     else:
-        if any(leaf.pixels for leaf in model.leaves):
+        if any(leaf.pixels for leaf in model.policy_leaves):
             tell("Actors infer in float32: int8 covers small-cnn and nature-cnn on one image.")
         return plain
     try:

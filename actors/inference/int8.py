@@ -32,14 +32,19 @@ class Int8Inference(Inference):
     def __init__(self, model: Model) -> None:
         super().__init__(model)
         assert isinstance(model.encoder, BuiltInEncoder)
-        self._tower = Int8Tower(model.leaves[0], model.encoder.cnns[0])
+        self._tower = Int8Tower(model.policy_leaves[0], model.encoder.cnns[0])
+        self._gate = model.encoder.gate
 
     def refresh(self, sample: Observations) -> None:
         self._tower.refresh(self._arranged(sample)[0])
 
     def features(self, observations: Observations) -> Tensor:
         if self.model.spaces.stacked_frames != 4:
-            return self._tower(self._arranged(observations)[0])
+            arranged = self._arranged(observations)
+            features = self._tower(arranged[0])
+            if self._gate is None:
+                return features
+            return self._gate(features, self.model.leaves[-1](arranged[-1]))
         packed = interleaved(torch.from_numpy(observations[0]))[:, 0]
         return self._tower(packed[..., None].view(torch.uint8))
 

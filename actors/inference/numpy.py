@@ -17,8 +17,11 @@ class NumpyInference(Inference):
 
     def __init__(self, model: Model) -> None:
         super().__init__(model)
-        self._statistics = None
-        if (normaliser := model.leaves[0].normaliser) is not None:  # These views follow the model.
+        self._statistics, self._place = None, model.spaces.policy_leaves[0]
+        self._agents = model.leaves[-1].choice.numpy() if model.spaces.identity else None
+        if (
+            normaliser := model.policy_leaves[0].normaliser
+        ) is not None:  # These views follow the model.
             self._statistics = [
                 x.numpy() for x in (normaliser.origin, normaliser.mean, normaliser.scale)
             ]
@@ -41,12 +44,14 @@ class NumpyInference(Inference):
         return torch.from_numpy(self._features(observations))
 
     def _features(self, observations: Observations) -> np.ndarray:
-        x = observations[0].reshape(len(observations[0]), -1)
+        x = observations[self._place].reshape(len(observations[0]), -1)
         if self._statistics:
             origin, mean, scale = self._statistics
             x = (x.astype(origin.dtype, copy=False) - origin).astype(np.float32, copy=False)
             x = np.minimum(np.maximum((x - mean) * scale, -VECTOR_CLIP), VECTOR_CLIP)
         x = x.astype(np.float32, copy=False)
+        if self._agents is not None:
+            x = np.concatenate([x, observations[-1][:, None] == self._agents], 1)
         for weight, bias in self._hidden:
             x = x @ weight
             np.add(x, bias, out=x)

@@ -25,7 +25,10 @@ class Inference:
         return self.model.policy_head(features).numpy(), state
 
     def features(self, observations: Observations) -> Tensor:
-        return self.model.encoder(self.model.floats(self._arranged(observations)))
+        pairs = zip(self.model.policy_leaves, self._arranged(observations), strict=True)
+        return self.model.encoder([leaf(x) for leaf, x in pairs])
 
     def _arranged(self, observations: Observations) -> list[Tensor]:
-        return self.model.arrange([torch.from_numpy(array) for array in observations])
+        """Only the leaves that the policy reads. So the others may be those of another run."""
+        pairs = zip(self.model.policy_leaves, self.model.policy_inputs(observations), strict=True)
+        return [leaf.arrange(torch.from_numpy(array)) for leaf, array in pairs]

@@ -4,6 +4,7 @@ import contextlib
 import io
 import logging
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,34 +14,50 @@ from torch import Tensor, nn
 
 from ...policy.checkpoint import Checkpoint
 from ...policy.model import Model
+from ...policy.networks.entities import EntityInput
+from ...policy.networks.inputs import LeafInput
 from ...policy.saved import Policy, restore_model
 from ...protocol.spaces.actions import ActionDecoder, LeafRule
+from ...protocol.spaces.entities import unpadded
+from ...protocol.spaces.space import Space
 from ...system.errors import ConfigError, RunError
 from ...system.files import check_output, write_output
 
 FORMAT = 1
 _OPSET = 20  # torch's own choice changes with its version.
-_VERIFIED_STEPS = 200
+_VERIFIED_STEPS, _VERIFIED_ENTITIES = 200, 7
 
 
 class _Greedy(nn.Module):
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, agents: Sequence[int]) -> None:
         super().__init__()
-        self.model, spaces = model, model.spaces
+        self.model, self.agents, spaces = model, agents, model.spaces
         self.rules = ActionDecoder(spaces.action).rules
-        memory = model.memory is not None
-        self.input_names = spaces.observation.paths("observation")
+        memory, self.has_value = model.memory is not None, not spaces.critic_leaves
+        self.names_of_leaves = {
+            index: _input_names(spaces.leaves[index], spaces.paths[index])
+            for index in spaces.policy_leaves[: len(spaces.policy_observation.leaves)]
+        }
+        self.input_names = [name for names in self.names_of_leaves.values() for name in names]
         self.input_names += ["mask"] * spaces.mask_apart + ["state"] * memory
-        self.output_names = [*spaces.action.paths("action"), "value"] + ["next_state"] * memory
+        self.output_names = spaces.action.paths("action") + ["value"] * self.has_value
+        self.output_names += ["next_state"] * memory
 
     def forward(self, inputs: list[Tensor]) -> tuple[Tensor, ...]:
         model, named = self.model, dict(zip(self.input_names, inputs, strict=True))
-        state = named.get("state", inputs[0])
-        outputs, value, state = model.both(model.arrange(inputs[: len(model.leaves)]), state)
+        raw = {
+            index: self._leaf(model.spaces.leaves[index], [named[name] for name in names])
+            for index, names in self.names_of_leaves.items()
+        }
+        floats, state, values = model.completed(raw, self.agents), named.get("state", inputs[0]), []
+        if self.has_value:
+            outputs, *values, state = model.both(floats, state)
+        else:
+            outputs, state = model.act_on_floats(floats, state)
         distribution = model.distribution
         mask = named.get("mask")
         if observed := [
-            inputs[i].reshape(inputs[i].shape[0], -1).float() for i in model.spaces.mask_leaves
+            raw[i].reshape(raw[i].shape[0], -1).float() for i in model.spaces.mask_leaves
         ]:
             mask = torch.cat(observed, 1)
         means = distribution.greedy(outputs[:, distribution.logits :])
@@ -58,8 +75,24 @@ class _Greedy(nn.Module):
             else:
                 part = choices[:, rule.columns] + torch.from_numpy(rule.offset)
             actions.append(part.to(getattr(torch, rule.leaf.dtype)).reshape(-1, *rule.leaf.shape))
-        results = *actions, value
+        results = *actions, *values
         return (*results, state) if model.memory is not None else results
+
+    def _leaf(self, leaf: Space, parts: list[Tensor]) -> Tensor:
+        if leaf.feature is None:
+            return parts[0]
+        dtype, present = getattr(torch, leaf.dtype), parts[-1][..., None]
+        columns = [(x.flatten(2) if x.ndim > 2 else x[..., None]).to(dtype) for x in parts]
+        rows = torch.where(present, torch.cat(columns, 2), 0)
+        # A row of padding gives a maximum something to work on when there is no entity.
+        return nn.functional.pad(rows, (0, 0, 0, 1)) if self.model.built_in else rows
+
+
+def _input_names(leaf: Space, path: str) -> list[str]:
+    """A sequence has an input for each of its features, and one that says which rows count."""
+    if leaf.feature is None:
+        return [path]
+    return [*leaf.feature.paths(path), "present" + path.removeprefix("observation")]
 
 
 def _needs_float64(rule: LeafRule) -> bool:
@@ -91,10 +124,9 @@ def write_onnx(checkpoint: Checkpoint, path: Path) -> dict[str, Any]:
         ) from None
     check_output(path)
     model = restore_model(checkpoint).to(memory_format=torch.contiguous_format)  # pyright: ignore[reportCallIssue]
-    greedy = _Greedy(_with_declared_inputs(model)).eval()
-    samples = _sample_inputs(model, _VERIFIED_STEPS)
-    example = [torch.from_numpy(array[:3].copy()) for array in samples]
-    batch = torch.export.Dim("batch")
+    greedy = _Greedy(_with_declared_inputs(model), checkpoint.playing).eval()
+    samples = _sample_inputs(greedy, _VERIFIED_STEPS)
+    example = [torch.from_numpy(samples[name][:3].copy()) for name in greedy.input_names]
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
         try:
@@ -103,7 +135,7 @@ def write_onnx(checkpoint: Checkpoint, path: Path) -> dict[str, Any]:
                 (example,),
                 input_names=greedy.input_names,
                 output_names=greedy.output_names,
-                dynamic_shapes=([{0: batch} for _ in example],),
+                dynamic_shapes=(_free_axes(greedy),),
                 opset_version=_OPSET,
                 verbose=False,
             )
@@ -124,41 +156,80 @@ def write_onnx(checkpoint: Checkpoint, path: Path) -> dict[str, Any]:
     }
 
 
-def _sample_inputs(model: Model, count: int) -> list[np.ndarray]:
+def _free_axes(greedy: _Greedy) -> list[dict[int, Any]]:
+    """The batch may have any size, and so may each sequence that a built-in network reads."""
+    batch = torch.export.Dim("batch")
+    axes = {name: {0: batch} for name in greedy.input_names}
+    for index, names in greedy.names_of_leaves.items():
+        if greedy.model.built_in and greedy.model.spaces.leaves[index].feature:
+            entities = torch.export.Dim(f"entities_{index}")
+            axes |= {name: {0: batch, 1: entities} for name in names}
+    return list(axes.values())
+
+
+def _sample_inputs(greedy: _Greedy, count: int) -> dict[str, np.ndarray]:
     """Made-up inputs like those seen in training, so that export needs no environment."""
-    rng, arrays = np.random.default_rng(0), []
-    for index, source in enumerate(model.leaves):
-        leaf, shape = source.leaf, (count, source.leaf.size)
-        if index in model.spaces.mask_leaves:
-            scores = rng.random(shape)
-            values = scores >= scores.max(1, keepdims=True) / 2
-        elif leaf.counts:
-            values = rng.integers(0, leaf.counts, shape) + np.array(leaf.low)
-        elif leaf.stored_dtype == np.uint8:
-            values = rng.integers(0, 256 if leaf.dtype == "uint8" else 2, shape)
+    rng, model, samples = np.random.default_rng(0), greedy.model, {}
+    for index, names in greedy.names_of_leaves.items():
+        source = model.leaves[index]
+        if isinstance(source, EntityInput):
+            most = _VERIFIED_ENTITIES if model.built_in else source.leaf.shape[0]
+            parts = (_sample_leaf(part, count * most, rng) for part in source.parts)
+            arrays = [x.reshape(count, most, *x.shape[1:]) for x in parts]
+            arrays.append(np.arange(most) < rng.integers(0, most + 1, (count, 1)))
         else:
-            values = rng.standard_normal(shape)
-            if (normaliser := source.normaliser) is not None and not source.axes:
-                scale, mean = normaliser.scale.numpy(), normaliser.mean.numpy()
-                values = values / np.where(scale, scale, np.inf) + mean + normaliser.origin.numpy()
-        arrays.append(values.astype(leaf.dtype).reshape(count, *leaf.shape))
+            arrays = [_sample_leaf(source, count, rng, mask=index in model.spaces.mask_leaves)]
+        samples |= zip(names, arrays, strict=True)
     if model.spaces.mask_apart:
         counts = model.spaces.choice_counts
         scores = np.split(rng.random((count, sum(counts))), np.cumsum(counts)[:-1], 1)
-        arrays.append(np.concatenate([x >= x.max(1, keepdims=True) / 2 for x in scores], 1))
-    return arrays + [np.zeros((count, model.state_size), np.float32)] * bool(model.state_size)
+        samples["mask"] = np.concatenate([x >= x.max(1, keepdims=True) / 2 for x in scores], 1)
+    if model.state_size:
+        samples["state"] = np.zeros((count, model.state_size), np.float32)
+    return samples
 
 
-def _verify(session: Any, greedy: _Greedy, samples: list[np.ndarray]) -> None:
+def _sample_leaf(
+    source: LeafInput, count: int, rng: np.random.Generator, *, mask: bool = False
+) -> np.ndarray:
+    leaf, shape = source.leaf, (count, source.leaf.size)
+    if mask:
+        scores = rng.random(shape)
+        values = scores >= scores.max(1, keepdims=True) / 2
+    elif leaf.counts:
+        values = rng.integers(0, leaf.counts, shape) + np.array(leaf.low)
+    elif leaf.stored_dtype == np.uint8:
+        values = rng.integers(0, 256 if leaf.dtype == "uint8" else 2, shape)
+    else:
+        values = rng.standard_normal(shape)
+        if (normaliser := source.normaliser) is not None and not source.axes:
+            scale, mean = normaliser.scale.numpy(), normaliser.mean.numpy()
+            values = values / np.where(scale, scale, np.inf) + mean + normaliser.origin.numpy()
+    return values.astype(leaf.dtype).reshape(count, *leaf.shape)
+
+
+def _observation(greedy: _Greedy, feed: dict[str, np.ndarray]) -> Any:
+    """One step's inputs in the form that `Policy` takes."""
+    spaces, leaves = greedy.model.spaces, []
+    for index, names in greedy.names_of_leaves.items():
+        parts = [feed[name][0] for name in names]
+        if spaces.leaves[index].feature:
+            parts = [np.hstack([x.reshape(len(x), -1) for x in parts])]
+        leaves += parts
+    return unpadded(spaces.policy_observation, leaves)
+
+
+def _verify(session: Any, greedy: _Greedy, samples: dict[str, np.ndarray]) -> None:
     model, spaces = greedy.model, greedy.model.spaces
-    policy, state, differences = Policy(model), {}, 0
+    policy, state, differences = Policy(model, None, greedy.agents), {}, 0
     tolerance = 1e-3 * float(model.value_head.std)
     for step in range(_VERIFIED_STEPS):
-        feed = {n: x[step : step + 1] for n, x in zip(greedy.input_names, samples, strict=True)}
+        feed = {name: x[step : step + 1] for name, x in samples.items()}
         results = dict(zip(greedy.output_names, session.run(None, feed | state), strict=True))
         state = {"state": results["next_state"]} if model.memory is not None else {}
-        observation = spaces.observation.assemble(array[step] for array in samples)
-        same = np.isclose(results["value"][0], policy.value(observation), 1e-3, tolerance)
+        observation, same = _observation(greedy, feed), True
+        if greedy.has_value:
+            same = np.isclose(results["value"][0], policy.value(observation), 1e-3, tolerance)
         action = policy.act(observation, mask=feed.get("mask"), greedy=True)
         for name, part in zip(greedy.output_names, spaces.action.flatten(action), strict=False):
             same &= np.allclose(results[name][0], part, 1e-3, 1e-3)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import torch
 
+from ...actors.envs.group import with_policies
 from ...actors.probing.probe import EnvFacts
 from ...config.resolved import Settings
 from ...learner.checkpoints import resumed_progress
@@ -18,6 +19,9 @@ from ...learner.start import starting_models
 from ...learner.trainer import Trainer
 from ...policy.checkpoint import Checkpoint, of_policy
 from ...policy.weights import weights_layout
+from ...protocol.spaces.critic import with_critic_keys
+from ...protocol.spaces.space import Space, Spaces
+from ...system.errors import ConfigError
 from ..monitoring.balancer import first_threads
 from .memory import settings_and_device
 
@@ -39,12 +43,13 @@ def assemble(
     started: float,
 ) -> Iterator[Parts]:
     """`sized(on_gpu)` gives the settings. Afterwards, torch's own are the caller's again."""
-    spaces = facts.spaces
-    for part in "observation", "action":
-        # Equal spaces may still be read in other ways, and the policy must keep its own.
-        if source and (theirs := getattr(source.spaces, part)) == getattr(spaces, part):
-            spaces = dataclasses.replace(spaces, **{part: theirs})
+    spaces = _read_as(facts.spaces, source.spaces) if source else facts.spaces
     with settings_and_device(sized, spaces) as (settings, choice), contextlib.ExitStack() as undo:
+        if resumed and with_critic_keys(spaces, settings.critic_only) != spaces:
+            raise ConfigError(
+                "critic_only is not what the run was trained with. To change what its policy "
+                "sees, start a new run with --init-from."
+            )
         undo.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(1)  # The first weights must not depend on the machine's cores.
         models = starting_models(settings, spaces, source)
@@ -67,3 +72,30 @@ def assemble(
             divisible=not facts.fixed_size and len(settings.tasks) == 1,
         )
         yield Parts(Learner(trainers, progress, server, server, started), server, choice.why_no_gpu)
+
+
+def _read_as(spaces: Spaces, saved: Spaces) -> Spaces:
+    """Equal leaves may still be read in other ways, and a saved policy must keep its own."""
+    if len(spaces.policies) != len(saved.policies):
+        return spaces
+    return with_policies(
+        [
+            dataclasses.replace(
+                ours,
+                observation=_with_equal_leaves(ours.observation, theirs.observation),
+                action=_with_equal_leaves(ours.action, theirs.action),
+            )
+            for ours, theirs in zip(spaces.policies, saved.policies, strict=True)
+        ]
+    )
+
+
+def _with_equal_leaves(space: Space, saved: Space) -> Space:
+    known = dict(zip(saved.paths(""), saved.leaves, strict=True))
+    pairs = (
+        (known.get(path, saved), leaf)
+        for path, leaf in zip(space.paths(""), space.leaves, strict=True)
+    )
+    return space.with_leaves(
+        old if old == leaf and not leaf.feature else leaf for old, leaf in pairs
+    )

@@ -101,7 +101,7 @@ class Passes:
         units = len(rows.flags) if model.memory else rows.flags.numel()
         orders = [torch.randperm(units, generator=generator) for _ in range(self._settings.epochs)]
         finals = model.arrange(batch.finals)
-        features = torch.stack(self.encoding.of_any_number(finals), 1)
+        features = torch.cat(self.encoding.of_any_number(finals), 1)
         unrolls = Unrolls(
             model,
             rows._replace(observations=observations),
@@ -115,7 +115,7 @@ class Passes:
             self._recover_from_glitches(unrolls)
         if model.memory is not None:
             return unrolls
-        values = self._final_values(unrolls, features[:, 1])
+        values = self._final_values(unrolls, features[:, model.encoder.features :])
         return dataclasses.replace(
             unrolls, final_values=values, final_steps=steps[:0], final_features=features[:0]
         )
@@ -125,12 +125,13 @@ class Passes:
         encoded = self.encoding.in_chunks(rows.observations)
         policy, critic = (x.unflatten(0, (len(rows.flags), -1)) for x in encoded)
         if model.memory is not None:
-            steps, finals = unrolls.final_steps, unrolls.final_features
+            steps = unrolls.final_steps
+            finals = unrolls.final_features.tensor_split([model.encoder.features], 1)
             resets = torch.cat([rows.flags & RESET, rows.flags.new_zeros(len(policy), 1)], 1) > 0
             recalled, at_finals = model.memory.unroll_with_finals(
-                policy, rows.state, resets, finals[:, 0], steps + steps // self._length
+                policy, rows.state, resets, finals[0], steps + steps // self._length
             )
-            final_values = self._final_values(unrolls, torch.cat([finals[:, 1], at_finals], -1))
+            final_values = self._final_values(unrolls, torch.cat([finals[1], at_finals], -1))
             policy, critic = model.beside(policy, critic, recalled)
         with torch.no_grad():
             outputs = model.policy_head(policy)[:, :-1].flatten(0, 1)

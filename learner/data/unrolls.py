@@ -26,7 +26,7 @@ class Unrolls:
     final_steps: Tensor
     """[M]: with a memory, the flat index of each new step that a time limit cut."""
     final_features: Tensor
-    """[M, 2, F]: the policy's and the critic's features of those steps' final observations."""
+    """[M, F]: the policy's and then the critic's features of those steps' final observations."""
     finals: list[Tensor]
     """For each leaf [B * T, ...], filled where a time limit cut. Empty unless asked for."""
 

@@ -37,7 +37,7 @@ class Encoding:
             if self._bf16:
                 device = inputs[0].device.type
                 precision.enter_context(torch.autocast(device, dtype, cache_enabled=False))
-            policy = critic = model.encoder(inputs)[:count].float()
+            policy = critic = model.encoder(model.policy_inputs(inputs))[:count].float()
             if model.value_encoder is not None:
                 critic = model.value_encoder(inputs)[:count].float()
         return policy, critic
@@ -45,8 +45,9 @@ class Encoding:
     def in_chunks(self, observations: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         """Images as floats are large, so a whole batch of them is never held at once."""
         if not len(observations[0]):
-            nothing = torch.zeros(0, self._model.encoder.features, device=observations[0].device)
-            return nothing, nothing
+            widths = self._model.encoder.features, self._model.critic_features
+            policy, critic = (torch.zeros(0, x, device=observations[0].device) for x in widths)
+            return policy, critic
         if self._model.value_encoder is not None and not self._model.convolutional:
             return self.at_once(observations)
         count = max(1, len(observations[0]) // self._chunk_steps)

@@ -48,13 +48,16 @@ def use_bf16(settings: Settings, model: Model, device: torch.device) -> bool:
         return False
     generator = torch.Generator().manual_seed(0)
     inputs = [
-        torch.randn(4, *(leaf.shape if leaf.axes else [leaf.width]), generator=generator).to(device)
-        for leaf in model.leaves
+        torch.randn(4, *leaf.float_shape, generator=generator).to(device) for leaf in model.leaves
     ]
+    for leaf, x in zip(model.leaves, inputs, strict=True):
+        if leaf.leaf.feature:
+            x[..., -1] = 1  # Every entity is present.
     with torch.no_grad():
-        expected = model.encoder(inputs)
+        encoder = model.encoder if model.same_inputs else model.value_encoder or model.encoder
+        expected = encoder(inputs)
         with torch.autocast(device.type, torch.bfloat16):
-            error = float((model.encoder(inputs).float() - expected).norm() / expected.norm())
+            error = float((encoder(inputs).float() - expected).norm() / expected.norm())
     if error > 0.05:
         log.warning("The learner trains in float32: bf16 differs from it by %.0f%%.", 100 * error)
     return error <= 0.05

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from ...protocol.spaces.space import Space
 from ...system.errors import ConfigError
 from ...system.imports import import_callable
+from .entities import EntityEncoder, EntityInput
 from .inputs import LeafInput
 
 Layer = TypeVar("Layer", nn.Linear, nn.Conv2d)
@@ -101,8 +102,23 @@ def cnn(name: str, height: int, width: int, channels: int) -> tuple[nn.Sequentia
     return nn.Sequential(*layers, FlattenChannelsLast(), dense, nn.ReLU(True)), features
 
 
+class Gate(nn.Module):
+    """Scales and shifts features by what their network does not read. At first it does nothing."""
+
+    def __init__(self, inputs: int, features: int) -> None:
+        super().__init__()
+        self.gains = nn.Parameter(torch.zeros(features, inputs))
+        self.shifts = nn.Parameter(torch.zeros(features, inputs))
+
+    def forward(self, features: Tensor, by: Tensor) -> Tensor:
+        return features * (1 + by @ self.gains.T) + by @ self.shifts.T
+
+
 class BuiltInEncoder(nn.Module):
-    """A CNN for each image and one MLP for everything else, side by side."""
+    """A CNN for each image and one MLP for everything else, side by side.
+
+    The MLP reads each sequence of entities through an `EntityEncoder`.
+    """
 
     def __init__(
         self,
@@ -111,22 +127,39 @@ class BuiltInEncoder(nn.Module):
         hidden: Sequence[int],
         activation: str,
         norm: bool,
+        *,
+        identified: bool = False,
     ) -> None:
+        """If `identified`, the last input says which agent is playing."""
         super().__init__()
-        self.is_image = [leaf.axes is not None for leaf in inputs]
+        self.images = [i for i, leaf in enumerate(inputs) if leaf.axes]
+        sequences = {i: leaf for i, leaf in enumerate(inputs) if isinstance(leaf, EntityInput)}
+        self.sequences = list(sequences)
+        self.flat = [i for i in range(len(inputs)) if i not in self.images + self.sequences]
+        if identified and len(self.images) == len(inputs) - 1:
+            self.flat = []  # The gate is then enough.
         name = "small-cnn" if network == "auto" else network
-        towers = [cnn(name, *leaf.shape) for leaf in inputs if leaf.axes]
+        towers = [cnn(name, *inputs[i].shape) for i in self.images]
         self.cnns = nn.ModuleList(tower for tower, _ in towers)
-        flat = sum(leaf.width for leaf in inputs if not leaf.axes)
+        self.image_features = [features for _, features in towers]
+        self.features = sum(self.image_features)
+        self.gate = Gate(inputs[-1].width, self.features) if identified and towers else None
+        flat = sum(inputs[i].width for i in self.flat)
+        self.sets = nn.ModuleList(EntityEncoder(x.numbers, flat) for x in sequences.values())
+        flat += EntityEncoder.features * len(sequences)
         self.mlp = mlp(flat, hidden, activation, norm) if flat else None
-        self.features = sum(features for _, features in towers) + (hidden[-1] if flat else 0)
+        self.features += hidden[-1] if flat else 0
 
     def forward(self, inputs: Sequence[Tensor]) -> Tensor:
-        images = itertools.compress(inputs, self.is_image)
-        parts = [tower(x.permute(0, 3, 1, 2)) for tower, x in zip(self.cnns, images, strict=True)]
+        towers = zip(self.cnns, self.images, strict=True)
+        parts = [tower(inputs[i].permute(0, 3, 1, 2)) for tower, i in towers]
+        if self.gate is not None:
+            parts = [self.gate(_joined(parts), inputs[-1])]
         if self.mlp is not None:
-            flat = [x for x, image in zip(inputs, self.is_image, strict=True) if not image]
-            parts.append(self.mlp(_joined(flat)))
+            flat = [_joined([inputs[i] for i in self.flat])] if self.flat else []
+            sets = zip(self.sets, self.sequences, strict=True)
+            pooled = [encoder(inputs[i], flat[0] if flat else None) for encoder, i in sets]
+            parts.append(self.mlp(_joined(flat + pooled)))
         return _joined(parts)
 
 
@@ -135,12 +168,26 @@ def _joined(parts: list[Tensor]) -> Tensor:
 
 
 class UserEncoder(nn.Module):
-    """The user's module. It sees the observation's own tree and shapes, as floats."""
+    """The user's module. It sees the observation's own tree and shapes, as floats.
 
-    def __init__(self, inputs: Sequence[LeafInput], space: Space, name: str) -> None:
+    Of the inputs beyond that tree, the agent's identity gates the module's features, and
+    `beside` reads a team's state.
+    """
+
+    def __init__(
+        self,
+        inputs: Sequence[LeafInput],
+        space: Space,
+        name: str,
+        beside: BuiltInEncoder | None = None,
+        *,
+        identified: bool = False,
+    ) -> None:
         super().__init__()
-        self.space = space
-        self.shapes = [(x.width,) if x.leaf.counts else x.leaf.shape for x in inputs]
+        self.space, self.beside, own = space, beside, inputs[: len(space.leaves)]
+        self.shapes = [
+            x.float_shape if x.leaf.counts or x.leaf.feature else x.leaf.shape for x in own
+        ]
         factory = import_callable(name)
         wants_space = any(
             parameter.default is parameter.empty and parameter.kind <= 1  # positional
@@ -153,17 +200,28 @@ class UserEncoder(nn.Module):
             raise ConfigError(f"{name} returned {self.module!r:.60}. Return a torch.nn.Module.")
         self.module.eval()
         with torch.no_grad():
-            output = self([torch.zeros(2, leaf.width) for leaf in inputs])
+            output = self._by_module([torch.zeros(2, *leaf.float_shape) for leaf in own])
         if not isinstance(output, Tensor) or output.ndim != 2 or len(output) != 2:
             got = list(output.shape) if isinstance(output, Tensor) else type(output).__name__
             raise ConfigError(
                 f"For 2 observations, {name} returned {got}. Return one tensor [2, features]; "
                 "pronk adds the policy and value heads."
             )
-        self.features = output.shape[1]
+        self.module_features = output.shape[1]
+        self.gate = Gate(inputs[-1].width, self.module_features) if identified else None
+        self.features = self.module_features + (beside.features if beside else 0)
 
     def forward(self, inputs: Sequence[Tensor]) -> Tensor:
-        shaped = (x.reshape(-1, *shape) for x, shape in zip(inputs, self.shapes, strict=True))
+        features = self._by_module(inputs)
+        if self.gate is not None:
+            features = self.gate(features, inputs[-1])
+        if self.beside is None:
+            return features
+        return torch.cat([features, self.beside(inputs[len(self.shapes) :])], -1)
+
+    def _by_module(self, inputs: Sequence[Tensor]) -> Tensor:
+        parts = zip(inputs, self.shapes, self.space.leaves, strict=False)
+        shaped = (x if leaf.feature else x.reshape(-1, *shape) for x, shape, leaf in parts)
         return self.module(self.space.assemble(shaped))
 
     @classmethod

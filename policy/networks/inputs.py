@@ -34,7 +34,7 @@ class LeafInput(nn.Module):
         self.leaf = leaf
         self.axes = leaf.image_axes if as_image else None
         self.pixels = leaf.image_axes is not None and leaf.dtype == leaf.stored_dtype == "uint8"
-        self.shape = (leaf.size,)
+        self.shape: tuple[int, ...] = (leaf.size,)
         if self.axes:
             height, width = (leaf.shape[axis] for axis in self.axes)
             self.shape = (height, width, leaf.size // (height * width))
@@ -50,6 +50,11 @@ class LeafInput(nn.Module):
             choice = np.arange(len(element)) + firsts[element]
             self.register_buffer("element", torch.from_numpy(element), persistent=False)
             self.register_buffer("choice", torch.from_numpy(choice), persistent=False)
+
+    @property
+    def float_shape(self) -> tuple[int, ...]:
+        """Of what `forward` gives for one observation."""
+        return self.shape if self.axes else (self.width,)
 
     def arrange(self, raw: Tensor) -> Tensor:
         """[N, *leaf.shape] to contiguous [N, size], or [N, height, width, channels]."""

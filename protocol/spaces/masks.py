@@ -57,10 +57,15 @@ def _pieces(mask: Any, space: Space) -> list[np.ndarray]:
     return [np.ravel(mask)]
 
 
+def mask_places(observation: Space) -> tuple[int, ...]:
+    """The leaves under the key `action_mask`."""
+    paths = enumerate(observation.paths(""))
+    return tuple(i for i, path in paths if f"{path}.".startswith(".action_mask."))
+
+
 def with_observed_mask(spaces: Spaces) -> Spaces:
     """Take `observation["action_mask"]` for the mask, if it fits and there is no other."""
-    paths, leaves = spaces.observation.paths(""), spaces.observation.leaves
-    found = tuple(i for i, path in enumerate(paths) if f"{path}.".startswith(".action_mask."))
+    found, leaves = mask_places(spaces.observation), spaces.observation.leaves
     if (
         spaces.masked
         or not found

@@ -8,7 +8,7 @@ bounds.
 import itertools
 import math
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Annotated, Any
@@ -157,7 +157,7 @@ class Space:
         )
 
     def __str__(self) -> str:
-        if self.feature:
+        if self.feature is not None:
             return f"Sequence({self.feature})"
         if self.kind == "dict":
             pairs = zip(self.keys, self.children, strict=True)
@@ -275,12 +275,21 @@ class Spaces:
             for role in self.roles
         ]
 
+    def holding(self, most: int) -> "Spaces":
+        """The same, with room for that many entities in each sequence."""
+        return replace(
+            self,
+            observation=self.observation.holding(most),
+            team_state=self.team_state and self.team_state.holding(most),
+            other_policies=tuple(x.holding(most) for x in self.other_policies),
+        )
+
     @property
     def mask_apart(self) -> bool:
         """Whether a mask comes beside the observation."""
         return self.masked and not self.mask_leaves
 
-    def observed_mask(self, leaves: Sequence[np.ndarray]) -> np.ndarray:
+    def observed_mask(self, leaves: Sequence[np.ndarray] | Mapping[int, np.ndarray]) -> np.ndarray:
         """The masks [N, options] within observations [N, ...]."""
         return np.hstack([leaves[i].reshape(len(leaves[i]), -1) for i in self.mask_leaves]) != 0
 

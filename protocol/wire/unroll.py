@@ -27,8 +27,9 @@ RETURN, LENGTH, LABEL, BEGAN, ENDED, INFO = range(6)
 """The columns of the table of episodes.
 
 LABEL is the number of the task or role. BEGAN is the ticket of the unroll in which the episode
-began, plus the share of that unroll that was over by then. ENDED is 1, or 0 for an episode that is
-still open. From INFO on come the last values of the `log_info` keys, with NaN where there is none.
+began, plus the share of that unroll that was over by then. ENDED is 1 after a termination, 2 after
+a time limit, and 0 for an episode that is still open. From INFO on come the last values of the
+`log_info` keys, with NaN where there is none.
 """
 LONG_EPISODE_STEPS = 27_000
 """From this length on, every unroll lists an open episode with its return so far."""
@@ -146,11 +147,10 @@ class UnrollLayout:
             Field("tasks", (int(self.tasks > 1),), np.dtype(np.int64)),
             Field("episodes", (INFO + len(settings.log_info),), np.dtype(np.float64), "episodes"),
         ]
-        for leaf, path in zip(
-            spaces.observation.leaves, spaces.observation.paths("observation"), strict=True
-        ):
+        for leaf, path in zip(spaces.leaves, spaces.paths, strict=True):
             dtype = leaf.stored_dtype
-            packed = dtype == np.uint8 and leaf.size >= _COMPRESS_FROM
+            # Entities are mostly padding.
+            packed = bool(leaf.feature) or (dtype == np.uint8 and leaf.size >= _COMPRESS_FROM)
             row = (steps + 1, *leaf.shape)
             if spaces.stacked_frames:
                 row = (steps + spaces.stacked_frames, *leaf.shape[1:])

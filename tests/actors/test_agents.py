@@ -153,7 +153,6 @@ def test_a_role_is_a_name_without_its_number(name, role):
     ("asked", "said"),
     [
         (dict(env="games:Crowd", policies="shared"), "pointer cannot share one with picker_0"),
-        (dict(env="games:Nim", frame_stack=2), "Use lstm"),
         (dict(env=["games:Nim", "games:OtherNim"]), "cannot be a task"),
         (dict(env="classic/tictactoe-v3", env_kwargs="size=4"), "env_kwargs does not fit"),
         (dict(env="classic/conect_four-v3"), "Did you mean 'classic/connect_four-v3'"),

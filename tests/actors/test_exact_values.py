@@ -78,7 +78,7 @@ def test_an_observation_travels_in_a_type_that_holds_it(declared, real, value, c
         data = Rig(f"test_exact_values:{name}", env_kwargs=kwargs).unroll()
         for array in data.rows.observations[0], data.finals[0]:
             assert array.dtype == carrier and set(array.ravel().tolist()) == {value}
-    (seen,) = open_group(environment("ShowsAgents", **kwargs), 2, 0).waiting[0].observation
+    seen = open_group(environment("ShowsAgents", **kwargs), 2, 0).waiting[0].observation[0]
     assert seen.dtype == carrier and seen.item() == value
 
 

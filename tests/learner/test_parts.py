@@ -122,7 +122,6 @@ def covering_all_pairs():
     """Few rows, in which every two values that can be combined meet."""
     rows = [dict(zip(AXES, x, strict=True)) for x in itertools.product(*AXES.values())]
     rows = [x for x in rows if x["distribution"] == "gaussian" or x["env"] in CONTINUOUS]
-    rows = [x for x in rows if x["env"] != "agents" or x["frame_stack"] == 1]
     pairs = [frozenset(itertools.combinations(row.items(), 2)) for row in rows]
     left = set().union(*pairs)
     while left:

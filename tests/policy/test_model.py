@@ -72,10 +72,7 @@ def test_images_are_told_by_their_shape(shape, axes):
     assert describe_space(picture(*shape), "observation").image_axes == axes
 
 
-@pytest.mark.parametrize(
-    "space",
-    [spaces.Text(4), spaces.Sequence(spaces.Discrete(2)), spaces.OneOf([spaces.Discrete(2)])],
-)
+@pytest.mark.parametrize("space", [spaces.Text(4), spaces.OneOf([spaces.Discrete(2)])])
 def test_other_spaces_are_refused_by_name(space):
     with pytest.raises(ConfigError, match=rf"space\['part'\] is {type(space).__name__}"):
         describe_space(spaces.Dict(part=space), "observation")
