@@ -1,4 +1,4 @@
-"""The GPU acceptance run. It needs no network, and ends within nine minutes.
+"""The GPU acceptance run. It needs no network, and ends within ten minutes.
 
 Each stage has a process and a time limit of its own, so one that fails or hangs spares the rest.
 With --rehearse the CPU stands in for the GPU, and each stage may take four times as long.
@@ -16,7 +16,7 @@ import time
 from pathlib import Path
 
 import torch
-from harness import PRONK, ROOT, machine, read_run, train
+from harness import PRONK, ROOT, evaluate, machine, read_run, train
 from pronk.config.presets import resolve
 from pronk.config.settings import Config
 from pronk.launch.run.run import configure_torch
@@ -105,6 +105,18 @@ def pong(device):
     print(run["verdict"]["text"], *fallbacks(run), sep="\n")
 
 
+def sac(device):
+    """SAC on Pendulum (target: a greedy return above -300, with a graph)"""
+    with tempfile.TemporaryDirectory() as folder:
+        flags = "--algo", "sac", "--steps", 8192, "--device", device
+        run = train("Pendulum-v1", *flags, keep=folder)
+        score = evaluate(folder, "--greedy", "--episodes", 10)["mean_return"]
+    print(f"{score:.0f} after {run['steps']:,} steps, at {run['steps_per_second']:,.0f} steps/s")
+    print(run["verdict"]["text"], *fallbacks(run), sep="\n")
+    if score < -300 or "without a CUDA graph" in run["output"]:
+        sys.exit("SAC missed its target.")
+
+
 def resuming(device):
     """A run that moves from the device to the CPU, and back"""
     with tempfile.TemporaryDirectory() as folder:
@@ -134,8 +146,8 @@ def fallbacks(run):
     ]
 
 
-# Each stage with its limit in seconds. They add up to under nine minutes.
-STAGES = {tests: 100, updates: 45, learner: 50, end_to_end: 145, pong: 110, resuming: 75}
+# Each stage with its limit in seconds. They add up to under ten minutes.
+STAGES = {tests: 100, updates: 45, learner: 50, end_to_end: 145, pong: 110, sac: 60, resuming: 75}
 
 
 def passes(stage, rehearse):

@@ -72,7 +72,9 @@ class _Case:
         window, machine = self.window, self.machine
         if not window.hosts:
             return Verdict("actors", "no_actors", "No pool has joined, so the learner has no data.")
-        if not any(host.working_seconds for host in window.hosts) and not window.rate:
+        # During a long update, actors that have used their credits do nothing for a whole window.
+        begun = any(x.working_seconds or x.view.totals.get("delivered_steps") for x in window.hosts)
+        if not begun and not window.rate:
             return Verdict("actors", "starting", "The actors are building their environments.")
         pipeline = window.pipeline(self.settings)
         if pipeline is None:

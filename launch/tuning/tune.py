@@ -15,6 +15,7 @@ import torch
 from ...config.fields import given
 from ...config.files import settings_text
 from ...config.settings import Config, chosen_by_user
+from ...learner.algorithms.named import off_policy_kind
 from ...learner.start import starting_models
 from ...learner.trainer import Trainer, is_heavy
 from ...policy.weights import weights_layout
@@ -95,6 +96,7 @@ def tune(asked: Config, hardware: Hardware) -> dict[str, Any]:
         },
         "learner_steps_per_second": 1 / forecaster.learner_seconds,
         "learner_saturates_at_actors": min(full, default=None),
+        "balancing_samples_per_step": _balancing_ratio(forecaster, best),
         "curve": curve,
         "runs": [
             {name: run[name] for name in ("actors", "envs_per_actor", "steps_per_second")}
@@ -102,6 +104,16 @@ def tune(asked: Config, hardware: Hardware) -> dict[str, Any]:
         ],
         "forecast": forecast,
     }
+
+
+def _balancing_ratio(forecaster: Forecaster, best: dict[str, Any]) -> float | None:
+    """The `samples_per_step` at which the learner just keeps up with these actors."""
+    settings = forecaster.settings
+    if not off_policy_kind(settings):
+        return None
+    envs = best["envs_per_actor"]
+    supply = forecaster.pipeline(envs).limits(best["actors"], envs, forecaster.cores)["actors"]
+    return float(f"{settings.samples_per_step / forecaster.learner_seconds / supply:.2g}")
 
 
 def _measure(asked: Config) -> Forecaster:
@@ -220,6 +232,8 @@ def _text(result: dict[str, Any], output: Path | None) -> str:
     full, speed = result["learner_saturates_at_actors"], amount(result["learner_steps_per_second"])
     where = f"saturates at {counted(full, 'actor')}" if full else "is never saturated here"
     lines += ["", f"The learner can train {speed} steps/s, and {where}."]
+    if ratio := result["balancing_samples_per_step"]:
+        lines.append(f"At --samples-per-step {ratio:g} it would just keep up with the best layout.")
     lines.append(
         f"Best here: --actors {result['actors']} --envs-per-actor {result['envs_per_actor']}, "
         f"which ran at {amount(result.get('steps_per_second'))} steps/s"

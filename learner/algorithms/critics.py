@@ -25,11 +25,11 @@ class TwinCritics(nn.Module):
         super().__init__()
         self._norm = norm
         shapes = list(itertools.pairwise([inputs, *hidden, heads * BINS]))
-        self.weights = nn.ParameterList(_uniform(a, (2, a, b)) for a, b in shapes)
-        self.biases = nn.ParameterList(_uniform(a, (2, 1, b)) for a, b in shapes)
-        with torch.no_grad():  # Every first value is 0.
-            self.weights[-1].zero_()
-            self.biases[-1].zero_()
+        for depth, (a, b) in enumerate(shapes):
+            bound = 0.0 if depth == len(hidden) else 1 / math.sqrt(a)  # Every first value is 0.
+            for name, rows in ("weight", a), ("bias", 1):
+                drawn = torch.empty(2, rows, b).uniform_(-1, 1) * bound
+                self.register_parameter(f"{name}_{depth}", nn.Parameter(drawn))
         # LayerNorm is faster on a CPU with gains than without them.
         self.register_buffer("ones", torch.ones(max(hidden)), persistent=False)
         edges = torch.linspace(-REACH, REACH, BINS + 1)
@@ -39,7 +39,7 @@ class TwinCritics(nn.Module):
     def forward(self, inputs: Tensor, *, frozen: bool = False) -> Tensor:
         """Logits [2, N, heads, BINS]. If `frozen`, gradients reach only the inputs."""
         x = inputs.expand(2, -1, -1)
-        for depth, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
+        for depth, (weight, bias) in enumerate(self.layers()):
             if depth:
                 gains = self.ones[: x.shape[-1]]
                 x = (torch.layer_norm(x, gains.shape, gains) if self._norm else x).relu_()
@@ -48,8 +48,10 @@ class TwinCritics(nn.Module):
             x = torch.baddbmm(bias, x, weight)
         return x.unflatten(-1, (-1, BINS))
 
-    def tensors(self) -> list[Tensor]:
-        return [*self.weights, *self.biases]
+    def layers(self) -> list[tuple[Tensor, Tensor]]:
+        """Each one's weights [2, inputs, outputs] and biases [2, 1, outputs]."""
+        tensors = list(self.parameters())
+        return list(zip(tensors[::2], tensors[1::2], strict=True))
 
     def means(self, logits: Tensor) -> Tensor:
         return logits.softmax(-1) @ self.centres
@@ -60,7 +62,3 @@ class TwinCritics(nn.Module):
         inside = targets.clamp(4 * _BLUR - REACH, REACH - 4 * _BLUR)
         below = ((self.edges - inside[:, None]) * (math.sqrt(0.5) / _BLUR)).clamp_(-4, 4).erf_()
         return below.diff().mul_(0.5)
-
-
-def _uniform(inputs: int, shape: tuple[int, ...]) -> nn.Parameter:
-    return nn.Parameter((2 * torch.rand(shape) - 1) / math.sqrt(inputs))

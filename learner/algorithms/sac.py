@@ -192,7 +192,9 @@ class SAC(OffPolicy):
             lack_of_entropy.nan_to_num(0).clamp(-1, 1), alpha=_TEMPERATURE_RATE
         )
         self.log_temperature.clamp_(*map(math.log, _TEMPERATURES))
-        slow, fast = self.target_critics.tensors(), self.critics.tensors()
+        slow: list[Tensor]
+        fast: list[Tensor]
+        slow, fast = [*self.target_critics.parameters()], [*self.critics.parameters()]
         if self.target_encoder is not None and self.model.value_encoder is not None:
             slow += self.target_encoder.parameters()
             fast += self.model.value_encoder.parameters()

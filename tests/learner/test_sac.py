@@ -37,7 +37,7 @@ def naive_values(critics, inputs):
     found = []
     for twin in range(2):
         x = inputs
-        for depth, (weight, bias) in enumerate(zip(critics.weights, critics.biases, strict=True)):
+        for depth, (weight, bias) in enumerate(critics.layers()):
             if depth:
                 x = x - x.mean(1, keepdim=True)
                 x = (x / (x.square().mean(1, keepdim=True) + 1e-5).sqrt()).relu()
@@ -71,7 +71,7 @@ def test_the_target_and_the_policy_loss_for_numbers_are_their_definitions():
     wanted = log_probs - naive_values(sac.critics, both).amin(0)[:, 0] / sac.log_temperature.exp()
     found = sac.number_loss(outputs, noise, inputs).losses
     assert_close(found, wanted, atol=1e-3, rtol=1e-3)
-    parameters = outputs, sac.critics.weights[0]
+    parameters = outputs, sac.critics.weight_0
     ours, to_critics = torch.autograd.grad(found.sum(), parameters, allow_unused=True)
     assert_close(ours, torch.autograd.grad(wanted.sum(), outputs)[0], atol=1e-3, rtol=1e-2)
     assert to_critics is None
@@ -131,7 +131,11 @@ def test_the_unit_recovers_from_a_glitch():
 
 @pytest.mark.parametrize(
     ("arguments", "horizon"),
-    [(dict(), 2), (dict(numbers=True, pay=-1e-6), 2), (dict(numbers=True, ends=True, pay=1e6), 1)],
+    [
+        (dict(), 2),
+        (dict(numbers=True, pay=-1e-6), 2),
+        pytest.param(dict(numbers=True, ends=True, pay=1e6), 1, marks=pytest.mark.slow),
+    ],
 )
 def test_values_are_the_known_returns_in_the_rewards_units(arguments, horizon):
     settings = (NUMBERS if arguments.get("numbers") else SAC) | QUICK
@@ -145,22 +149,28 @@ def test_values_are_the_known_returns_in_the_rewards_units(arguments, horizon):
 def test_values_respect_masks_that_were_never_sent():
     learner = in_one_process("known_values:LockedDoor", gamma=0.5, steps=2000, **SAC | QUICK)
     policy = Policy(learner.trainer.model)
-    opens = policy.probabilities(0, mask=[1, 1])[0]
+    model = learner.trainer.model
+    opens = seen_by(model, [torch.zeros(1, dtype=torch.int64)])[1].softmax(1)[0, 0].item()
     first = opens / (1 - 0.5**2)
     assert opens > 0.8
     assert [policy.value(0), policy.value(1)] == pytest.approx([first, first / 2], abs=0.1)
 
 
 @pytest.mark.parametrize(
-    ("env", "settings"), [("MatrixAction", NUMBERS), ("MaskInInfo", SAC), ("ImageAndVector", SAC)]
+    ("env", "settings"),
+    [
+        ("MatrixAction", NUMBERS),
+        pytest.param("MaskInInfo", SAC, marks=pytest.mark.slow),
+        pytest.param("ImageAndVector", SAC, marks=pytest.mark.slow),
+    ],
 )
 def test_it_learns(env, settings):
     quick = settings | QUICK | dict(learning_rate=3e-3, gamma=0.0)
     learner = in_one_process(f"awkward_envs:{env}", steps=2000, **quick)
-    assert np.mean(learner.progress.recent_return) > 7
+    assert learner.progress.recent_return > 7
 
 
-@pytest.mark.parametrize("ratio", [0.3, 1.7])
+@pytest.mark.parametrize("ratio", [0.33, 1.77])
 def test_the_ratio_holds_when_it_is_no_whole_number_of_minibatches(ratio):
     rig = Rig("CartPole-v1", samples_per_step=ratio, **SAC)
     trainer = rig.trainer()

@@ -1,0 +1,127 @@
+"""SAC on default settings. On two cores, a part takes from minutes to hours.
+
+Scores are those of `pronk eval --greedy`. Further flags go to `pronk train`. The part `peer` needs
+`pip install stable-baselines3`.
+"""
+
+import argparse
+import math
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+import gymnasium as gym
+from harness import evaluate, machine, train, train_once
+
+MUJOCO = {"HalfCheetah-v5": 7000, "Hopper-v5": 2000, "Walker2d-v5": 2500}
+DM_CONTROL = "CartpoleSwingup", "CartpoleSwingupSparse", "BallInCupCatch", "FingerSpin"
+GAMES = "Pong", "Breakout", "Boxing", "Qbert"
+SLOW_GOAL, PEER_GOAL = 2000, 4000
+
+
+class Waiting(gym.Wrapper):
+    """A simulator that waits 20 ms in each step."""
+
+    def step(self, action):
+        time.sleep(0.02)
+        return super().step(action)
+
+
+def scored(env, steps, seed, folder, flags, algo="sac"):
+    """The greedy score and the run's seconds."""
+    keep = folder / f"{env.replace('/', '-')}-{algo}-{steps}-{seed}"
+    run = train_once(env, "--algo", algo, "--steps", steps, "--seed", seed, *flags, keep=keep)
+    return evaluate(keep, "--greedy")["mean_return"], run["seconds"]
+
+
+def median_score(env, steps, target, folder, flags, args):
+    scores = [scored(env, args.steps or steps, x, folder, flags)[0] for x in range(args.seeds)]
+    listed = ", ".join(f"{score:,.0f}" for score in scores)
+    print(f"{env}: {statistics.median(scores):,.0f} ({listed}); target {target:,} at {steps}")
+
+
+def cartpole(folder, flags, args):
+    median_score("CartPole-v1", "20k", 475, folder, flags, args)
+
+
+def mujoco(folder, flags, args):
+    for env, target in MUJOCO.items():
+        median_score(env, "100k", target, folder, flags, args)
+
+
+def dm_control(folder, flags, args):
+    scores = []
+    for task in DM_CONTROL:
+        scores.append(scored(f"envpool/{task}-v1", args.steps or "200k", 0, folder, flags)[0])
+        print(f"{task}: {scores[-1]:.0f}")
+    print(f"mean {statistics.mean(scores):.0f}; target 750 at 200k")
+
+
+def atari(folder, flags, args):
+    """The target is to be ahead of PPO in three games, in at most four times its time."""
+    for game in GAMES:
+        (ours, seconds), (theirs, their_seconds) = (
+            scored(f"ALE/{game}-v5", args.steps or "500k", 0, folder, flags, algo)
+            for algo in ("sac", "ppo")
+        )
+        print(
+            f"{game}: {ours:.1f} to PPO's {theirs:.1f}, in {seconds / their_seconds:.1f}x the time"
+        )
+
+
+def seconds_to(goal, seed, *flags):
+    """By HalfCheetah's training episodes. It is infinite if the run's budget ends first."""
+    run = train("HalfCheetah-v5", "--stop-at-return", goal, "--seed", seed, *flags)
+    return run["seconds"] if run["stopped_by"] == "stop_at_return" else math.inf
+
+
+def compare(ours, theirs, whose, target):
+    ours, theirs = statistics.median(ours), statistics.median(theirs)
+    print(f"SAC {ours:,.0f} s, {whose} {theirs:,.0f} s: {theirs / ours:.1f}x; target {target}x")
+
+
+def slow_simulator(_, flags, args):
+    slow = "--wrappers", "few_steps:Waiting", "--actors", 8, *flags
+    ours, theirs = (
+        [seconds_to(SLOW_GOAL, seed, "--algo", algo, *slow) for seed in range(args.seeds)]
+        for algo in ("sac", "ppo")
+    )
+    compare(ours, theirs, "PPO", 5)
+
+
+def peer_seconds(seed):
+    """Stable-Baselines3's SAC on its defaults, until its last ten episodes average the goal."""
+    from stable_baselines3 import SAC
+
+    start, model = time.monotonic(), SAC("MlpPolicy", "HalfCheetah-v5", seed=seed, device="cpu")
+
+    def reached():
+        returns = [episode["r"] for episode in model.ep_info_buffer][-10:]
+        return bool(returns) and statistics.mean(returns) >= PEER_GOAL
+
+    model.learn(500_000, callback=lambda *_: not reached())
+    return time.monotonic() - start if reached() else math.inf
+
+
+def peer(_, flags, args):
+    ours = [seconds_to(PEER_GOAL, seed, "--algo", "sac", *flags) for seed in range(args.seeds)]
+    compare(ours, [peer_seconds(seed) for seed in range(args.seeds)], "Stable-Baselines3", 2)
+
+
+def main():
+    parts = {x.__name__: x for x in (cartpole, mujoco, dm_control, slow_simulator, peer, atari)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="+", choices=parts)
+    parser.add_argument("--seeds", type=int, default=3, help="where a median is reported")
+    parser.add_argument("--steps", help="another budget for the parts that report scores")
+    parser.add_argument("--keep", type=Path, help="a folder for the runs, to go on from later")
+    args, flags = parser.parse_known_args()
+    print(machine())
+    with tempfile.TemporaryDirectory() as folder:
+        for name in args.parts:
+            parts[name](args.keep or Path(folder), flags, args)
+
+
+if __name__ == "__main__":
+    main()
