@@ -31,6 +31,7 @@ _TARGET_RATE = 0.01
 _FIRST_TEMPERATURE, _TEMPERATURES, _TEMPERATURE_RATE = 0.01, (1e-6, 1.0), 3e-3
 _ENTROPY_OF_A_NUMBER = math.log(0.15) + HALF_LOG_TAU + 0.5  # a Gaussian's with a spread of 0.15
 _SHARE_OF_MOST_ENTROPY = 0.3
+_STEPS_HELD, _TAUGHT_TEMPERATURE = 2000, 1e-3
 
 
 class PolicyLoss(NamedTuple):
@@ -47,6 +48,9 @@ class SAC(OffPolicy):
     """Each step trains the critics on all its samples, and the policy on half of them."""
 
     log_temperature: Tensor
+    steps_held: Tensor
+    """For how many more steps only the critics learn. Untrained ones would undo a policy that
+    came from `init_from` or `imitate`."""
 
     def __init__(self, model: Model, settings: Settings) -> None:
         super().__init__(model, settings)
@@ -68,7 +72,10 @@ class SAC(OffPolicy):
         self.critics = TwinCritics(inputs, settings.hidden, heads, norm=settings.critic_norm)
         self.target_critics = copy.deepcopy(self.critics).requires_grad_(False)
         self.scale = ReturnScale(settings.gamma)
-        self.register_buffer("log_temperature", torch.tensor(math.log(_FIRST_TEMPERATURE)))
+        taught = bool(settings.init_from or settings.imitate)
+        first = _TAUGHT_TEMPERATURE if taught else _FIRST_TEMPERATURE
+        self.register_buffer("log_temperature", torch.tensor(math.log(first)))
+        self.register_buffer("steps_held", torch.tensor(_STEPS_HELD * taught))
 
     @staticmethod
     def own_parameters(settings: Settings, spaces: Spaces) -> int:
@@ -110,7 +117,8 @@ class SAC(OffPolicy):
             policy = self.choice_loss(outputs, transitions.masks[:half], logits[:, :half].detach())
         else:
             policy = self.number_loss(outputs, noise[:half], features)
-        policy_loss = (policy.losses * live).mean()
+        moving = live * (self.steps_held == 0)
+        policy_loss = (policy.losses * moving).mean()
         head_loss = self._head_loss(inputs, features, policy.values, live)
         with torch.no_grad():
             errors = targets - self.critics.means(taken[0])
@@ -124,7 +132,7 @@ class SAC(OffPolicy):
             temperature=self.temperature * self.scale.largest,
             value=policy.values.mean() * self.scale.largest,
         )
-        self._follow((policy.lack_of_entropy * live).mean())
+        self._follow((policy.lack_of_entropy * moving).mean())
 
     @property
     def temperature(self) -> Tensor:
@@ -200,6 +208,7 @@ class SAC(OffPolicy):
             fast += self.model.value_encoder.parameters()
         torch._foreach_lerp_(slow, fast, _TARGET_RATE)
         self.scale.log_lag.mul_(1 - _TARGET_RATE)
+        self.steps_held.sub_(1).clamp_(min=0)
 
     def _policy_outputs(self, inputs: Sequence[Tensor]) -> Tensor:
         seen = [inputs[index] for index in self.model.spaces.policy_leaves]

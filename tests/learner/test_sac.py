@@ -170,6 +170,15 @@ def test_it_learns(env, settings):
     assert learner.progress.recent_return > 7
 
 
+def test_a_taught_policy_is_held_still_while_the_critics_learn():
+    rig = Rig("awkward_envs:Plain", init_from="earlier", samples_per_step=1, **SAC)
+    trainer, before = rig.trainer(), rig.model.policy_head.weight.clone()
+    trainer.algorithm.steps_held.fill_(2)
+    for version, still in enumerate([True, False]):
+        trainer.update(rig.batch(), version, 0.0)
+        assert rig.model.policy_head.weight.equal(before) == still
+
+
 @pytest.mark.parametrize("ratio", [0.33, 1.77])
 def test_the_ratio_holds_when_it_is_no_whole_number_of_minibatches(ratio):
     rig = Rig("CartPole-v1", samples_per_step=ratio, **SAC)
@@ -205,3 +214,18 @@ def test_what_sac_cannot_do_is_refused_by_name(env, asked, said):
     assert could_use_sac(settings, spaces) == bool(
         asked.keys() & {"epochs", "replay", "schedule", "replay_steps"}
     )
+
+
+@pytest.mark.parametrize(
+    ("env", "asked"),
+    [
+        ("awkward_envs:ImageAndVector", SAC | dict(frame_stack=2)),
+        ("awkward_envs:ImageAndVector", SAC | dict(network="own_networks:Joined")),
+        ("awkward_envs:TupleObservation", SAC),
+        ("games:Crowd", NUMBERS),
+    ],
+)
+def test_every_network_is_trained_on_other_kinds_of_input(env, asked):
+    learner = in_one_process(env, steps=512, samples_per_step=0.5, **asked)
+    moments = {k: x for k, x in learner.trainer.state.items() if k.startswith("second/")}
+    assert all(x.isfinite().all() and x.any() for x in moments.values())
