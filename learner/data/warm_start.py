@@ -15,7 +15,14 @@ from ...config.resolved import Settings
 from ...policy.model import Model, build_memory
 from ...policy.networks.encoders import UserEncoder
 from ...policy.networks.entities import EntityInput
-from ...policy.networks.labels import Label, Labels, encoder_layout, input_labels, numbered
+from ...policy.networks.labels import (
+    Label,
+    Labels,
+    encoder_layout,
+    fixed_shape,
+    input_labels,
+    numbered,
+)
 from ...protocol.spaces.space import Space
 from ...system.errors import ConfigError
 
@@ -107,6 +114,9 @@ class _Labelled:
     def parts(self, settings: Settings) -> dict[str, _Part]:
         model, modules = self._model, self._input_modules()
         axes: dict[str, dict[int, Labels]] = {"distribution.log_std": {0: list(self._numbers)}}
+        for index, (source, name) in enumerate(zip(model.leaves, self._names, strict=True)):
+            for part in ("origin", "mean", "variance", "scale") if not source.axes else ():
+                axes[f"inputs.{index}.normaliser.{part}"] = {0: input_labels(source, name)}
         features = {}
         for name, pick in ("encoder", model.policy_inputs), ("value_encoder", list):
             if (encoder := getattr(model, name)) is not None:
@@ -134,7 +144,7 @@ class _Labelled:
     def _input_modules(self) -> dict[str, str]:
         modules = {}
         for index, (source, name) in enumerate(zip(self._model.leaves, self._names, strict=True)):
-            modules[f"inputs.{index}."] = f"{name} {source.leaf.shape}."
+            modules[f"inputs.{index}."] = f"{name} {fixed_shape(source, name)}."
             if isinstance(source, EntityInput) and (feature := source.leaf.feature):
                 for i, (leaf, path) in enumerate(
                     zip(feature.leaves, feature.paths(f"{name}[:]"), strict=True)

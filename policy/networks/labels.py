@@ -29,13 +29,19 @@ def numbered(name: str, count: int) -> Labels:
     return [Label(name, index) for index in range(count)]
 
 
+def fixed_shape(source: LeafInput, name: str) -> tuple[int, ...]:
+    """A leaf of another shape counts as another leaf, but a mask grows with the action."""
+    grows = name.startswith("observation.action_mask") and len(source.leaf.shape) == 1
+    return () if grows or source.leaf.feature else source.leaf.shape
+
+
 def input_labels(source: LeafInput, name: str) -> Labels:
     """An option of a discrete input goes by its value, so that it may gain others."""
     if isinstance(source, EntityInput) and source.leaf.feature:
         parts = zip(source.parts, source.leaf.feature.paths(f"{name}[:]"), strict=True)
         return [label for part, path in parts for label in input_labels(part, path)]
     if not source.leaf.counts:
-        return [Label(name, (source.leaf.shape, index)) for index in range(source.width)]
+        return [Label(name, (fixed_shape(source, name), index)) for index in range(source.width)]
     options = zip(source.element.tolist(), source.choice.tolist(), strict=True)
     return [Label(name, (source.leaf.shape, *option)) for option in options]
 

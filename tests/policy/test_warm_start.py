@@ -66,6 +66,19 @@ def test_a_new_option_is_possible_but_never_the_favourite(caplog):
     assert "New in the action: a part of action.move, action.add." in caplog.text
 
 
+def test_a_mask_grows_with_the_action_and_entities_gain_a_feature():
+    def both(options, **more):
+        units = spaces.Sequence(spaces.Dict(x=box(2), **more))
+        seen = spaces.Dict(action_mask=spaces.Box(0, 1, (options,)), units=units)
+        return seen, spaces.Discrete(options)
+
+    before, after = before_and_after(both(2), both(3, a=box(1)))
+    units = [{"a": [5], "x": [1, 2]}]
+    was = before.probabilities({"action_mask": [0.5, 1], "units": units})
+    now = after.probabilities({"action_mask": [0.5, 1, 0], "units": units})
+    assert now == pytest.approx([*was, 0], abs=1e-5)
+
+
 def test_a_key_that_is_gone_is_named(caplog):
     before_and_after([spaces.Dict(a=box(1), b=box(2))], [spaces.Dict(a=box(1))])
     assert "may act worse: observation.b." in caplog.text
