@@ -24,6 +24,7 @@ from ...system.errors import ConfigError
 from ...system.timing import PhaseTimer
 from .coaching import Coach, CoachedAgents, CoachedCollector
 from .fitting import Cloning, ValueFitting
+from .own_critics import MOST_ROUNDS, OwnCritic, has_own_critic
 from .recordings import open_data_set, recorded_rows
 
 _ENVS, _ROUND_STEPS, _MINIBATCH_STEPS = 16, 2048, 256
@@ -60,8 +61,8 @@ class _Pupil:
 
     def add(self, data: UnrollData) -> None:
         """Keep its rows one by one, so that a batch mixes many moments of the lesson."""
-        self.steps += np.count_nonzero(data.rows.flags & FILLER == 0)
-        self.episodes += np.count_nonzero(data.rows.flags & (RESET | FILLER) == RESET)
+        self.steps += int(np.count_nonzero(data.rows.flags & FILLER == 0))
+        self.episodes += int(np.count_nonzero(data.rows.flags & (RESET | FILLER) == RESET))
         rest = Delivery(data, 0)
         while len(rest):
             row, rest = rest.split(1)
@@ -90,10 +91,14 @@ class Lesson:
         self._settings, self._models, self._beat = settings, models, beat
         self._spaces = spaces
         self._layouts, self._seed = unroll_layouts(settings, spaces), _SEED_OFFSET + settings.seed
-        size = min(settings.envs_per_actor or _ENVS, _ENVS) if len(settings.tasks) == 1 else _ENVS
+        size = min(
+            settings.envs_per_actor or _ENVS, _ENVS, _ROUND_STEPS // settings.unroll_steps or 1
+        )
         self._group = open_group(settings.environment, size, self._seed, expected=spaces, beat=beat)
         self._student = Networks(settings, copy.deepcopy(models), None, spaces.agents)
         self._blur = min(_BLUR, settings.initial_std)
+        self.trainer_states: list[dict[str, torch.Tensor]] = []
+        """For each policy, what its algorithm has learned beside the model."""
 
     def close(self) -> None:
         self._group.close()
@@ -144,15 +149,26 @@ class Lesson:
 
     def _fit_values(self, rounds: int) -> None:
         """Untrained values would make the first advantages noise, which would undo the lesson."""
+        if has_own_critic(self._settings):
+            return self._fit_own_critics(min(rounds, MOST_ROUNDS))
         pupils, play = self._pupils(ValueFitting), self._rounds(Coach(None))
         for _ in range(rounds):
             for data in play():
                 pupils[data.policy].add(data)
         self._practise(pupils, _VALUE_BATCHES_EACH_ROUND * rounds, settling=True)
 
+    def _fit_own_critics(self, rounds: int) -> None:
+        pairs, play = zip(self._models, self._layouts, strict=True), self._rounds(Coach(None))
+        critics = [OwnCritic(self._settings, *pair, self._group.size) for pair in pairs]
+        for _ in range(rounds):
+            for data in play():
+                critics[data.policy].learn(data)
+                self._beat()
+        self.trainer_states = [critic.state for critic in critics]
+
     def _cloners(self) -> list[_Pupil]:
         for model in self._models:
-            if isinstance(model.distribution, Gaussian) and hasattr(model.distribution, "log_std"):
+            if isinstance(model.distribution, Gaussian):
                 model.distribution.log_std.data.fill_(math.log(self._blur))
         return self._pupils(Cloning)
 

@@ -17,6 +17,7 @@ from ...actors.agents.scripted import Script
 from ...actors.networks import Networks
 from ...actors.probing.probe import BUILD_SECONDS
 from ...config.resolved import Settings
+from ...learner.algorithms.sac_needs import suited
 from ...learner.device.choice import threads_help
 from ...learner.start import starting_models
 from ...policy.checkpoint import Checkpoint, of_all_policies
@@ -66,6 +67,7 @@ def _in_child(
     *,
     teaches: bool,
 ) -> Checkpoint:
+    settings = suited(settings, spaces)
     with tempfile.TemporaryDirectory(prefix="pronk-") as folder, contextlib.ExitStack() as undo:
         undo.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(1)  # The first weights must not depend on the machine's cores.
@@ -136,7 +138,8 @@ def _give(orders: _Orders, beat: Callable[[], None]) -> str:
             lesson.copy_teacher(teacher) if teacher else lesson.copy_recordings(settings.imitate)
         )
     weights = of_all_policies(model.state_dict() for model in models)
-    dataclasses.replace(start, model=weights).save(orders.path)
+    state = of_all_policies(lesson.trainer_states)
+    dataclasses.replace(start, model=weights, trainer=state).save(orders.path)
     return result
 
 

@@ -95,11 +95,10 @@ def _columns(episode: Any, name: str, spaces: Spaces) -> Iterator[np.ndarray]:
     masks = np.ones((steps, sum(spaces.choice_counts) * spaces.masked), np.uint8)
     if spaces.mask_leaves:
         masks[:] = spaces.observed_mask(leaves)
-    elif spaces.masked and np.shape(kept := (episode.infos or {}).get("action_mask")) == (
-        steps + 1,
-        masks.shape[1],
-    ):
-        masks[:] = np.asarray(kept)[:steps] != 0
+    elif spaces.masked:
+        kept = np.asarray((episode.infos or {}).get("action_mask", ()))
+        if kept.shape == (steps + 1, masks.shape[1]):
+            masks[:] = kept[:steps] != 0
     if spaces.masked:  # What was played counts as legal, or its loss would have no bound.
         np.put_along_axis(masks, discrete + np.cumsum([0, *spaces.choice_counts[:-1]]), 1, 1)
     flags = np.zeros(steps, np.uint8)

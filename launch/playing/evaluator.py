@@ -79,7 +79,9 @@ class Evaluator:
         if (policy := self._under_way) and (result := self._collect()):
             self._offer(policy, result)
         if self._under_way is None and (self._waiting or time.monotonic() >= self._due):
-            policy = self._unevaluated_champion() or (self._waiting and self._waiting.popleft())
+            policy = self._unevaluated_champion()
+            if not policy and self._waiting:
+                policy = self._waiting.popleft()
             self._start(policy or self._checkpoints.snapshot(), self._choosing)
 
     def take_ended(self) -> list[Evaluation]:

@@ -238,6 +238,8 @@ def _run(
                 local, started = start_pool(), started + time.monotonic() - before
             parts = cleanup.enter_context(assemble(sized, facts, source, resumed, share, started))
             settings, progress, seal = parts.learner.settings, parts.learner.progress, Seal(run)
+            if source and teaches:
+                scripts.hand_over(source, parts.learner.trainers)
             if resumed:
                 supply_secrets_to_best(run, config)
             callback = sealing_calls(callback, seal, settings, progress)

@@ -63,14 +63,14 @@ def has_large_networks(search: Search, facts: EnvFacts) -> bool:
 def gains_from_a_gpu(config: Config, facts: EnvFacts) -> bool:
     import torch
 
-    from ...learner.device.choice import threads_help
+    from ...learner.trainer import is_heavy
     from ...policy.model import Model
 
     settings = prepare.complete(config, facts)
     if settings.network not in BUILT_IN_NETWORKS or config.init_from:
         return True  # Only running such a network could tell.
     with torch.device("meta"):
-        return any(threads_help(Model(settings, own)) for own in facts.spaces.policies)
+        return any(is_heavy(settings, Model(settings, own)) for own in facts.spaces.policies)
 
 
 def core_slots(config: Config, trials: int, device: str) -> list[Slot]:

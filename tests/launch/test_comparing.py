@@ -21,7 +21,7 @@ from pronk.learner.scores.episode_file import EpisodeFile
 from pronk.protocol.spaces.actions import ActionDecoder
 from pronk.system.imports import named
 from pronk.system.trust import Trust
-from running import read_metrics
+from running import Command, read_metrics, summary
 
 
 def test_an_episodes_seed_depends_neither_on_the_policy_nor_on_the_number_of_environments():
@@ -110,6 +110,20 @@ def test_a_function_plays_the_other_side_in_training_and_in_evaluation():
     assert trained == 0.5 and chance < 0.3
     with pytest.raises(ConfigError, match="single agent"):
         train("teachers:Luck", opponent="teachers:one")
+
+
+@pytest.mark.slow
+def test_a_remote_pool_plays_the_opponent_if_it_is_allowed():
+    learner = Command(
+        "train games:Nim --opponent teachers:nim --steps 2048 --batch-steps 512 --actors 0 "
+        "--listen 127.0.0.1:0 --key-file key --run-dir run"
+    )
+    join = f"actors {learner.address()} --actors 1 --key-file key --allow games"
+    assert "--allow teachers" in Command(join).finish(2)
+    pool = Command(f"{join},teachers")
+    assert "zero-sum" not in learner.finish()
+    pool.finish()
+    assert summary()["mean_return"] < -0.3
 
 
 def episodes(count, **columns):

@@ -55,6 +55,16 @@ def test_numbers_are_copied_in_the_environments_units_and_a_run_can_teach():
         taught("teachers:Signs", first)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("algo", ["sac", "textbook-ppo"])
+def test_another_algorithm_fits_its_own_critic_and_leaves_the_policy_as_taught(algo):
+    asked = dict(critic="separate", minibatch_steps=64, samples_per_step=32, learning_rate=3e-3)
+    folder = taught("teachers:Signs", "teachers:sign", algo=algo, gamma=0, **asked)
+    assert evaluate(folder, greedy=True)["mean_return"] == 8
+    assert load_policy(folder).value([0.7]) == pytest.approx(1, abs=0.6)
+
+
+@pytest.mark.slow
 def test_each_role_is_taught():
     result = evaluate(taught("games:Crowd", "teachers:target"), greedy=True)["agents"]
     assert result["picker"]["mean_return"] == pytest.approx(11 / 3)
