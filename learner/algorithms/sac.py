@@ -211,7 +211,7 @@ class SAC(OffPolicy):
         self.steps_held.sub_(1).clamp_(min=0)
 
     def _policy_outputs(self, inputs: Sequence[Tensor]) -> Tensor:
-        seen = [inputs[index] for index in self.model.spaces.policy_leaves]
+        seen = self.model.policy_inputs(inputs)
         return self.model.policy_head(self._encoded(self.model.encoder, seen))
 
     def _critic_features(self, inputs: Sequence[Tensor], *, target: bool) -> Tensor:

@@ -29,4 +29,4 @@ def test_a_deterministic_run_repeats_and_can_be_played_and_exported():
         pronk(f"train Pendulum-v1 {SMALL} --deterministic --steps 2048 --run-dir {run}")
     assert summary("one")["weights_sha256"] == summary("two")["weights_sha256"]
     pronk("eval one --episodes 2 --greedy")
-    pronk("export one --output policy.onnx")
+    pronk("export one --onnx policy.onnx")

@@ -170,6 +170,16 @@ def test_it_learns(env, settings):
     assert learner.progress.recent_return > 7
 
 
+def test_the_critics_read_what_the_policy_may_not():
+    settings = SAC | QUICK | dict(critic_only="secret", samples_per_step=4)
+    learner = in_one_process("knowing_envs:Lottery", steps=2000, **settings)
+    policy = Policy(learner.trainer.model)
+    assert [policy.act({"sensor": x}, greedy=True) for x in (0, 1)] == [0, 1]
+    learner.take_averages()
+    learner.step()
+    assert learner.take_averages()["explained_variance"] > 0.9
+
+
 def test_a_taught_policy_is_held_still_while_the_critics_learn():
     rig = Rig("awkward_envs:Plain", init_from="earlier", samples_per_step=1, **SAC)
     trainer, before = rig.trainer(), rig.model.policy_head.weight.clone()
@@ -223,6 +233,8 @@ def test_what_sac_cannot_do_is_refused_by_name(env, asked, said):
         ("awkward_envs:ImageAndVector", SAC | dict(network="own_networks:Joined")),
         ("awkward_envs:TupleObservation", SAC),
         ("games:Crowd", NUMBERS),
+        ("knowing_envs:Loudest", SAC),
+        ("knowing_envs:Chores", SAC),
     ],
 )
 def test_every_network_is_trained_on_other_kinds_of_input(env, asked):
