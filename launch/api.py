@@ -136,6 +136,7 @@ def evaluate(
     env_kwargs: Mapping[str, Any] | str | None = None,
     wrappers: Sequence[Env] | str | None = None,
     log_info: Iterable[str] = (),
+    max_entities: int | None = None,
     opponent: Player | None = None,
     video: str | Path | None = None,
     csv: str | Path | None = None,
@@ -153,6 +154,7 @@ def evaluate(
     seed, allow = parse_setting("seed", seed), allowed_modules(allow)
     changes = {"env_kwargs": env_kwargs or {}, "log_info": log_info}
     changes |= {} if wrappers is None else {"wrappers": wrappers}
+    changes |= {} if max_entities is None else {"max_entities": max_entities}
     changes = {name: parse_setting(name, value) for name, value in changes.items()}
     if table := _path(csv):
         check_output(table)

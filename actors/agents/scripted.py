@@ -41,6 +41,7 @@ class Script:
         count = len(observations[0])
         if self._function is None:
             return random_actions(spaces, count, masks, rng)
+        observations = observations[: len(spaces.observation.leaves)]
         if self._frames > 1 and not (spaces.stacked_frames or spaces.wrapped_ale_frames):
             observations = [x[:, -1] for x in observations]  # The stack is the network's affair.
         leaves = list(map(_as_declared, spaces.observation.leaves, observations))

@@ -1,6 +1,7 @@
 """One host's pool: it runs the actors that the learner asks for, and carries their messages."""
 
 import contextlib
+import dataclasses
 import logging
 import secrets
 import shutil
@@ -158,7 +159,10 @@ class Pool:
     def _join(self, welcome: messages.Welcome, incarnation: str) -> None:
         settings = stored_settings(welcome.settings)
         allow = self._options.allow
-        if allow is not None and (refused := sorted(settings.user_modules - allow)):
+        modules = dataclasses.replace(settings, imitate=None).user_modules  # Pools give no lesson.
+        if settings.opponent and ":" in settings.opponent:
+            modules.add(settings.opponent.partition(":")[0])  # It is imported even if malformed.
+        if allow is not None and (refused := sorted(modules - allow)):
             raise ConfigError(
                 f"The learner asks this pool to import {', '.join(refused)}, which runs code. "
                 f"If you trust it, add {' '.join(f'--allow {name}' for name in refused)}."

@@ -112,6 +112,7 @@ def evaluate(parser: Parser, words: list[str]) -> int:
     parser.add_argument("--env-kwargs", metavar="K=V,K=V", help="changes to the run's", **repeats)
     parser.add_argument("--wrappers", metavar="A,B", action="append", help="in place of the run's")
     parser.add_argument("--log-info", metavar="A,B", help="more keys of info to report", **repeats)
+    parser.number("--max-entities", int, "the most that a Sequence may hold (the run's)")
     parser.add_argument("--opponent", metavar="RUN", help="who plays the other side, named alike")
     parser.add_argument("--csv", metavar="FILE", help="write a row for each episode")
     parser.add_argument("--video", type=Path, metavar="FILE", help="record an .mp4 or .gif")

@@ -12,7 +12,9 @@ from ...actors.agents.scripted import Script
 from ...actors.agents.seats import SeatGroup
 from ...actors.groups import open_group
 from ...actors.networks import Networks
+from ...config.presets import TEXTBOOK
 from ...config.resolved import Settings
+from ...learner.algorithms.named import off_policy_kind
 from ...learner.data.batch import Delivery, Stager
 from ...learner.trainer import Trainer
 from ...policy.distribution import Gaussian
@@ -24,7 +26,7 @@ from ...system.errors import ConfigError
 from ...system.timing import PhaseTimer
 from .coaching import Coach, CoachedAgents, CoachedCollector
 from .fitting import Cloning, ValueFitting
-from .own_critics import MOST_ROUNDS, OwnCritic, has_own_critic
+from .own_critics import OwnCritic
 from .recordings import open_data_set, recorded_rows
 
 _ENVS, _ROUND_STEPS, _MINIBATCH_STEPS = 16, 2048, 256
@@ -97,8 +99,6 @@ class Lesson:
         self._group = open_group(settings.environment, size, self._seed, expected=spaces, beat=beat)
         self._student = Networks(settings, copy.deepcopy(models), None, spaces.agents)
         self._blur = min(_BLUR, settings.initial_std)
-        self.trainer_states: list[dict[str, torch.Tensor]] = []
-        """For each policy, what its algorithm has learned beside the model."""
 
     def close(self) -> None:
         self._group.close()
@@ -149,8 +149,10 @@ class Lesson:
 
     def _fit_values(self, rounds: int) -> None:
         """Untrained values would make the first advantages noise, which would undo the lesson."""
-        if has_own_critic(self._settings):
-            return self._fit_own_critics(min(rounds, MOST_ROUNDS))
+        if off_policy_kind(self._settings):
+            return  # It holds the policy still itself, while its replay fills and its critics learn.
+        if self._settings.algo in TEXTBOOK:
+            return self._fit_own_critics(rounds)
         pupils, play = self._pupils(ValueFitting), self._rounds(Coach(None))
         for _ in range(rounds):
             for data in play():
@@ -164,7 +166,6 @@ class Lesson:
             for data in play():
                 critics[data.policy].learn(data)
                 self._beat()
-        self.trainer_states = [critic.state for critic in critics]
 
     def _cloners(self) -> list[_Pupil]:
         for model in self._models:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import torch
 
 from ...actors.actor import seed_global_generators
-from ...actors.agents.scripted import Script
+from ...actors.agents.scripted import RANDOM, Script
 from ...actors.networks import Networks
 from ...actors.probing.probe import BUILD_SECONDS
 from ...config.resolved import Settings
@@ -110,7 +110,7 @@ def _teacher(settings: Settings, spaces: Spaces, allow: frozenset[str]) -> Netwo
     if name.startswith(MINARI):
         open_data_set(name, spaces)
         return None
-    if is_script(name):
+    if is_script(name) and name in (RANDOM, *settings.code_names):
         return Script(name, settings)
     require_one_seed(name)
     policy = open_policy(name, best=False, allow=allow)
@@ -138,8 +138,7 @@ def _give(orders: _Orders, beat: Callable[[], None]) -> str:
             lesson.copy_teacher(teacher) if teacher else lesson.copy_recordings(settings.imitate)
         )
     weights = of_all_policies(model.state_dict() for model in models)
-    state = of_all_policies(lesson.trainer_states)
-    dataclasses.replace(start, model=weights, trainer=state).save(orders.path)
+    dataclasses.replace(start, model=weights).save(orders.path)
     return result
 
 

@@ -1,6 +1,7 @@
 """Opening a stored run in order to play it."""
 
 import contextlib
+import dataclasses
 import logging
 from collections.abc import Iterable
 from pathlib import Path
@@ -32,8 +33,9 @@ def open_to_play(
     env_kwargs: dict[str, Any],
     log_info: tuple[str, ...],
     wrappers: tuple[str, ...] | None = None,
+    max_entities: int | None = None,
 ) -> Checkpoint:
-    """The last four are the user's, and change what is stored."""
+    """The last five are the user's, and change what is stored."""
     checkpoint = open_policy(run, best=best, allow=allow)
     stored = checkpoint.settings
     with contextlib.suppress(ConfigError):  # The checkpoint holds all that is needed.
@@ -64,6 +66,9 @@ def open_to_play(
     checkpoint = in_environment(
         checkpoint, env, log_info=log_info, **overridden(arguments, changes)
     )
+    if max_entities is not None:
+        checkpoint = in_environment(checkpoint, max_entities=max_entities)
+        checkpoint = dataclasses.replace(checkpoint, spaces=checkpoint.spaces.holding(max_entities))
     environment = checkpoint.settings.evaluation_environment
     require_findable([*environment.tasks, *environment.wrapper_names], "evaluation")
     check_stored(environment, trust)

@@ -133,7 +133,9 @@ def resume_run(
                 f"--{summary['stopped_by'].replace('_', '-')}",
             )
             return Outcome(summary)
-        require_findable(config.code_names, "pronk resume")
+        # A run with a checkpoint has had its lesson, and needs its teacher no more.
+        names = (dataclasses.replace(config, imitate=None) if source else config).code_names
+        require_findable(names, "pronk resume")
         check_received(Seal(run), stored, overrides, source, replay_calls)
         require_secrets(given(config))
         source = without_calls(source) if source and replay_calls is False else source
@@ -145,7 +147,7 @@ def resume_run(
             log.info("%s stopped before its first checkpoint, so it starts again.", run)
             first = _load(config.init_from) if config.init_from else None
             origin = Origin(first, trust=trust, allow=trust.allow)
-        with shared(config.code_names):
+        with shared(names):
             return _run(config, run, display, started, origin, callback)
 
 
@@ -238,8 +240,6 @@ def _run(
                 local, started = start_pool(), started + time.monotonic() - before
             parts = cleanup.enter_context(assemble(sized, facts, source, resumed, share, started))
             settings, progress, seal = parts.learner.settings, parts.learner.progress, Seal(run)
-            if source and teaches:
-                scripts.hand_over(source, parts.learner.trainers)
             if resumed:
                 supply_secrets_to_best(run, config)
             callback = sealing_calls(callback, seal, settings, progress)

@@ -1,7 +1,6 @@
 """What a run does about its teacher, its opponent and its training wrappers before it starts."""
 
 import dataclasses
-from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from ...actors.probing.probe import EnvFacts
@@ -13,7 +12,6 @@ from ...system.trust import Trust
 from . import prepare
 
 if TYPE_CHECKING:
-    from ...learner.trainer import Trainer
     from ...policy.checkpoint import Checkpoint
 
 
@@ -66,14 +64,6 @@ def starting_policy(
         return taught(settings, spaces, source, allow)
     rehearse(settings, spaces, allow)
     return source
-
-
-def hand_over(taught: "Checkpoint", trainers: Sequence["Trainer"]) -> None:
-    """Give each trainer the critics that its algorithm fitted in the lesson, if it has any."""
-    from ...policy.checkpoint import of_policy
-
-    for policy, trainer in enumerate(trainers):
-        trainer.load(of_policy(taught.trainer, policy))
 
 
 def check_scripts(config: Config, allow: frozenset[str]) -> None:

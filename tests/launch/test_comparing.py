@@ -10,12 +10,13 @@ import teachers
 from gymnasium import spaces
 from parts import Rig, filled_spaces_env, in_one_process, saved
 from pronk.actors.agents.scripted import Script
-from pronk.launch import ConfigError, evaluate, export_onnx, resume, train
+from pronk.launch import Config, ConfigError, evaluate, export_onnx, resume, train
 from pronk.launch.cli.main import run
 from pronk.launch.playing.comparing import lead
 from pronk.launch.playing.episodes import Plan, play_alone
 from pronk.launch.reporting.curves import points
 from pronk.launch.reporting.runs import read_all
+from pronk.launch.run.scripts import check_stored_scripts
 from pronk.learner.scores import episode_file
 from pronk.learner.scores.episode_file import EpisodeFile
 from pronk.protocol.spaces.actions import ActionDecoder
@@ -110,6 +111,9 @@ def test_a_function_plays_the_other_side_in_training_and_in_evaluation():
     assert trained == 0.5 and chance < 0.3
     with pytest.raises(ConfigError, match="single agent"):
         train("teachers:Luck", opponent="teachers:one")
+    for name in "opponent", "imitate":
+        with pytest.raises(ConfigError, match="would run code"):
+            check_stored_scripts(Config(**{name: "os:getcwd"}), Trust.of("run", []), teaches=True)
 
 
 @pytest.mark.slow

@@ -56,10 +56,9 @@ def test_numbers_are_copied_in_the_environments_units_and_a_run_can_teach():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("algo", ["sac", "textbook-ppo"])
-def test_another_algorithm_fits_its_own_critic_and_leaves_the_policy_as_taught(algo):
-    asked = dict(critic="separate", minibatch_steps=64, samples_per_step=32, learning_rate=3e-3)
-    folder = taught("teachers:Signs", "teachers:sign", algo=algo, gamma=0, **asked)
+def test_a_textbook_algorithm_fits_its_own_critic_and_leaves_the_policy_as_taught():
+    asked = dict(algo="textbook-ppo", minibatch_steps=64, learning_rate=3e-3, gamma=0)
+    folder = taught("teachers:Signs", "teachers:sign", **asked)
     assert evaluate(folder, greedy=True)["mean_return"] == 8
     assert load_policy(folder).value([0.7]) == pytest.approx(1, abs=0.6)
 
