@@ -150,7 +150,7 @@ class Lesson:
     def _fit_values(self, rounds: int) -> None:
         """Untrained values would make the first advantages noise, which would undo the lesson."""
         if off_policy_kind(self._settings):
-            return  # It holds the policy still itself, while its replay fills and its critics learn.
+            return  # It holds the policy still itself, while its critics learn.
         if self._settings.algo in TEXTBOOK:
             return self._fit_own_critics(rounds)
         pupils, play = self._pupils(ValueFitting), self._rounds(Coach(None))

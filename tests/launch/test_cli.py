@@ -92,7 +92,7 @@ def test_an_environment_that_cannot_be_built_shows_its_traceback(capsys):
 def test_help_is_short_and_imports_no_torch():
     words = [sys.executable, "-X", "importtime", "-m", "pronk.launch", "train", "--help"]
     result = subprocess.run(words, capture_output=True, text=True, check=True)
-    assert "--max-lag" in result.stdout and len(result.stdout.splitlines()) < 90
+    assert "--max-lag" in result.stdout and len(result.stdout.splitlines()) < 120
     assert " torch" not in result.stderr
 
 

@@ -94,3 +94,8 @@ def nim(sticks):
 def target(observation):
     """Every agent of `games.Crowd` is paid for naming what it sees."""
     return observation
+
+
+def loudest(entities):
+    """For `knowing_envs.Loudest`."""
+    return max(entities, key=lambda x: x["volume"][0])["kind"] if len(entities) else 2

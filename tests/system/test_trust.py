@@ -75,7 +75,7 @@ def test_so_is_a_module_that_gymnasium_would_be_asked_to_import(function, argume
 def test_a_lone_checkpoints_folder_counts_as_its_run_folder():
     lone = shutil.copy(Path(their_run(), "checkpoints", BEST), "theirs")
     with pytest.raises(ConfigError, match="part of the run folder"):
-        Trust.of(lone, []).check_network("theirs.payload:make")
+        Trust.of(lone, []).check_parts(["theirs.payload:make"])
 
 
 @pytest.mark.parametrize(
