@@ -123,21 +123,26 @@ class Model(nn.Module):
                     layer.to(memory_format=torch.contiguous_format)  # pyright: ignore[reportCallIssue]
                     orthogonal(layer).to(memory_format=torch.channels_last)  # pyright: ignore
         if self.spaces.identity:
-            self._set_agents_apart()
+            self._initialise_identity()
         orthogonal(self.policy_head, 0.01)
         orthogonal(self.value_head.linear, 0.1)
         if uneven and self.built_in and not self.convolutional:
             self.policy_head.weight.data[: self.distribution.logits] *= 200
 
-    def _set_agents_apart(self) -> None:
-        """Agents that act alike get equal gradients, and so are slow to take different jobs."""
-        encoder = self.encoder
-        if encoder.gate is not None:
+    def _initialise_identity(self) -> None:
+        """Agents that see and do the same get equal gradients, so they must start apart.
+
+        Others start alike. They then differ only as far as that pays, and so lose less in a
+        program that does not say which agent is playing.
+        """
+        encoder, apart = self.encoder, self.spaces.look_alike
+        if encoder.gate is not None and apart:
             nn.init.normal_(encoder.gate.shifts)
         if isinstance(encoder, BuiltInEncoder) and encoder.mlp is not None:
             end = sum(self.policy_leaves[i].width for i in encoder.flat)
-            first: Any = encoder.mlp[0]
-            first.weight.data[:, end - self.leaves[-1].width : end] *= _IDENTITY_GAIN
+            readers: list[Any] = [encoder.mlp[0], *(x.context for x in encoder.sets)]
+            for layer in readers:
+                layer.weight.data[:, end - self.leaves[-1].width : end] *= _IDENTITY_GAIN * apart
 
     def arrange(self, raw: Sequence[Tensor]) -> list[Tensor]:
         """Raw leaves [N, *shape] in the layout that the other methods take."""

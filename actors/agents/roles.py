@@ -10,7 +10,7 @@ from ...protocol.spaces.masks import mask_places, with_observed_mask
 from ...protocol.spaces.space import Agent, Space, Spaces
 from ...system.errors import ConfigError
 from ..envs.describe import carried, describe_space
-from ..envs.group import leaves_of
+from ..envs.group import copied_leaves, leaves_of
 from ..envs.stacks import stacked_space
 from .worlds import Sight
 
@@ -69,14 +69,17 @@ def describe_agents(env: Any, settings: EnvSettings, sights: Sequence[Sight]) ->
         founders.append(agents[-1])
     for policy, spaces in enumerate(policies):
         frame = _with_carriers(spaces.observation, env, settings, sights)
+        places = [i for i, agent in enumerate(agents) if agent.policy == policy]
+        names = {agents[i].name for i in places}
         policies[policy] = dataclasses.replace(
             spaces,
             observation=stacked_space(frame, settings.frame_stack or 1),
-            identity=_identity([i for i, agent in enumerate(agents) if agent.policy == policy]),
+            identity=_identity(places),
+            look_alike=_look_alike(frame, [x for x in sights if str(x.agent) in names]),
         )
         if spaces.mask_leaves:  # A stack of entities moves the leaves that follow it.
-            places = mask_places(policies[policy].observation)
-            policies[policy] = dataclasses.replace(policies[policy], mask_leaves=places)
+            masks = mask_places(policies[policy].observation)
+            policies[policy] = dataclasses.replace(policies[policy], mask_leaves=masks)
     return dataclasses.replace(
         policies[0], agents=tuple(agents), joins_lives=True, other_policies=tuple(policies[1:])
     )
@@ -87,6 +90,15 @@ def _identity(places: Sequence[int]) -> Space | None:
     if not 1 < len(places) <= _MOST_TOLD_APART:
         return None
     return Space("discrete", (), "int64", (places[0],), counts=(places[-1] - places[0] + 1,))
+
+
+def _look_alike(frame: Space, sights: Sequence[Sight]) -> bool:
+    seen = [
+        b"".join(leaf.tobytes() for leaf in copied_leaves(frame, sight.observation))
+        for sight in sights
+        if sight.observation is not None
+    ]
+    return len(set(seen)) < len(seen)
 
 
 def _with_carriers(frame: Space, env: Any, settings: EnvSettings, sights: Sequence[Sight]) -> Space:

@@ -219,6 +219,8 @@ class Spaces:
     """What PettingZoo's `state()` returns, if the critic reads that too."""
     identity: Space | None = None
     """If the policy is told which agent it plays: a Discrete of places in `agents`."""
+    look_alike: bool = field(default=False, compare=False)
+    """Whether two of the policy's agents saw the same after a reset."""
 
     def __post_init__(self) -> None:
         leaves = self.observation.leaves

@@ -7,9 +7,11 @@ import onnxruntime
 import pytest
 from parts import in_one_process, saved
 from pronk.actors.groups import open_group
+from pronk.config.presets import resolve
 from pronk.config.resolved import EnvSettings
 from pronk.config.settings import Config
 from pronk.launch import evaluate, export_onnx
+from pronk.learner.start import starting_models
 from pronk.policy import load_policy
 from pronk.protocol.wire.unroll import TRUNCATED
 
@@ -40,6 +42,14 @@ def test_the_state_and_the_identity_follow_each_observation(state, final):
 @pytest.mark.parametrize("asked", [dict(env_kwargs=dict(state="never")), dict(critic="shared")])
 def test_a_critic_does_without_a_state_that_it_cannot_have(asked):
     assert group_of(**asked).spaces.team_state is None
+
+
+def test_only_agents_that_see_the_same_start_apart():
+    for env, apart in (CHORES, True), ("games:Nim", False):
+        settings = resolve(Config(env=env), "discrete")
+        spaces = open_group(settings.environment, 2, 0).spaces
+        first = starting_models(settings, spaces, None)[0].encoder.mlp[0]
+        assert spaces.identity and first.weight[:, -2:].any() == apart
 
 
 def test_each_agent_has_a_stack_of_its_own_frames():
