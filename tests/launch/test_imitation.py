@@ -70,6 +70,15 @@ def test_each_role_is_taught():
     assert result["pointer"]["mean_return"] > 5.4
 
 
+@pytest.mark.slow
+def test_entities_are_taught_and_evaluation_can_make_room_for_more():
+    folder = taught("knowing_envs:Loudest", "teachers:loudest", max_entities=4)
+    options = dict(greedy=True, env_kwargs="least=6,most=6")
+    assert evaluate(folder, max_entities=6, **options)["mean_return"] > 0.8
+    with pytest.raises(ConfigError, match="Raise --max-entities to 6"):
+        evaluate(folder, **options)
+
+
 def record(name, env, function):
     minari = pytest.importorskip("minari")
     from minari.data_collector import EpisodeBuffer
