@@ -57,3 +57,33 @@ def without_speech(env):
     step = env.step
     env.step = lambda actions: step(actions | {"speaker_0": 0})
     return env
+
+
+def door_key():
+    """MiniGrid's DoorKey-8x8, with the agent's view as its only observation."""
+    from minigrid.wrappers import ImgObsWrapper
+
+    return ImgObsWrapper(gym.make("MiniGrid-DoorKey-8x8-v0"))
+
+
+def minatar_breakout():
+    """With its minimal set of actions. It needs `pip install MinAtar`."""
+    from minatar.gym import BaseEnv
+
+    return BaseEnv("breakout", use_minimal_action_set=True)
+
+
+class Savings(gym.Env):
+    """Each of 24 steps pays 1 at once, or puts 1.25 aside for the last step. Best 30, random 27."""
+
+    observation_space, action_space = gym.spaces.Box(0, 1, (2,)), gym.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.counts = np.zeros(2, np.float32)  # of steps, and of those that saved
+        return self.counts / 24, {}
+
+    def step(self, action):
+        self.counts += 1, action
+        over = bool(self.counts[0] == 24)
+        return self.counts / 24, float(1 - action + over * 1.25 * self.counts[1]), over, False, {}

@@ -146,7 +146,7 @@ class Fields:
     critic_only: tuple[str, ...] = _setting(
         "network", "keys of the observation that the policy never sees", ()
     )
-    critic_norm: bool = _setting("network", "LayerNorm in a separate critic's MLP")
+    critic_norm: bool = _setting("network", "LayerNorm and ReLU in a separate critic's MLP")
     max_entities: int = _setting(
         "network", "the most that a Sequence may hold", 64, least=1, most=10_000
     )
@@ -163,6 +163,13 @@ class Fields:
     algo: str = _setting("learning", f"{', '.join(PARTS['algo'])} or module:Class")
     gamma: float = _setting("learning", "discount", least=0, most=1)
     gae_lambda: float = _setting("learning", "trace decay", least=0, most=1)
+    two_traces: bool = _setting(
+        "learning", "average a shorter and a longer trace than gae_lambda's"
+    )
+    refresh_targets: bool = _setting("learning", "compute PPO's targets anew for each epoch")
+    anneal_std: bool = _setting(
+        "learning", "keep a Gaussian's spread in a band that falls with the budget"
+    )
     optimiser: Literal["adam", "muon", "rmsprop"] = _setting(
         "learning", "for the hidden layers' weights"
     )
@@ -185,6 +192,9 @@ class Fields:
     lag_penalty: bool = _setting("learning", "pull PPO towards the policy that made stale data")
     extra_loss: str | None = _setting("learning", "module:callable that adds a term", None)
     entropy_weight: float = _setting("learning", "of the entropy bonus", least=0, most=_FLOAT32)
+    entropy_floor: float = _setting(
+        "learning", "share of the first entropy that choices keep at first", least=0, most=1
+    )
     anneal_entropy: bool = _setting("learning", "let that weight fall with a linear schedule")
     value_weight: float = _setting("learning", "of the value loss", least=0, most=_FLOAT32)
     max_grad_norm: float = _setting("learning", "gradient clip", above=0)

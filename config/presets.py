@@ -10,7 +10,7 @@ from .fields import given
 from .resolved import Settings
 from .settings import Config
 
-_DISCRETE: dict[str, Any] = dict(
+_BASE: dict[str, Any] = dict(
     steps=1_000_000,
     envs=16,
     max_lag=2,
@@ -38,14 +38,39 @@ _DISCRETE: dict[str, Any] = dict(
     anneal_entropy=False,
     algo="ppo",
     activation="relu",
+    entropy_floor=0.0,
+    two_traces=False,
+    refresh_targets=False,
+    anneal_std=False,
     samples_per_step=256.0,
     replay_steps=1_000_000,
     critic_norm=False,
     uneven_start=False,
     attend_to_motion=False,
 )
-_CONTINUOUS = _DISCRETE | dict(initial_std=0.5, gamma=0.95, gae_lambda=0.95, epochs=8)
-_MUJOCO = _DISCRETE | dict(
+PLAIN_PPO: dict[str, Any] = dict(
+    two_traces=False, refresh_targets=False, entropy_floor=0.0, critic_norm=False
+)
+"""What self-play does without."""
+_DISCRETE = _BASE | dict(
+    critic_norm=True,
+    gamma=0.997,
+    gae_lambda=0.95,
+    two_traces=True,
+    refresh_targets=True,
+    entropy_floor=0.5,
+)
+_CONTINUOUS = _DISCRETE | dict(
+    hidden=(128, 128),
+    anneal_std=True,
+    max_grad_norm=1.0,
+    epochs=5,
+    activation="tanh",
+    unroll_steps=128,
+    batch_steps=2048,
+    max_lag=1,
+)
+_MUJOCO = _BASE | dict(
     hidden=(128, 128),
     initial_std=0.4,
     gamma=0.99,
@@ -56,7 +81,7 @@ _MUJOCO = _DISCRETE | dict(
     epochs=10,
     max_lag=1,
 )
-_IMAGE = _DISCRETE | dict(
+_IMAGE = _BASE | dict(
     lstm_size=256,
     gamma=0.99,
     gae_lambda=0.95,
@@ -98,7 +123,7 @@ _ATARI = _NATURE | dict(
 
 # These two have the published values for MuJoCo and for Atari. docs/parts.md gives the sources.
 TEXTBOOK: dict[str, dict[str, Any]] = {
-    "textbook-ppo": _DISCRETE
+    "textbook-ppo": _BASE
     | dict(
         algo="textbook-ppo",
         envs=1,
@@ -112,7 +137,7 @@ TEXTBOOK: dict[str, dict[str, Any]] = {
         minibatch_steps=64,
         epochs=10,
     ),
-    "textbook-impala": _DISCRETE
+    "textbook-impala": _BASE
     | dict(
         algo="textbook-impala",
         envs=32,
@@ -210,6 +235,10 @@ def resolve(config: Config, preset: str, adapted: Mapping[str, Any] = {}) -> Set
     base["lag_penalty"] = (
         (base | chosen)["algo"] == "ppo" and lag > _LAG_WITHOUT_PENALTY and not replay
     )
+    if "gae_lambda" in chosen:
+        base["two_traces"] = False
+    if config.init_from or config.imitate:  # The band would widen a spread that has been learned.
+        base["anneal_std"] = False
     base["memory"] = "lstm" if config.lstm else "none"
     base["advantage_scale"] = "batch" if (base | chosen)["clip_rewards"] else "running"
     settings = base | chosen

@@ -20,7 +20,7 @@ from .device.graph import Capture, GraphedUpdate, capture_cuda_graph
 from .device.precision import use_bf16
 from .optim.motion import first_filters
 from .optim.optimiser import Optimiser
-from .optim.schedule import entropy_weight, follow_budget, follow_kl
+from .optim.schedule import entropy_weight, follow_band, follow_budget, follow_kl
 
 STATISTICS = (
     "policy_loss",
@@ -162,6 +162,7 @@ class Trainer:
 
     def _schedule(self, fraction_done: float) -> None:
         follow_budget(self.optimiser.learning_rate, self.settings, fraction_done)
+        follow_band(self.model, self.settings, fraction_done)
         if "learning_rate" in self._overrides:
             self.optimiser.learning_rate.fill_(self._overrides["learning_rate"])
         weight = self._overrides.get("entropy_weight", entropy_weight(self.settings, fraction_done))

@@ -21,22 +21,10 @@ class EnvFacts:
     spaces: Spaces
     """The trial may revise these, as when a mask first appears after a step."""
     atari: bool
-    mujoco: bool
     fixed_size: int | None
     """The size of a vector environment that does not take `num_envs`."""
     seats: int = 0
     """With several agents: how many there are after a reset."""
-
-
-@dataclass(frozen=True)
-class ShortEpisodes:
-    """Every episode had this length."""
-
-    steps: int
-    cut: bool
-    """Whether time limits ended them."""
-    dense: bool
-    """Whether most steps had a reward, and not always the same one."""
 
 
 @dataclass(frozen=True)
@@ -50,9 +38,6 @@ class Trial:
     problems: list[str] = field(default_factory=list)
     """Faults that spoil training."""
     remarks: list[str] = field(default_factory=list)
-    episode_steps: float = 0.0
-    """Their mean, for one agent."""
-    short_episodes: ShortEpisodes | None = None
     game: Literal["zero-sum", "cooperative"] | None = None
     spaces: Spaces | None = None
     """As they stand after the trial."""

@@ -20,7 +20,6 @@ from ..envs.atari import AtariGroup
 from ..envs.group import EnvGroup, Outgrown, with_policies
 from ..envs.gym import GymGroup
 from ..envs.make import check_stored, find_env, takes
-from ..envs.pools import is_mujoco_pool
 from ..envs.tasks import TaskGroup
 from ..envs.vector import VectorGroup
 from ..envs.wrapped_atari import WrappedAtariGroup
@@ -29,7 +28,7 @@ from .play import RandomPlay
 from .probe import EnvFacts, ProbeOrders, Trial
 from .statistics import Tapes, known_keeper
 
-_QUICK_STEPS, _QUICK_SECONDS = 300, 0.25
+_QUICK_STEPS = 300
 _MOST_REVISIONS = 8
 
 
@@ -102,12 +101,9 @@ def _facts(settings: EnvSettings, group: EnvGroup | SeatGroup) -> EnvFacts:
         isinstance(part, VectorGroup) and not _is_resizable(task, settings)
         for task, part in zip(settings.tasks, parts, strict=True)
     )
-    first = parts[0].members[0]
-    env = getattr(first, "unwrapped", first)
     return EnvFacts(
         group.spaces,
         atari=isinstance(parts[0], AtariGroup | WrappedAtariGroup),
-        mujoco=is_mujoco_pool(env) or any(x.__name__ == "MujocoEnv" for x in type(env).__mro__),
         fixed_size=group.size if fixed else None,
         seats=group.seats_each if isinstance(group, SeatGroup) else 0,
     )
@@ -121,17 +117,13 @@ def _is_resizable(task: str, settings: EnvSettings) -> bool:
 def _try_steps(
     settings: EnvSettings, group: EnvGroup | SeatGroup, seconds: float, thorough: bool
 ) -> Trial:
-    """A quick trial goes on for up to `seconds` only while the episodes' length is in doubt."""
+    """A quick trial ends after a few hundred steps, or sooner if they take `seconds`."""
     play, problems, remarks = RandomPlay(group), [], []
     wall = cpu = 0.0
     start, queued = time.monotonic(), queued_seconds()
 
     def goes_on() -> bool:
-        elapsed = time.monotonic() - start
-        if not thorough and elapsed >= min(seconds, _QUICK_SECONDS):  # It reads several files.
-            elapsed -= queued_seconds() - queued
-        timing = play.steps < _QUICK_STEPS and elapsed < _QUICK_SECONDS
-        return elapsed < seconds and (thorough or timing or not play.decided)
+        return time.monotonic() - start < seconds and (thorough or play.steps < _QUICK_STEPS)
 
     try:
         while not wall or goes_on():
@@ -167,15 +159,7 @@ def _try_steps(
             if key not in logged
         ]
     return Trial(
-        steps,
-        wall / max(steps, 1),
-        cpu / max(steps, 1),
-        episodes,
-        problems,
-        remarks,
-        play.episode_steps,
-        play.short_episodes,
-        play.game(),
+        steps, wall / max(steps, 1), cpu / max(steps, 1), episodes, problems, remarks, play.game()
     )
 
 
@@ -200,6 +184,8 @@ def _space_remarks(env: Any, group: EnvGroup) -> list[str]:
     seen += [space.flatten(env.reset()[0])]
     remarks = []
     for index, (path, leaf) in enumerate(zip(space.paths("observation"), declared, strict=True)):
+        if space.leaves[index].feature:
+            continue
         if isinstance(leaf, gym.spaces.Box):
             values = np.array([np.reshape(parts[index], leaf.shape) for parts in seen], float)
             slack = 1e-5 * np.abs(values)

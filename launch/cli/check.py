@@ -26,7 +26,7 @@ def check(asked: Config) -> int:
                 "If one can take that long, raise stall_seconds."
             ]
         )
-    settings, spaces = prepare.complete(asked, facts, trial), facts.spaces
+    settings, spaces = prepare.complete(asked, facts), facts.spaces
     for index, own in enumerate(spaces.policies):
         if names := [agent.name for agent in spaces.agents if agent.policy == index]:
             print(printable(f"agents       {textwrap.shorten(', '.join(names), 85)}"))
@@ -49,7 +49,7 @@ def check(asked: Config) -> int:
     problems = trial.problems + [
         x for own in spaces.policies for x in _check_network(settings, own)
     ]
-    notes = [*prepare.remarks(asked, trial), prepare.adaptation(asked, facts, trial)]
+    notes = prepare.remarks(asked, trial)
     notes = [note for note in notes if note and note not in problems]
     for label, findings in ("note", notes), ("PROBLEM", problems):
         for finding in findings:

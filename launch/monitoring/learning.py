@@ -9,6 +9,7 @@ from statistics import fmean
 from typing import Any, NamedTuple
 
 from ...config.resolved import Settings
+from ...learner.algorithms.named import off_policy_kind
 from ...learner.progress import Progress
 from ...learner.scores.curve import State, Trend
 from ...learner.scores.sums import Sums
@@ -132,6 +133,13 @@ def _diagnoses(
         evidence = f"Updates move the policy too far (a KL of up to {signs['highest_kl']:.2g})"
         rate = _rounded(min(settings.learning_rate / 5, 1e-3))
         yield _Diagnosis("large_kl", evidence, {"learning_rate": rate})
+    if (bound := _placeholder_bound(spaces)) and settings.initial_std * bound > 3:
+        yield _Diagnosis(
+            "loose_bounds",
+            f"The action's bounds of ±{bound:g} look like placeholders, and exploration spans them",
+            {"initial_std": _rounded(1 / bound)},
+            "Narrow the bounds to the actions that make sense, or make them infinite.",
+        )
     if trend.constant and not settings.self_play:
         yield _Diagnosis(
             "no_reward",
@@ -156,10 +164,10 @@ def _diagnoses(
     # Without a floor of its own, the entropy of Gaussians is judged by their spread.
     lost = signs["first_entropy"] - signs["entropy"]
     if spaces.continuous_size:
-        collapsed = lost > 2 * spaces.continuous_size
+        collapsed = lost > 2 * spaces.continuous_size and not settings.anneal_std
     else:
         collapsed = lost > 0.85 * signs["first_entropy"] > 0
-    if collapsed:
+    if collapsed and not off_policy_kind(settings):  # That tunes its own entropy.
         evidence = f"The entropy is gone ({signs['entropy']:.2g}), so the policy no longer explores"
         yield _Diagnosis("no_entropy", evidence, more_entropy)
     if settings.entropy_weight >= 0.1 and lost < 0.1 * abs(signs["first_entropy"]):
@@ -169,13 +177,21 @@ def _diagnoses(
         )
     if signs["highest_kl"] < 1e-4 and settings.learning_rate < 1e-4:
         yield _Diagnosis("small_kl", "Updates hardly move the policy", {"learning_rate": 5e-4})
-    if settings.memory == "none" and signs["explained_variance"] < 0.1:
+    could_remember = settings.memory == "none" and not off_policy_kind(settings)
+    if could_remember and signs["explained_variance"] < 0.1:
         evidence = "The values explain nothing, so the observation may lack what matters"
         yield _Diagnosis("values_explain_nothing", evidence, {"lstm": True})
-    if settings.memory == "none" and lost < 0.5 * abs(signs["first_entropy"]):
+    if could_remember and lost < 0.5 * abs(signs["first_entropy"]):
         evidence = "No action looks better than another, so the task may need a memory"
         yield _Diagnosis("no_memory", evidence, {"lstm": True})
     yield _Diagnosis("unclear", "No one cause stands out", {}, "Try pronk sweep on this task.")
+
+
+def _placeholder_bound(spaces: Spaces) -> float:
+    """The largest bound of 10 or more whose negative is the lower bound, or else 0."""
+    boxes = (leaf for leaf in spaces.action.leaves if leaf.kind == "box")
+    pairs = (pair for leaf in boxes for pair in zip(leaf.low, leaf.high, strict=True))
+    return max((high for low, high in pairs if high and high >= 10 and low == -high), default=0.0)
 
 
 def _rounded(value: float) -> float:

@@ -14,5 +14,5 @@ def without_policy(config: Config) -> Checkpoint:
     require_training_system()
     with prepare.start_probe(config, prepare.TRIAL_SECONDS) as probe:
         facts = probe.facts(config.stall_seconds)
-        trial = probe.trial(2 * prepare.TRIAL_SECONDS)  # It may find a mask.
-    return Checkpoint(prepare.complete(config, facts, trial), facts.spaces, {}, {}, {"steps": 0})
+        probe.trial(2 * prepare.TRIAL_SECONDS)  # It may find a mask.
+    return Checkpoint(prepare.complete(config, facts), facts.spaces, {}, {}, {"steps": 0})

@@ -9,7 +9,6 @@ import torch
 
 from ...config.resolved import Settings
 from ...learner.algorithms.named import off_policy_kind
-from ...learner.algorithms.sac_needs import suited
 from ...learner.data.replay import KEPT_BATCHES
 from ...learner.data.transitions import replay_bytes
 from ...learner.device.choice import DeviceChoice
@@ -104,11 +103,11 @@ def settings_and_device(
     def needs(settings: Settings) -> list[Need]:
         return [need for policy in spaces.policies for need in memory_needs(settings, policy)]
 
-    settings = suited(sized(torch.cuda.is_available()), spaces)
+    settings = sized(torch.cuda.is_available())
     wanted = needs(settings)  # This also refuses spaces that are too large to build a model for.
     if torch.cuda.is_available() and settings.device != "cpu":
         check_memory([need for need in wanted if not need.on_device])
     with learner_device(settings, spaces) as choice:
         if choice.device.type == "cpu":
-            check_memory(needs(settings := suited(sized(False), spaces)))
+            check_memory(needs(settings := sized(False)))
         yield settings, choice

@@ -10,12 +10,12 @@ from ...config.fields import given
 from ...config.presets import PRESETS, TEXTBOOK, resolve
 from ...config.resolved import EnvSettings, Settings
 from ...config.settings import Config
+from ...learner.algorithms.sac_needs import suited
 from ...system.errors import ConfigError, RunError
 from ...system.trust import Trust
 from . import defaults
 
 TRIAL_SECONDS = 1.5
-_EVAL_SECONDS = 10.0
 _INFERENCE_SECONDS = 50e-6  # roughly, for one step of a small network
 
 
@@ -67,26 +67,12 @@ def remarks(config: Config, trial: Trial | None) -> list[str]:
     return said
 
 
-def adaptation(config: Config, facts: EnvFacts, trial: Trial | None) -> str | None:
-    """Say which defaults follow the episodes' length, if any do."""
-    if not trial or not (
-        changes := defaults.for_episodes(config, facts, trial, _preset(config, facts))
-    ):
-        return None
-    *first, last = (f"{name} is {value}" for name, value in changes.items())
-    listed = f"{', '.join(first)} and {last}" if first else last
-    kind = ", with frequent rewards" if trial.short_episodes and trial.short_episodes.dense else ""
-    return f"Random episodes last {trial.episode_steps:.0f} steps{kind}, so {listed}."
-
-
 def _preset(config: Config, facts: EnvFacts) -> str:
-    suitable = defaults.suitable_preset(facts.spaces, atari=facts.atari, mujoco=facts.mujoco)
+    suitable = defaults.suitable_preset(facts.spaces, atari=facts.atari)
     return suitable if config.preset == "auto" else config.preset
 
 
-def complete(
-    config: Config, facts: EnvFacts, trial: Trial | None = None, on_gpu: bool = False
-) -> Settings:
+def complete(config: Config, facts: EnvFacts, on_gpu: bool = False) -> Settings:
     """`on_gpu` says whether `device` auto has led to a GPU, which some sizes follow."""
     if config.self_play and len(facts.spaces.agents) < 2:
         raise ConfigError(
@@ -100,8 +86,6 @@ def complete(
             f"distribution is {config.distribution}, but the action {facts.spaces.action} has no "
             "continuous part. Leave distribution out."
         )
-    if config.eval_env_kwargs and not config.eval_seconds:
-        config = dataclasses.replace(config, eval_seconds=_EVAL_SECONDS)
     if facts.fixed_size:
         if config.envs_per_actor not in (None, facts.fixed_size):
             raise ConfigError(
@@ -113,15 +97,19 @@ def complete(
     if "frame_stack" not in given(config) and config.preset in ("auto", *TEXTBOOK):
         config = dataclasses.replace(config, frame_stack=facts.spaces.stacked_frames or 1)
     preset = _preset(config, facts)
-    adapted = defaults.for_layout(config, facts, preset, on_gpu) | defaults.for_episodes(
-        config, facts, trial, preset
-    )
+    adapted = defaults.for_layout(config, facts, preset, on_gpu)
     envs = int((PRESETS[preset] | adapted | given(config))["envs"])
-    *preferred, last = defaults.group_sizes(config, facts, envs)
-    for size in preferred:
+    sizes = defaults.group_sizes(config, facts, envs)
+    return suited(_with_a_group_size(config, preset, adapted, sizes), facts.spaces)
+
+
+def _with_a_group_size(
+    config: Config, preset: str, adapted: dict[str, Any], sizes: list[int | None]
+) -> Settings:
+    for size in sizes[:-1]:
         with contextlib.suppress(ConfigError):  # It may not fit the sizes that the user set.
             return resolve(dataclasses.replace(config, envs_per_actor=size), preset, adapted)
-    return resolve(dataclasses.replace(config, envs_per_actor=last), preset, adapted)
+    return resolve(dataclasses.replace(config, envs_per_actor=sizes[-1]), preset, adapted)
 
 
 def cpu_share(trial: Trial | None) -> float:

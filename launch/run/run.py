@@ -195,7 +195,7 @@ def _run(
     expected = source.spaces if source and resumed else None
     check_remote(config)
     prepare.require_fixed_length(config)
-    # What the trial sees can change the defaults, so it must not depend on the machine's speed.
+    # What the trial sees can change the spaces, so it must not depend on the machine's speed.
     seconds = _DETERMINISTIC_TRIAL_SECONDS if config.deterministic else prepare.TRIAL_SECONDS
     try:
         with StopSignals() as signals, contextlib.ExitStack() as cleanup:
@@ -223,15 +223,11 @@ def _run(
                 from .session import Session
 
                 trial = probe.trial(patience_seconds=2 * seconds)
-            if (
-                trial and config.opponent
-            ):  # Against an opponent, the mean return does say something.
+            if trial and config.opponent:  # Its mean return does say something.
                 trial = dataclasses.replace(trial, game=None)
-            sized = functools.partial(prepare.complete, config, facts, trial)
+            sized = functools.partial(prepare.complete, config, facts)
             for remark in prepare.remarks(config, trial):
                 log.warning("%s", remark)
-            if adaptation := prepare.adaptation(config, facts, trial):
-                log.info("%s", adaptation)
             share, before = prepare.cpu_share(trial), time.monotonic()
             source = scripts.starting_policy(
                 sized(False), facts.spaces, source, origin.allow, resumed=resumed

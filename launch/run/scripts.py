@@ -72,9 +72,9 @@ def check_scripts(config: Config, allow: frozenset[str]) -> None:
         return
     with prepare.start_probe(config, prepare.TRIAL_SECONDS) as probe:
         facts = probe.facts(config.stall_seconds)
-        trial = probe.trial(2 * prepare.TRIAL_SECONDS)
+        probe.trial(2 * prepare.TRIAL_SECONDS)
     check_combination(config, facts, None)
     if config.imitate or config.opponent:
         from ..imitation.process import rehearse
 
-        rehearse(prepare.complete(config, facts, trial), facts.spaces, allow)
+        rehearse(prepare.complete(config, facts), facts.spaces, allow)

@@ -235,7 +235,7 @@ class Session:
             "%s %s with %s (preset %s), learner on %s in %s. Run folder: %s",
             f"Resuming at {amount(progress.steps)} steps:" if progress.resumes else "Training",
             settings.env_name,
-            settings.algo.upper(),
+            settings.algo if ":" in settings.algo else settings.algo.upper(),
             settings.preset,
             trainer.device,
             precision,

@@ -45,6 +45,8 @@ _NOT_FOR_TRIALS = dict(
     cluster=None,
     wandb=None,
     eval_seconds=None,
+    eval_steps=None,
+    imitate=None,
     eval_env_kwargs={},
     init_from=None,
 )
@@ -120,7 +122,7 @@ def _measure(asked: Config) -> Forecaster:
     with prepare.start_probe(asked, prepare.TRIAL_SECONDS) as probe:
         facts = probe.facts(asked.stall_seconds)
         trial = probe.trial(asked.stall_seconds)
-    sized = functools.partial(prepare.complete, asked, facts, trial)
+    sized = functools.partial(prepare.complete, asked, facts)
     if trial is None or not trial.steps:
         raise ConfigError(f"{asked.env_name} did not finish a step. pronk check says more.")
     torch.set_num_threads(1)

@@ -1,7 +1,8 @@
 """What every algorithm builds on, whether it is pronk's or a user's. docs/parts.md is the guide."""
 
+import copy
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -16,14 +17,14 @@ from ..data.unrolls import Unrolls
 from ..optim.optimiser import Optimiser
 from .vtrace import divergences, moments, vtrace
 
-_LONG_HORIZON, _MOST_CUTS_PER_HORIZON = 60, 4
+_TRACE_FACTORS = 6.0, 0.2  # of 1 - gae_lambda, for the short trace and the long one
 
 
 class Estimates(NamedTuple):
     """V-trace's estimates. All but the last are [B, T]."""
 
     advantages: Tensor
-    """In the rewards' units."""
+    """In the rewards' units. With two traces, each has had the same influence on them."""
     value_targets: Tensor
     """In the normalised units of `Minibatch.normalised_values`."""
     log_ratios: Tensor
@@ -65,47 +66,76 @@ class Algorithm(nn.Module):
             return self.passes.predict(unrolls)
 
     @torch.no_grad()
-    def estimate(self, unrolls: Unrolls, prediction: Prediction) -> Estimates:
-        """V-trace's advantages and value targets. Call it once for a batch, because it also moves
-        the statistics by which values are normalised (PopArt, van Hasselt et al. 2016)."""
-        settings, head, live = self.settings, self.model.value_head, unrolls.live_by_task()
+    def frozen(self, prediction: Prediction) -> Callable[[Minibatch], Any]:
+        """A function from a minibatch to its `distribution` as it is now, whatever steps follow."""
+        outputs = self.model.policy_head(prediction.policy_features)[:, :-1].flatten(0, 1)
+        distribution = copy.deepcopy(self.model.distribution).requires_grad_(False)
+
+        def as_it_was(minibatch: Minibatch) -> Any:
+            masks = minibatch.unrolls.flat_actions()[0][minibatch.steps]
+            parts = distribution.as_torch(outputs[minibatch.steps], masks)
+            return tuple(parts) if len(parts) > 1 else parts[0]
+
+        return as_it_was
+
+    @torch.no_grad()
+    def estimate(
+        self, unrolls: Unrolls, prediction: Prediction, *, again: bool = False
+    ) -> Estimates:
+        """V-trace's advantages and value targets.
+
+        This also moves the statistics by which values are normalised (PopArt, van Hasselt et al.
+        2016), unless it is called `again` for the same batch.
+        """
+        settings, head = self.settings, self.model.value_head
         log_ratios = prediction.log_probs - unrolls.log_probs
-        advantages, targets = vtrace(
-            rewards=self.rewards(unrolls),
-            values=prediction.values,
-            next_values=prediction.next_values,
-            ends=unrolls.ends,
-            log_ratios=log_ratios,
-            gamma=settings.gamma,
-            gae_lambda=settings.gae_lambda,
-        )
+        factors = _TRACE_FACTORS if settings.two_traces else (1.0,)
+        traces = [
+            vtrace(
+                rewards=self.rewards(unrolls),
+                values=prediction.values,
+                next_values=prediction.next_values,
+                ends=unrolls.ends,
+                log_ratios=log_ratios,
+                gamma=settings.gamma,
+                gae_lambda=max(0.0, 1 - factor * (1 - settings.gae_lambda)),
+            )
+            for factor in factors
+        ]
+        advantages, targets = _blended(unrolls, *traces) if settings.two_traces else traces[0]
+        lag_kl = divergences(log_ratios[: len(log_ratios) // (1 + settings.replay)]).mean()
+        if not again:
+            self.report(lag_kl=lag_kl)
+            self._follow_values(unrolls, prediction, targets)
+        mean, std = head.scale(unrolls.tasks())
+        return Estimates(advantages, (targets - mean) / std, log_ratios, lag_kl)
+
+    def _follow_values(self, unrolls: Unrolls, prediction: Prediction, targets: Tensor) -> None:
+        """Move the values' statistics, and report what the verdict on learning reads."""
+        live = unrolls.live_by_task()
         live = live if len(live) > 1 else live[0]
         seen, (mean, variance) = live.sum((-2, -1)) > 0, moments(targets, live)
         mean_error, error_variance = moments(targets - prediction.values, live)
-        head.update(
-            mean, variance, common_error(mean_error, unrolls.truncated, settings.gamma), seen
-        )
+        self.model.value_head.update(mean, variance, mean_error, seen)
         explained = (1 - error_variance / (variance + 1e-30)).clamp(min=-1)
-        lag_kl = divergences(log_ratios[: len(log_ratios) // (1 + settings.replay)]).mean()
         sizes = unrolls.rewards.abs()
         self.report(
-            lag_kl=lag_kl,
             explained_variance=(explained * seen).sum() / seen.sum(),
             value_size=(prediction.values.abs().max() / sizes.max()).nan_to_num(0, 0),
             reward_share=(sizes > 0).float().mean(),
             cut_share=unrolls.truncated.float().mean(),
         )
-        mean, std = head.scale(unrolls.tasks())
-        return Estimates(advantages, (targets - mean) / std, log_ratios, lag_kl)
 
     def rewards(self, unrolls: Unrolls) -> Tensor:
         """The unrolls' rewards, cut to -1..1 if `clip_rewards` is set."""
         return unrolls.rewards.clamp(-1, 1) if self.settings.clip_rewards else unrolls.rewards
 
     @torch.no_grad()
-    def standardised(self, unrolls: Unrolls, advantages: Tensor) -> Tensor:
-        """Advantages [B, T], centred and at the scale that `advantage_scale` names. Call it once
-        for a batch. Each task has a scale of its own, so that its units do not matter."""
+    def standardised(self, unrolls: Unrolls, advantages: Tensor, *, again: bool = False) -> Tensor:
+        """Advantages [B, T], centred and at the scale that `advantage_scale` names.
+
+        Each task has its own scale, which moves unless this is called `again` for the batch.
+        """
         tasks, head = unrolls.tasks(), self.model.value_head
         if self.settings.advantage_scale == "batch":
             least = 1e-6 * head.std
@@ -114,14 +144,20 @@ class Algorithm(nn.Module):
             mean, variance = moments(advantages, unrolls.live)
             return (advantages - mean) / (variance.sqrt() + least)
         mean, variance = moments(advantages, live := unrolls.live_by_task())
-        spread = self.passes.reward_scale.spread(variance, live.sum((1, 2)) > 0) + 1e-6 * head.std
+        spread = (
+            self.passes.reward_scale.spread(variance, (live.sum((1, 2)) > 0) & (not again))
+            + 1e-6 * head.std
+        )
+        spread = spread / self.passes.reward_scale.has_signal(
+            (unrolls.rewards.abs() * live).amax((1, 2))
+        )
         if tasks is not None:
             mean, spread = mean[tasks], spread[tasks]
         return (advantages - mean) / spread
 
-    def minibatches(self, unrolls: Unrolls) -> Iterator[Minibatch]:
-        """`epochs` shuffled passes. Each minibatch is computed when it is asked for."""
-        for order in unrolls.orders:
+    def minibatches(self, unrolls: Unrolls, epoch: int | None = None) -> Iterator[Minibatch]:
+        """`epochs` shuffled passes, or the one named. Each is computed when it is asked for."""
+        for order in unrolls.orders if epoch is None else [unrolls.orders[epoch]]:
             self._steps.clear()  # The statistics describe the last epoch.
             for chosen in order.tensor_split(self.minibatch_count(unrolls)):
                 yield self.passes.minibatch(unrolls, chosen)
@@ -166,15 +202,18 @@ class Algorithm(nn.Module):
         }
 
 
-def common_error(mean_error: Tensor, truncated: Tensor, gamma: float) -> Tensor:
-    """The part of the values' mean error that may go straight into their bias.
+def _blended(
+    unrolls: Unrolls, short: tuple[Tensor, Tensor], long: tuple[Tensor, Tensor]
+) -> tuple[Tensor, Tensor]:
+    """The means of two traces' advantages and value targets.
 
-    That is none of it if time limits come several times within a long horizon. Most of a value then
-    rests on final observations, which no target checks, and would grow faster than it is fitted.
+    The short trace leans on the values and has little noise. The long one sees effects that the
+    values have not learned yet. Its larger advantages are shrunk to the short one's spread first.
     """
-    if 1 - gamma >= 1 / _LONG_HORIZON:
-        return mean_error
-    return mean_error * (truncated.float().mean() <= _MOST_CUTS_PER_HORIZON * (1 - gamma))
+    live, tasks = unrolls.live_by_task(), unrolls.tasks()
+    ratio = (moments(short[0], live)[1] / (moments(long[0], live)[1] + 1e-30)).sqrt()
+    ratio = ratio if tasks is None else ratio[tasks]
+    return (short[0] + ratio * long[0]) / 2, (short[1] + long[1]) / 2
 
 
 def _one_number(value: Any, culprit: str, device: torch.device) -> Tensor:

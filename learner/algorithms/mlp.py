@@ -24,6 +24,7 @@ from .ppo import PPO, Targets
 
 _WORTH_A_THREAD = 8e6  # multiplications in a forward pass of the value tower
 _relu_gradient: Any = torch.ops.aten.threshold_backward.grad_input
+_tanh_gradient: Any = torch.ops.aten.tanh_backward.grad_input
 _norm_gradient: Any = torch.ops.aten.native_layer_norm_backward.default
 
 
@@ -32,7 +33,7 @@ def suits(settings: Settings, model: Model) -> bool:
     one_kind_of_action = len(spaces.choice_counts) + bool(spaces.continuous_size) == 1
     plain_loss = settings.algo == "ppo" and not (settings.extra_loss or settings.lag_penalty)
     towers = model.built_in and model.value_encoder and not (model.convolutional or model.memory)
-    towers = bool(towers) and type(model.distribution) is Gaussian and settings.activation == "relu"
+    towers = bool(towers) and type(model.distribution) is Gaussian
     return (
         towers
         and settings.optimiser != "rmsprop"
@@ -43,7 +44,7 @@ def suits(settings: Settings, model: Model) -> bool:
 
 
 class _Tower:
-    """Dense layers with a ReLU, and perhaps a LayerNorm before it, between each two.
+    """Dense layers with a tanh, a ReLU, or a LayerNorm and a ReLU between each two.
 
     `backward` writes their `grad`.
     """
@@ -53,6 +54,7 @@ class _Tower:
         self._forward = [(x.bias.data[:, None], x.weight.data) for x in layers]
         self._backward = [(x.weight.data.T, x.weight.grad, x.bias.grad) for x in layers[::-1]]
         self._norms: list[Any] = [module for module in modules if isinstance(module, nn.LayerNorm)]
+        self._tanh = any(isinstance(module, nn.Tanh) for module in modules)
         self._inputs: list[Tensor] = []
         self._before_norms: list[tuple[Tensor, Tensor, Tensor]] = []
 
@@ -60,7 +62,7 @@ class _Tower:
         for index, (bias, weight) in enumerate(self._forward):
             if index and self._norms:
                 x = self._normalise(self._norms[index - 1], x.T.contiguous()).T
-            self._inputs.append(x.relu_() if index else x)
+            self._inputs.append(x if not index else x.tanh_() if self._tanh else x.relu_())
             x = product(weight, x, plus=bias)
         return x
 
@@ -75,7 +77,10 @@ class _Tower:
                 gradient = self._through_norm(self._norms[len(self._inputs) - 1], rows).T
             elif self._inputs:
                 gradient = product(transposed, gradient)
-                _relu_gradient(gradient, x, 0, grad_input=gradient)
+                if self._tanh:
+                    _tanh_gradient(gradient, x, grad_input=gradient)
+                else:
+                    _relu_gradient(gradient, x, 0, grad_input=gradient)
 
     def _normalise(self, norm: Any, rows: Tensor) -> Tensor:
         arguments = norm.normalized_shape, norm.weight, norm.bias, norm.eps
@@ -116,14 +121,18 @@ class MlpPPO(PPO):
         return ThreadPoolExecutor(1) if apart and not threads_help(self.model) else None
 
     def update(self, unrolls: Unrolls) -> None:
-        targets = self.targets(unrolls)
         with torch.inference_mode():
             floats = torch.cat(self.model.floats(unrolls.rows.observations), 1)
             floats = floats.unflatten(0, (len(unrolls.rewards), -1))[:, :-1].flatten(0, 1)
-            parts = floats, *unrolls.flat_actions(), torch.stack(targets, 1)
-            table, widths = torch.cat(parts, 1), [part.shape[1] for part in parts]
-            results, shuffled, weight = [], table, float(self.entropy_weight)
-            for order in unrolls.orders:
+            results, table, shuffled, weight = [], floats, floats, float(self.whole_entropy_weight)
+            widths, before = [], None
+            for order, targets in zip(unrolls.orders, self.targets_by_epoch(unrolls), strict=True):
+                if targets is not before:
+                    parts, before = (
+                        (floats, *unrolls.flat_actions(), torch.stack(targets, 1)),
+                        targets,
+                    )
+                    table, widths = torch.cat(parts, 1), [part.shape[1] for part in parts]
                 shuffled = table.index_select(0, order).T
                 results = [
                     self._step(columns.contiguous().split_with_sizes(widths), weight)
@@ -134,7 +143,7 @@ class MlpPPO(PPO):
             epoch = Minibatch(
                 unrolls, unrolls.orders[-1], log_probs, entropies, values, table, table
             )
-            statistics = self.loss(epoch, Targets(*shuffled[-len(targets) :]))[1]
+            statistics = self.loss(epoch, Targets(*shuffled[-len(Targets._fields) :]))[1]
             self.report(**statistics, grad_norm=torch.stack(norms).mean())
 
     def _step(

@@ -5,13 +5,17 @@ trained. The objective clips pi / p and is weighted by p / mu, so lag does not u
 range (the decoupled objective of Hilton et al. 2021, arXiv 2110.00641).
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from ...config.resolved import Settings
+from ...policy.model import Model
 from ..data.passes import Minibatch
 from ..data.unrolls import Unrolls
+from ..optim.schedule import EntropyFloor
 from .base import Algorithm
 from .vtrace import divergences, importance_weights
 
@@ -35,17 +39,43 @@ class Targets(NamedTuple):
 class PPO(Algorithm):
     """pronk's default algorithm. A subclass may change `update`'s rewards, or add to `loss`."""
 
-    def update(self, unrolls: Unrolls) -> None:
-        table = torch.stack(self.targets(unrolls), 1)  # One lookup then serves a whole minibatch.
-        for minibatch in self.minibatches(unrolls):
-            targets = Targets(*table.index_select(0, minibatch.steps).unbind(1))
-            loss, statistics = self.loss(minibatch, targets)
-            self.descend(self.with_extra_loss(loss, minibatch, targets.advantages), **statistics)
+    def __init__(self, model: Model, settings: Settings) -> None:
+        super().__init__(model, settings)
+        applies = settings.schedule == "linear" and not model.spaces.continuous_size
+        self.floor = EntropyFloor(settings) if settings.entropy_floor and applies else None
 
-    def targets(self, unrolls: Unrolls) -> Targets:
-        prediction, live = self.predict(unrolls), unrolls.live
-        advantages, values, log_ratios, lag_kl = self.estimate(unrolls, prediction)
-        advantages = self.standardised(unrolls, advantages)
+    def update(self, unrolls: Unrolls) -> None:
+        for epoch, targets in enumerate(self.targets_by_epoch(unrolls)):
+            table = torch.stack(targets, 1)  # One lookup then serves a whole minibatch.
+            for minibatch in self.minibatches(unrolls, epoch):
+                own = Targets(*table.index_select(0, minibatch.steps).unbind(1))
+                loss, statistics = self.loss(minibatch, own)
+                self.descend(self.with_extra_loss(loss, minibatch, own.advantages), **statistics)
+
+    def take_statistics(self) -> dict[str, Tensor]:
+        statistics = super().take_statistics()
+        if self.floor is not None and "entropy" in statistics:
+            self.floor.follow(statistics["entropy"], self.optimiser.learning_rate)
+        return statistics
+
+    @property
+    def whole_entropy_weight(self) -> Tensor | float:
+        return self.entropy_weight + (0.0 if self.floor is None else self.floor.weight)
+
+    def targets_by_epoch(self, unrolls: Unrolls) -> Iterator[Targets]:
+        """With `refresh_targets`, each epoch gains from what the values learned in the one before
+        (Andrychowicz et al. 2021, arXiv 2006.05990)."""
+        yield (targets := self.targets(unrolls))
+        for _ in unrolls.orders[1:]:
+            yield self.targets(unrolls, targets.log_p) if self.settings.refresh_targets else targets
+
+    def targets(self, unrolls: Unrolls, log_p: Tensor | None = None) -> Targets:
+        """`log_p` is given after the first epoch, when the network no longer holds p."""
+        prediction, live, again = self.predict(unrolls), unrolls.live, log_p is not None
+        if log_p is not None:
+            prediction = prediction._replace(log_probs=log_p.view_as(live))
+        advantages, values, log_ratios, lag_kl = self.estimate(unrolls, prediction, again=again)
+        advantages = self.standardised(unrolls, advantages, again=again)
         advantages = advantages * importance_weights(log_ratios, _WEIGHT_CAP) * live
         penalty = (0.5 * (lag_kl / _HARMLESS_LAG_KL - 1)).clamp(0, _MOST_LAG_PENALTY) * live
         columns = prediction.log_probs, log_ratios, advantages, values, live, penalty
@@ -59,8 +89,8 @@ class PPO(Algorithm):
         value_loss = ((minibatch.normalised_values - targets.values).square() * live).mean()
         entropy = (minibatch.entropies * live).mean()
         loss = torch.add(policy_loss, value_loss, alpha=settings.value_weight)
-        if isinstance(self.entropy_weight, Tensor) or self.entropy_weight:
-            loss = loss - self.entropy_weight * entropy
+        if isinstance(bonus := self.whole_entropy_weight, Tensor) or bonus:
+            loss = loss - bonus * entropy
         if settings.lag_penalty:
             # This pulls pi towards mu. A policy that sees the effect of an update only many batches
             # later otherwise keeps following the same errors of the values, and collapses.

@@ -24,13 +24,15 @@ class RewardScale:
             "lost_quiet",
             "variance",
             "count",
+            "rewarded",
         )
         self._table = torch.zeros(len(names), tasks, device=device)
         self.state = {"rewards/scale": self._table}
         # The largest reward believed, the batches since one of its size, and the largest in those.
         self._peak, self._quiet, self._lesser, self._patience = self._table[:4]
         # The same first two for the peak that was last given up, in case it returns.
-        self._lost_peak, self._lost_quiet, self._variance, self._count = self._table[4:]
+        self._lost_peak, self._lost_quiet, self._variance, self._count = self._table[4:8]
+        self._rewarded = self._table[8]
         self.worst_outlier = torch.zeros(tasks, device=device)
         """The largest reward that was far beyond all before it."""
         self._judged_first_batch = False
@@ -60,6 +62,13 @@ class RewardScale:
         for tensor in self._quiet, self._lesser, self._patience, self._count:
             tensor.mul_(~overdue)
         return self._peak * overdue
+
+    def has_signal(self, sizes: Tensor) -> Tensor:
+        """1 for each task that has ever had a reward, given this batch's largest [tasks].
+
+        Before that, advantages are only the values' noise, which scaling would blow up.
+        """
+        return self._rewarded.copy_(self._rewarded.maximum(sizes.sign()))
 
     def spread(self, variance: Tensor, seen: Tensor) -> Tensor:
         """The running standard deviation of advantages, given this batch's variance.

@@ -29,7 +29,7 @@ def probed(env, **asked):
     """The settings that a run would have, the facts and the trial."""
     config, sent = Config(env=env, **asked), []
     examine(ProbeOrders(EnvSettings.of(config, None), 0, 0.2), sent.append)
-    return complete(config, *sent), *sent
+    return complete(config, sent[0]), *sent
 
 
 class PaysLives(gym.RewardWrapper):

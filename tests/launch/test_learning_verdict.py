@@ -4,11 +4,10 @@ import dataclasses
 
 import numpy as np
 import pytest
-import torch
 from parts import Rig, in_one_process
 from planted import PLANTED
+from pronk.config.fields import SETTINGS, given
 from pronk.launch.monitoring.learning import judge_learning
-from pronk.learner.algorithms.base import common_error
 from pronk.learner.progress import Progress
 from pronk.learner.scores.curve import Curve
 from pronk.learner.scores.evaluation import Evaluation
@@ -112,29 +111,11 @@ def test_a_slow_start_on_images_gets_no_guess_at_a_cause(batches, kl, cause):
     assert judge_learning(progress, rig.settings, rig.spaces).cause == cause
 
 
-@pytest.mark.parametrize(
-    ("env", "asked", "gamma", "gae_lambda"),
-    [
-        ("awkward_envs:Plain", {}, 0.9, 0.6),
-        ("awkward_envs:Plain", dict(gamma=0.999), 0.999, 0.6),
-        ("awkward_envs:Plain", dict(preset="discrete"), 0.995, 0.98),
-        ("awkward_envs:CueThenDelay", {}, 0.995, 0.98),
-        ("MountainCar-v0", dict(wrappers="TimeLimit(max_episode_steps=25)"), 0.96, 0.98),
-        ("CartPole-v1", {}, 0.995, 0.98),
-        ("Acrobot-v1", {}, 0.995, 0.98),
-        ("Pendulum-v1", {}, 0.95, 0.95),
-    ],
-)
-def test_defaults_follow_short_episodes_and_nothing_else(env, asked, gamma, gae_lambda):
-    settings = in_one_process(env, steps=1, **asked).settings
-    assert (settings.gamma, settings.gae_lambda) == (gamma, gae_lambda)
-    wanted = ("muon", (128, 128)) if gae_lambda == 0.6 else ("adam", (64, 64))
-    assert (settings.optimiser, settings.hidden) == wanted
+def test_the_defaults_follow_the_spaces_and_nothing_else():
+    def learning(env, **asked):
+        settings = given(in_one_process(env, steps=1, **asked).settings)
+        return {k: x for k, x in settings.items() if SETTINGS[k].metadata["section"] == "learning"}
 
-
-@pytest.mark.parametrize(
-    ("every", "gamma", "kept"), [(25, 0.995, False), (500, 0.995, True), (5, 0.9, True)]
-)
-def test_the_mean_error_stays_out_of_values_that_rest_on_time_limits(every, gamma, kept):
-    flags = (torch.arange(1, 1001) % every == 0).view(10, 100)
-    assert common_error(torch.tensor(2.0), flags, gamma) == 2 * kept
+    short = learning("MountainCar-v0", wrappers="TimeLimit(max_episode_steps=25)")
+    assert short == learning("awkward_envs:Plain") == learning("CartPole-v1")
+    assert learning("envpool/Hopper-v5") == learning("awkward_envs:ScalarAction")

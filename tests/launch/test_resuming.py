@@ -229,6 +229,6 @@ def test_a_run_that_cannot_fit_is_refused_with_the_setting_to_change(
     both = Spaces(
         describe_space(observation, "observation"), describe_space(spaces.Discrete(2), "action")
     )
-    resolved = resolve(Config(**settings), suitable_preset(both, atari=False, mujoco=False))
+    resolved = resolve(Config(**settings), suitable_preset(both, atari=False))
     with pytest.raises(ConfigError, match=said), device_that_fits(resolved, both):
         pass

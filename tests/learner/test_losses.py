@@ -60,6 +60,7 @@ def test_the_loss_equals_its_definition(asked, lag):
         entropy_weight=0.1,
         gamma=0.9,
         epochs=1,
+        two_traces=False,
         clip_rewards=True,
         **asked,
     )

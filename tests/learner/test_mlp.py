@@ -15,7 +15,7 @@ CASES = {
     "masks": ("awkward_envs:MaskInInfo", dict(entropy_weight=0.3)),
     "numbers": ("awkward_envs:MatrixAction", dict(entropy_weight=0.3, hidden=(8, 24, 16))),
     "leaves": ("awkward_envs:TupleObservation", dict(replay=2, hidden=(32,))),
-    "norm": ("CartPole-v1", dict(critic_norm=True, hidden=(8, 24))),
+    "norm": ("CartPole-v1", dict(critic_norm=True, activation="tanh", hidden=(8, 24))),
     "muon": ("Pendulum-v1", dict(optimiser="muon", hidden=(16, 16))),
     "filler": (lambda: gym.make_vec("CartPole-v1", 4), dict(entropy_weight=0.1)),
 }

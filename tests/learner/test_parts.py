@@ -263,3 +263,15 @@ def test_a_textbook_algorithm_learns_and_knows_its_values(preset):
     policy = Policy(learner.trainer.model)
     assert policy.act_batch(np.eye(3), greedy=True).tolist() == [0, 1, 2]
     assert policy.value(np.eye(3)[0]) == pytest.approx(1, abs=0.15)
+
+
+def test_a_frozen_policy_stays_as_it_was():
+    rig = Rig("awkward_envs:HybridAction").with_opinions()
+    trainer = rig.trainer()
+    algorithm, unrolls = trainer.algorithm, trainer.prepare(rig.batch(), torch.default_generator)
+    old = algorithm.frozen(prediction := algorithm.predict(unrolls))
+    algorithm.update(unrolls)
+    now = next(algorithm.minibatches(unrolls))
+    found = sum(x.log_prob(action) for x, action in zip(old(now), now.actions, strict=True))
+    assert_close(found, prediction.log_probs.flatten()[now.steps])
+    assert not torch.allclose(found, now.log_probs)

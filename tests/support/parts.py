@@ -133,7 +133,7 @@ def in_one_process(env, **asked):
         ProbeOrders(EnvSettings.of(config, asked.get("frame_stack")), config.seed, 20.0),
         sent.append,
     )
-    settings, spaces = complete(config, *sent), sent[0].spaces
+    settings, spaces = complete(config, sent[0]), sent[0].spaces
     size = settings.envs_per_actor or settings.batch_unrolls
     group = open_group(settings.environment, size, settings.seed, expected=spaces)
     device, layouts = torch.device("cpu"), unroll_layouts(settings, spaces)

@@ -45,7 +45,17 @@ class Drifts(Plain):
         return -self.np_random.random()
 
 
+class Loose(Plain):
+    """It pays for a number near the target's index, within bounds that are far too wide."""
+
+    action_space = spaces.Box(-1e4, 1e4, (1,))
+
+    def _reward(self, action):
+        return float(abs(action[0] - self.target) < 0.5) + 0.01 * self.np_random.normal()
+
+
 PLANTED = {
+    "loose_bounds": ("planted:Loose", {}),
     "large_kl": ("planted:Drifts", dict(learning_rate=1)),
     "small_kl": ("awkward_envs:Plain", dict(learning_rate=1e-7)),
     "large_entropy": ("awkward_envs:Plain", dict(entropy_weight=100)),

@@ -1,0 +1,99 @@
+"""The mechanisms of the default recipe, and a task that a short horizon gets wrong."""
+
+import dataclasses
+import math
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+from parts import Rig, in_one_process
+from pronk.learner.optim.schedule import EntropyFloor, follow_band
+from torch.testing import assert_close
+
+
+def estimates(rig, batch):
+    trainer = rig.apart("cpu")[1]
+    unrolls = trainer.prepare(batch, torch.default_generator)
+    return trainer.algorithm.estimate(unrolls, trainer.algorithm.predict(unrolls), again=True)
+
+
+def test_two_traces_are_the_mean_of_a_short_and_a_rescaled_long_one():
+    asked = (
+        dict(gae_lambda=0.95, two_traces=True),
+        *(dict(gae_lambda=x, two_traces=False) for x in (0.7, 0.99)),
+    )
+    rig = Rig("CartPole-v1").with_opinions()
+    batch, found = rig.batch(), []
+    for settings in asked:
+        rig.settings = dataclasses.replace(rig.settings, **settings)
+        found.append(estimates(rig, batch))
+    both, short, long = found
+    scaled = long.advantages * short.advantages.std() / long.advantages.std()
+    assert_close(both.advantages, (short.advantages + scaled) / 2, atol=1e-4, rtol=1e-4)
+    assert_close(
+        both.value_targets, (short.value_targets + long.value_targets) / 2, atol=1e-4, rtol=1e-4
+    )
+
+
+def test_refreshed_targets_follow_the_values_but_keep_the_first_policy_and_the_statistics():
+    rig = Rig("CartPole-v1", epochs=2).with_opinions()
+    trainer, head = rig.trainer(), rig.model.value_head
+    by_epoch = trainer.algorithm.targets_by_epoch(
+        trainer.prepare(rig.batch(), torch.default_generator)
+    )
+    first, batches = next(by_epoch), head.batches.item()
+    head.linear.bias.data += 1
+    rig.model.policy_head.bias.data[0] += 1
+    second = next(by_epoch)
+    assert second.log_p.equal(first.log_p) and head.batches == batches
+    assert (second.values > first.values).any() and (second.values >= first.values - 1e-6).all()
+
+
+def test_the_entropy_floor_acts_only_under_a_falling_share_of_the_first_entropy():
+    floor = EntropyFloor(settings := Rig("CartPole-v1").settings)
+
+    def weight_after(entropy, left, times):
+        for _ in range(times):
+            floor.follow(torch.tensor(entropy), torch.tensor(left * settings.learning_rate))
+        return floor.weight.item()
+
+    assert weight_after(2.0, 1.0, 1) == weight_after(1.1, 1.0, 9) == 0
+    assert weight_after(0.5, 1.0, 10) == pytest.approx(0.05)
+    assert weight_after(0.5, 0.2, 20) == 0
+
+
+@pytest.mark.parametrize(
+    ("done", "low", "high"), [(0, 0.5, 1.05), (0.5, 0.125, 0.3), (1, 0.001, 0.05)]
+)
+def test_a_gaussians_spread_stays_in_a_falling_band(done, low, high):
+    rig = Rig("Pendulum-v1", preset="continuous")
+    for start, end in (-20, low), (5, high):
+        rig.model.distribution.log_std.data.fill_(start)
+        follow_band(rig.model, rig.settings, done)
+        assert math.exp(rig.model.distribution.log_std.item()) == pytest.approx(end, 1e-4)
+
+
+def test_the_policy_stands_still_until_a_first_reward():
+    averages = in_one_process("planted:NeverPays", steps=4096).take_averages()
+    assert averages["policy_loss"] == 0 and averages["entropy"] == pytest.approx(math.log(3), 1e-3)
+
+
+class Patience(gym.Env):
+    """Each of 20 steps pays a little. The first move also takes 1 at once, or 2 at the end."""
+
+    observation_space, action_space = gym.spaces.Box(0, 1, (2,)), gym.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        self.t = self.waits = 0
+        return np.zeros(2, np.float32), {}
+
+    def step(self, action):
+        self.t, self.waits = self.t + 1, self.waits if self.t else action
+        prize = 2 * (self.t == 20) if self.waits else self.t == 1
+        seen = np.array([self.t / 20, self.waits], np.float32)
+        return seen, 0.1 + prize, self.t == 20, False, {}
+
+
+def test_a_larger_reward_at_the_end_is_preferred():
+    assert in_one_process(Patience, steps=20_000).progress.mean_return > 3.9
