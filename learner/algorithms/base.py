@@ -21,16 +21,16 @@ _TRACE_FACTORS = 6.0, 0.2  # of 1 - gae_lambda, for the short trace and the long
 
 
 class Estimates(NamedTuple):
-    """V-trace's estimates. All but the last are [B, T]."""
+    """What `Algorithm.estimate` gives for B unrolls of T steps. None of it has gradients."""
 
     advantages: Tensor
-    """In the rewards' units. With two traces, each has had the same influence on them."""
+    """[B, T], in the rewards' units. With two traces, each has had the same influence on them."""
     value_targets: Tensor
-    """In the normalised units of `Minibatch.normalised_values`."""
+    """[B, T], in the normalised units of `Minibatch.normalised_values`."""
     log_ratios: Tensor
-    """The log of the learner's probability of each action over the actor's."""
+    """[B, T]: the log of the learner's probability of each action over the actor's."""
     lag_kl: Tensor
-    """The KL divergence from the actors' policy to the learner's, over the new steps."""
+    """One number: the KL divergence from the actors' policy to the learner's, over new steps."""
 
 
 class Algorithm(nn.Module):
@@ -38,11 +38,16 @@ class Algorithm(nn.Module):
 
     Its own parameters are optimised with the model's. They and its buffers are moved to the
     learner's device, saved in checkpoints and restored by `resume`. Actors never get them.
+
+    A subclass's constructor takes `model`, the network that it trains, and `settings`, the run's
+    settings, and passes both on. In the shapes below, a batch has B unrolls of T steps, and a
+    minibatch has N steps.
     """
 
     passes: Passes
     optimiser: Optimiser
     model: Model
+    """The network. `model.inputs_from(observations)` gives floats [N, model.input_size]."""
     writes_gradients = False
     """Whether it fills each `grad` itself, without autograd."""
 
@@ -50,6 +55,7 @@ class Algorithm(nn.Module):
         super().__init__()
         vars(self)["model"] = model  # As an attribute, torch would count it among our parameters.
         self.settings = settings
+        """Every setting of the run, such as `settings.gamma`."""
         self.entropy_weight: Tensor | float = settings.entropy_weight
         """The setting's present value, after any schedule or callback."""
         self._extra_loss = import_callable(settings.extra_loss) if settings.extra_loss else None
@@ -57,17 +63,20 @@ class Algorithm(nn.Module):
         self._steps: list[dict[str, Tensor]] = []
 
     def update(self, unrolls: Unrolls) -> None:
-        """Learn from one batch, by calling `descend` once or more."""
+        """Learn from `unrolls`, which are one batch, by calling `descend` once or more."""
         raise NotImplementedError
 
     def predict(self, unrolls: Unrolls) -> Prediction:
-        """The present log-probabilities and values of every step, from one pass."""
+        """The present log-probabilities and values [B, T] of `unrolls`, without gradients."""
         with torch.no_grad():
             return self.passes.predict(unrolls)
 
     @torch.no_grad()
     def frozen(self, prediction: Prediction) -> Callable[[Minibatch], Any]:
-        """A function from a minibatch to its `distribution` as it is now, whatever steps follow."""
+        """A function from a minibatch to its `distribution` as it is now, whatever steps follow.
+
+        `prediction` is what `predict` gave for the batch, with no `descend` since.
+        """
         outputs = self.model.policy_head(prediction.policy_features)[:, :-1].flatten(0, 1)
         distribution = copy.deepcopy(self.model.distribution).requires_grad_(False)
 
@@ -82,7 +91,7 @@ class Algorithm(nn.Module):
     def estimate(
         self, unrolls: Unrolls, prediction: Prediction, *, again: bool = False
     ) -> Estimates:
-        """V-trace's advantages and value targets.
+        """V-trace's advantages and value targets [B, T], from the `prediction` for `unrolls`.
 
         This also moves the statistics by which values are normalised (PopArt, van Hasselt et al.
         2016), unless it is called `again` for the same batch.
@@ -127,12 +136,12 @@ class Algorithm(nn.Module):
         )
 
     def rewards(self, unrolls: Unrolls) -> Tensor:
-        """The unrolls' rewards, cut to -1..1 if `clip_rewards` is set."""
+        """The rewards [B, T] of `unrolls`, cut to -1..1 if `clip_rewards` is set."""
         return unrolls.rewards.clamp(-1, 1) if self.settings.clip_rewards else unrolls.rewards
 
     @torch.no_grad()
     def standardised(self, unrolls: Unrolls, advantages: Tensor, *, again: bool = False) -> Tensor:
-        """Advantages [B, T], centred and at the scale that `advantage_scale` names.
+        """The `advantages` [B, T] of `unrolls`, centred and scaled as `advantage_scale` says.
 
         Each task has its own scale, which moves unless this is called `again` for the batch.
         """
@@ -156,18 +165,26 @@ class Algorithm(nn.Module):
         return (advantages - mean) / spread
 
     def minibatches(self, unrolls: Unrolls, epoch: int | None = None) -> Iterator[Minibatch]:
-        """`epochs` shuffled passes, or the one named. Each is computed when it is asked for."""
+        """The minibatches of `epochs` shuffled passes over `unrolls`, or of pass number `epoch`.
+
+        Each has about `minibatch_steps` steps, and with a memory it holds whole unrolls. It is
+        computed when the loop reaches it, and so with the newest weights.
+        """
         for order in unrolls.orders if epoch is None else [unrolls.orders[epoch]]:
             self._steps.clear()  # The statistics describe the last epoch.
             for chosen in order.tensor_split(self.minibatch_count(unrolls)):
                 yield self.passes.minibatch(unrolls, chosen)
 
     def minibatch_count(self, unrolls: Unrolls) -> int:
+        """How many minibatches one pass over `unrolls` has."""
         count = round(unrolls.rewards.numel() / self.settings.minibatch_steps)
         return min(count or 1, unrolls.orders.shape[1])
 
     def with_extra_loss(self, loss: Tensor, minibatch: Minibatch, advantages: Tensor) -> Tensor:
-        """The loss plus the term of `--extra-loss`, if there is one."""
+        """`loss`, which is one number, plus the term of `--extra-loss` if there is one.
+
+        That term is computed from `minibatch` and its `advantages` [N].
+        """
         if self._extra_loss is None:
             return loss
         term = self._extra_loss(dataclasses.replace(minibatch, advantages=advantages))
@@ -176,7 +193,10 @@ class Algorithm(nn.Module):
         return loss + term
 
     def descend(self, loss: Tensor, **statistics: Tensor) -> None:
-        """Take one optimiser step. The statistics' means over the last epoch are logged."""
+        """Take one optimiser step on `loss`, which is one number with a gradient.
+
+        Each of the `statistics` is one number, and its mean over the last epoch is logged.
+        """
         if not (isinstance(loss, Tensor) and loss.numel() == 1 and loss.requires_grad):
             raise ConfigError(
                 f"algo {self.settings.algo} gave descend {_described(loss)}. Give it one number "
@@ -185,10 +205,11 @@ class Algorithm(nn.Module):
         self._steps.append(self._logged(statistics) | {"grad_norm": self.optimiser.step(loss)})
 
     def report(self, **statistics: Tensor) -> None:
-        """Log numbers that describe the whole batch."""
+        """Log `statistics` that describe the whole batch. Each is one number."""
         self._reported |= self._logged(statistics)
 
     def take_statistics(self) -> dict[str, Tensor]:
+        """The numbers logged since the last call, by name. pronk calls this after each update."""
         steps, reported, self._steps, self._reported = self._steps, self._reported, [], {}
         names = dict.fromkeys(name for step in steps for name in step)
         means = {x: torch.stack([step[x] for step in steps if x in step]).mean() for x in names}

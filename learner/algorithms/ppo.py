@@ -24,20 +24,27 @@ _HARMLESS_LAG_KL, _MOST_LAG_PENALTY = 0.03, 2.0
 
 
 class Targets(NamedTuple):
-    """What the loss needs for each step."""
+    """What `PPO.loss` aims at. Each is [N] for a minibatch, or [B * T] for a whole batch."""
 
     log_p: Tensor
+    """The action's log-probability under p, the learner's policy when it took the batch."""
     lag_log_ratios: Tensor
-    """log(p / mu)"""
+    """log(p / mu), where mu is the policy that acted."""
     advantages: Tensor
     """Standardised, weighted by p / mu, and 0 where the step is not live."""
     values: Tensor
+    """The targets for `Minibatch.normalised_values`."""
     live: Tensor
+    """0 for a step that a vector environment spent on a reset, and else 1."""
     lag_penalty_weights: Tensor
+    """How strongly `lag_penalty` pulls the policy towards mu."""
 
 
 class PPO(Algorithm):
-    """pronk's default algorithm. A subclass may change `update`'s rewards, or add to `loss`."""
+    """pronk's default algorithm. A subclass may change `update`'s rewards, or add to `loss`.
+
+    It is proximal policy optimisation on V-trace's estimates, and takes `Algorithm`'s arguments.
+    """
 
     def __init__(self, model: Model, settings: Settings) -> None:
         super().__init__(model, settings)
@@ -45,6 +52,7 @@ class PPO(Algorithm):
         self.floor = EntropyFloor(settings) if settings.entropy_floor and applies else None
 
     def update(self, unrolls: Unrolls) -> None:
+        """Make `epochs` passes over `unrolls`, with a step on `loss` for each minibatch."""
         for epoch, targets in enumerate(self.targets_by_epoch(unrolls)):
             table = torch.stack(targets, 1)  # One lookup then serves a whole minibatch.
             for minibatch in self.minibatches(unrolls, epoch):
@@ -53,6 +61,7 @@ class PPO(Algorithm):
                 self.descend(self.with_extra_loss(loss, minibatch, own.advantages), **statistics)
 
     def take_statistics(self) -> dict[str, Tensor]:
+        """The update's statistics by name. Their entropy also moves the floor's weight."""
         statistics = super().take_statistics()
         if self.floor is not None and "entropy" in statistics:
             self.floor.follow(statistics["entropy"], self.optimiser.learning_rate)
@@ -60,17 +69,24 @@ class PPO(Algorithm):
 
     @property
     def whole_entropy_weight(self) -> Tensor | float:
+        """`entropy_weight`, plus what `entropy_floor` adds at present."""
         return self.entropy_weight + (0.0 if self.floor is None else self.floor.weight)
 
     def targets_by_epoch(self, unrolls: Unrolls) -> Iterator[Targets]:
-        """With `refresh_targets`, each epoch gains from what the values learned in the one before
-        (Andrychowicz et al. 2021, arXiv 2006.05990)."""
+        """The targets [B * T] for each pass over `unrolls`, computed when the loop reaches it.
+
+        With `refresh_targets`, each epoch gains from what the values learned in the one before
+        (Andrychowicz et al. 2021, arXiv 2006.05990).
+        """
         yield (targets := self.targets(unrolls))
         for _ in unrolls.orders[1:]:
             yield self.targets(unrolls, targets.log_p) if self.settings.refresh_targets else targets
 
     def targets(self, unrolls: Unrolls, log_p: Tensor | None = None) -> Targets:
-        """`log_p` is given after the first epoch, when the network no longer holds p."""
+        """The targets [B * T] for all steps of `unrolls`, from the present values.
+
+        `log_p` [B * T] is given after the first epoch, when the network no longer holds p.
+        """
         prediction, live, again = self.predict(unrolls), unrolls.live, log_p is not None
         if log_p is not None:
             prediction = prediction._replace(log_probs=log_p.view_as(live))
@@ -82,7 +98,10 @@ class PPO(Algorithm):
         return Targets(*(column.flatten() for column in columns))
 
     def loss(self, minibatch: Minibatch, targets: Targets) -> tuple[Tensor, dict[str, Tensor]]:
-        """The loss (Schulman et al. 2017, eq. 9), and the statistics to log."""
+        """The loss (Schulman et al. 2017, eq. 9), and the statistics to log. Each is one number.
+
+        `targets` [N] belong to the steps of `minibatch`.
+        """
         settings, live = self.settings, targets.live
         log_ratios = (minibatch.log_probs - targets.log_p).clamp(max=20)
         policy_loss = clipped_loss(log_ratios, targets.advantages, settings.clip)

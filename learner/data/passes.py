@@ -20,55 +20,67 @@ from .unrolls import Unrolls, joined_actions
 
 
 class Prediction(NamedTuple):
-    """What the network makes of whole unrolls. The first three are [B, T], without gradients."""
+    """What the network makes of B whole unrolls of T steps."""
 
     log_probs: Tensor
+    """[B, T]: of the actions taken, under the present policy."""
     values: Tensor
-    """In the rewards' units, as are the next values."""
+    """[B, T], in the rewards' units, as are the next values."""
     next_values: Tensor
-    """0 after a termination, and the final observation's value after a time limit."""
+    """[B, T]: 0 after a termination, and the final observation's value after a time limit."""
     policy_features: Tensor
+    """[B, T + 1, F]: what the policy's head reads, also for the observation after the unroll."""
     critic_features: Tensor
-    """Both [B, T + 1, F]."""
+    """[B, T + 1, F]: what the value head reads."""
 
 
 @dataclass(frozen=True)
 class Minibatch:
-    """Some steps, and what the network gives for them now. Every tensor has a row for each step."""
+    """N steps of a batch, and what the network gives for them now, with gradients."""
 
     unrolls: Unrolls
+    """The batch that the steps come from."""
     steps: Tensor
-    """Their flat indices, so that `x.flatten()[steps]` picks them from any x [B, T]."""
+    """[N]: their flat indices, so that `x.flatten()[steps]` picks them from any x [B, T]."""
     log_probs: Tensor
+    """[N]: of the actions taken."""
     entropies: Tensor
+    """[N]: of the policy at each step."""
     normalised_values: Tensor
+    """[N]: the values, in the units of `Estimates.value_targets`."""
     features: Tensor
+    """[N, F]: the input of the policy's head."""
     outputs: Tensor
-    """The last two are the policy head's input and output."""
+    """[N, outputs]: the output of the policy's head, which has any logits first."""
     advantages: Tensor | None = None
-    """Set for an extra loss."""
+    """[N], without gradients. It is set only for an extra loss."""
 
     @property
     def values(self) -> Tensor:
+        """[N]: the values, in the rewards' units."""
         mean, std = self.unrolls.model.value_head.scale(self.unrolls.tasks(self._unroll_of_step))
         return self.normalised_values * std + mean
 
     @property
     def observations(self) -> Any:
+        """Raw tensors [N, ...], in the observation's own tree."""
         model, places = self.unrolls.model, self.steps + self._unroll_of_step
         leaves = zip(model.leaves, self.unrolls.rows.observations, strict=True)
         return model.spaces.observation.assemble(leaf.raw(x[places]) for leaf, x in leaves)
 
     @property
     def masks(self) -> Tensor | None:
+        """[N, options]: true for each legal choice. None if the environment has no masks."""
         return self._taken[0].bool() if self.unrolls.model.spaces.masked else None
 
     @property
     def actions(self) -> Any:
+        """The actions taken [N, ...], in the form of `Unrolls.actions`."""
         return joined_actions(*self._taken[1:])
 
     @cached_property
     def distribution(self) -> Any:
+        """A torch distribution of batch shape [N], or a pair for choices and numbers."""
         parts = self.unrolls.model.distribution.as_torch(self.outputs, self._taken[0])
         return tuple(parts) if len(parts) > 1 else parts[0]
 

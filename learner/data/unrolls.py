@@ -14,7 +14,10 @@ from .batch import task_members
 
 @dataclass(frozen=True)
 class Unrolls:
-    """B unrolls of T steps, on the learner's device. docs/parts.md lists what users may read."""
+    """B unrolls of T steps, on the learner's device. Episodes may end anywhere within one.
+
+    An algorithm reads the properties, and may call `with_rewards`. The rest serves pronk itself.
+    """
 
     model: Model
     rows: Rows[Tensor]
@@ -31,6 +34,7 @@ class Unrolls:
     """For each leaf [B * T, ...], filled where a time limit cut. Empty unless asked for."""
 
     def tensors(self) -> list[Tensor]:
+        """Every tensor that it holds."""
         own = self.orders, self.final_values, self.final_steps, self.final_features
         return [*own, *self.finals, *self.rows.arrays()]
 
@@ -49,32 +53,40 @@ class Unrolls:
 
     @property
     def rewards(self) -> Tensor:
+        """[B, T], as the environment gave them. `Algorithm.rewards` applies `clip_rewards`."""
         return self.rows.rewards
 
     @property
     def log_probs(self) -> Tensor:
-        """Of the actions, under the policy that chose them."""
+        """[B, T]: of the actions, under the policy that chose them."""
         return self.rows.log_probs
 
     @property
     def terminated(self) -> Tensor:
+        """[B, T]: true where the episode ended, and no value follows the step."""
         return self.rows.flags & TERMINATED > 0
 
     @property
     def truncated(self) -> Tensor:
+        """[B, T]: true where a time limit cut the episode."""
         return self.rows.flags & TRUNCATED > 0
 
     @property
     def ends(self) -> Tensor:
+        """[B, T]: true where the step is terminated or truncated."""
         return self.rows.flags & (TERMINATED | RESET) > 0
 
     @property
     def live(self) -> Tensor:
-        """0 for a step that a vector environment spent on a reset, and else 1."""
+        """[B, T]: 0 for a step that a vector environment spent on a reset, and else 1."""
         return (self.rows.flags & FILLER == 0).float()
 
     @property
     def actions(self) -> Any:
+        """[B, T, ...]: indices from 0, numbers where -1 and 1 are the bounds, or a pair of both.
+
+        Several choices, and numbers, have a last axis.
+        """
         return joined_actions(self.rows.discrete, self.rows.continuous)
 
     @property
@@ -84,7 +96,11 @@ class Unrolls:
 
     @property
     def next_observations(self) -> Any:
-        """What each step led to, which at a time limit is the episode's final observation."""
+        """Raw [B, T, ...]: what each step led to.
+
+        At a time limit that is the episode's final observation. After a termination it has no
+        meaning.
+        """
         cut, leaves = self.truncated.flatten(), []
         for seen, final in zip(self._by_unroll(), self.finals, strict=True):
             where = cut.view(-1, *[1] * (final.ndim - 1))
