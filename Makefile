@@ -38,7 +38,7 @@ test-on-%:
 	.venv-$*/bin/pytest --numprocesses 2
 
 test-gpu: .venv/.dev
-	$(BIN)/python benchmarks/gpu.py
+	$(BIN)/python -m benchmarks.speed.gpu
 
 # pronk and what a typical PyTorch image lacks, for a host with no network.
 HOST_PYTHON ?= 3.12
@@ -50,7 +50,7 @@ wheels: | $(BIN)/pip
 		--only-binary :all: --python-version $(HOST_PYTHON) $(LACKING)
 
 benchmark: .venv/.pronk
-	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python -m benchmarks.speed.trainers
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -14,12 +14,9 @@ from pronk.learner.logs import metric_lines
 from pronk.protocol.wire.keys import read_or_create_key
 from pronk.system.machine import usable_cores
 
-ROOT = Path(__file__).resolve().parent.parent
+from benchmarks import ROOT
+
 PRONK = [sys.executable, "-m", "pronk.launch"]
-# The benchmarks use the tests' environments and helpers.
-sys.path.append(str(ROOT / "tests" / "support"))
-_FOLDERS = [str(ROOT / "benchmarks"), str(ROOT / "tests" / "support"), os.environ.get("PYTHONPATH")]
-os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, _FOLDERS))
 
 
 def train(*words, keep=None, prefix=(), stop_after=None):

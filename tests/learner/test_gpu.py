@@ -1,4 +1,4 @@
-"""What only a real GPU can show. benchmarks/gpu.py runs these first."""
+"""What only a real GPU can show. benchmarks/speed/gpu.py runs these first."""
 
 import pytest
 import torch

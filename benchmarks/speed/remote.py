@@ -1,14 +1,13 @@
 """What distance costs a simulator that mostly waits, and Pong's traffic. Run it as root.
 
-Usage: python remote.py [RUN], where RUN is a trained Pong run of the atari-fast preset.
+Usage: python -m benchmarks.speed.remote [RUN], where RUN is a trained Pong run of the atari-fast preset.
 """
 
 import sys
 
-from harness import machine, train_with_pool
-
-# isort: split
 from network import Network, missing
+
+from benchmarks.harness import machine, train_with_pool
 
 WAITING = "awkward_envs:SlowButAlive --env-kwargs step_seconds=0.005 --seconds 20"
 

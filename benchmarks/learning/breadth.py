@@ -18,10 +18,12 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from queue import SimpleQueue
 
-from harness import ROOT, evaluate, machine, release, train
 from pronk.config.fields import parse_setting
 
-TASKS = tomllib.loads((ROOT / "benchmarks" / "breadth.toml").read_text())["tasks"]
+from benchmarks import ROOT
+from benchmarks.harness import evaluate, machine, release, train
+
+TASKS = tomllib.loads(Path(__file__).with_suffix(".toml").read_text())["tasks"]
 EPISODES = 64
 
 

@@ -2,10 +2,9 @@
 
 import sys
 
-from harness import machine, train
-
-# isort: split
 from planted import PLANTED
+
+from benchmarks.harness import machine, train
 
 # In the tests, those two have a task that no policy can do better on.
 CASES = PLANTED | {

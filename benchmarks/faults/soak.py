@@ -1,11 +1,11 @@
 """Memory and lag with far more actors than the learner can serve.
 
-Usage: python soak.py [SECONDS]
+Usage: python -m benchmarks.faults.soak [SECONDS]
 """
 
 import sys
 
-from harness import machine, train
+from benchmarks.harness import machine, train
 
 seconds = sys.argv[1] if len(sys.argv) > 1 else 600
 run = train(

@@ -5,11 +5,10 @@ import os
 import tempfile
 import time
 
-from harness import machine
-
-# isort: split
 from chaos import FAULTS, Storm
 from running import MARK, Command
+
+from benchmarks.harness import machine
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--faults", type=int, default=1000)

@@ -11,21 +11,12 @@ import tempfile
 import time
 from pathlib import Path
 
-import gymnasium as gym
-from harness import evaluate, machine, train, train_once
+from benchmarks.harness import evaluate, machine, train, train_once
 
 MUJOCO = {"HalfCheetah-v5": 7000, "Hopper-v5": 2000, "Walker2d-v5": 2500}
 DM_CONTROL = "CartpoleSwingup", "CartpoleSwingupSparse", "BallInCupCatch", "FingerSpin"
 GAMES = "Pong", "Breakout", "Boxing", "Qbert"
 SLOW_GOAL, PEER_GOAL = 2000, 4000
-
-
-class Waiting(gym.Wrapper):
-    """A simulator that waits 20 ms in each step."""
-
-    def step(self, action):
-        time.sleep(0.02)
-        return super().step(action)
 
 
 def scored(env, steps, seed, folder, flags, algo="sac"):
@@ -82,7 +73,7 @@ def compare(ours, theirs, whose, target):
 
 
 def slow_simulator(_, flags, args):
-    slow = "--wrappers", "few_steps:Waiting", "--actors", 8, *flags
+    slow = "--wrappers", "tasks:SlowSimulator", "--actors", 8, *flags
     ours, theirs = (
         [seconds_to(SLOW_GOAL, seed, "--algo", algo, *slow) for seed in range(args.seeds)]
         for algo in ("sac", "ppo")

@@ -7,7 +7,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from harness import evaluate, machine, train
+from benchmarks.harness import evaluate, machine, train
 
 GAMES = "--episodes", 1000
 SPEAKER_LISTENER = "mpe2:mpe/simple_speaker_listener-v4"

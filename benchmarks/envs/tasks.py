@@ -87,3 +87,11 @@ class Savings(gym.Env):
         self.counts += 1, action
         over = bool(self.counts[0] == 24)
         return self.counts / 24, float(1 - action + over * 1.25 * self.counts[1]), over, False, {}
+
+
+class SlowSimulator(gym.Wrapper):
+    """A simulator that waits 20 ms in each step."""
+
+    def step(self, action):
+        time.sleep(0.02)
+        return super().step(action)

@@ -13,7 +13,7 @@ from collections import deque
 
 import psutil
 import torch
-from harness import machine
+from parts import Rig
 from pronk.actors.pool import pool
 from pronk.actors.pool.supervisor import ActorProcess, Supervisor
 from pronk.config.presets import resolve
@@ -22,10 +22,9 @@ from pronk.launch.run.run import configure_torch
 from pronk.protocol.wire import messages
 from pronk.protocol.wire.addresses import Address
 from pronk.protocol.wire.sockets import Client, wait
-from sides import KEY, PONG, SECONDS, DiscardingLearner
 
-# isort: split
-from parts import Rig
+from benchmarks.harness import machine
+from benchmarks.speed.sides import KEY, PONG, SECONDS, DiscardingLearner
 
 ACTORS, ENVS, RATE = 64, 8, 130_000
 SETTINGS = resolve(Config(env=PONG, envs_per_actor=ENVS), "atari-large")

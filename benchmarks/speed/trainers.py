@@ -8,11 +8,13 @@ import statistics
 import subprocess
 import sys
 
-from harness import ROOT, machine, release, train
 from pronk.config.presets import resolve
 from pronk.config.settings import Config
 from pronk.launch.run.run import configure_torch
 from pronk.system.machine import usable_cores
+
+from benchmarks import ROOT
+from benchmarks.harness import machine, release, train
 
 TORCH, ALE, OPENCV = "torch==2.13.0", "ale-py==0.12.1", "opencv-python-headless"
 PEERS = {

@@ -3,9 +3,10 @@ trained alone and trained together."""
 
 import tempfile
 
-from harness import machine
 from pronk.launch import train
 from pronk.launch.run import session
+
+from benchmarks.harness import machine
 
 BEST = {"user_envs:SmallRewards": 1e-2, "user_envs:LargeRewards": 1e4}
 

@@ -5,7 +5,7 @@ import math
 import statistics
 from pathlib import Path
 
-from harness import machine, train_once
+from benchmarks.harness import machine, train_once
 
 BUDGET, MARKS = 400_000, (-10, 0, 10, 18)
 WORDS = "PongNoFrameskip-v4 --preset atari-fast --deterministic --envs-per-actor 8 --actors 1"

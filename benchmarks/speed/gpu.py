@@ -16,7 +16,7 @@ import time
 from pathlib import Path
 
 import torch
-from harness import PRONK, ROOT, evaluate, machine, read_run, train
+from parts import Rig
 from pronk.config.presets import resolve
 from pronk.config.settings import Config
 from pronk.launch.run.run import configure_torch
@@ -25,11 +25,11 @@ from pronk.learner.device.graph import capture_cuda_graph
 from pronk.learner.start import learner_device, starting_models
 from pronk.learner.trainer import Trainer
 from pronk.system.machine import usable_cores
-from sides import PONG, actors_alone, emulator_rate_on_all_cores
-
-# isort: split
-from parts import Rig
 from updates import GRAPHED, UNGRAPHED, capture_by_recording, distance_from_the_cpu
+
+from benchmarks import ROOT
+from benchmarks.harness import PRONK, evaluate, machine, read_run, train
+from benchmarks.speed.sides import PONG, actors_alone, emulator_rate_on_all_cores
 
 CORES = int(usable_cores())
 # On 16 cores, this is the preset atari-large with one epoch.
@@ -151,7 +151,14 @@ STAGES = {tests: 100, updates: 45, learner: 50, end_to_end: 145, pong: 110, sac:
 
 
 def passes(stage, rehearse):
-    words = [sys.executable, "-u", __file__, "--inside", stage.__name__, *["--rehearse"] * rehearse]
+    words = [
+        sys.executable,
+        "-um",
+        __spec__.name,
+        "--inside",
+        stage.__name__,
+        *["--rehearse"] * rehearse,
+    ]
     process = subprocess.Popen(words, stderr=subprocess.STDOUT, process_group=0)
     try:
         return process.wait(STAGES[stage] * (4 if rehearse else 1)) == 0

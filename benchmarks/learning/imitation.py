@@ -1,4 +1,4 @@
-"""LunarLander after imitating a scripted pilot: python benchmarks/imitation.py [--seeds 3]
+"""LunarLander after imitating a scripted pilot: python -m benchmarks.learning.imitation [--seeds 3]
 
 The aim is a return of 200 within 20k steps of PPO, and never under 80% of the pilot's on the way.
 Every score is the mean of the same 100 greedy episodes, or for the pilot of 100 others.
@@ -8,7 +8,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from harness import evaluate, machine, train
+from benchmarks.harness import evaluate, machine, train
 
 ENV, PILOT = "envpool/LunarLander-v3", "pilot:land"
 

@@ -7,7 +7,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from harness import evaluate, machine, train
+from benchmarks.harness import evaluate, machine, train
 
 
 def trained(run, *words):

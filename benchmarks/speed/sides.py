@@ -1,6 +1,6 @@
 """Each side of a run alone, how their costs grow, and start-up.
 
-Usage: python sides.py [actors data-path scaling start-up]
+Usage: python -m benchmarks.speed.sides [actors data-path scaling start-up]
 """
 
 import contextlib
@@ -15,7 +15,8 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from harness import machine, train
+from light_client import LightClient, serve_all
+from parts import Rig
 from pronk.actors.groups import open_group
 from pronk.config.presets import resolve
 from pronk.config.settings import Config
@@ -30,9 +31,7 @@ from pronk.protocol.wire.addresses import Address
 from pronk.protocol.wire.keys import Key
 from pronk.system.machine import usable_cores
 
-# isort: split
-from light_client import LightClient, serve_all
-from parts import Rig
+from benchmarks.harness import machine, train
 
 PONG, KEY, SECONDS = "PongNoFrameskip-v4", Key("0" * 64), 5
 

@@ -1,6 +1,6 @@
 """Learning curves over seeds: the steps and seconds that each task needs to reach its mark.
 
-Further flags go to `pronk train`, for example: learning.py cartpole --seeds 5 --actors 8
+Further flags go to `pronk train`, as in: cartpole --seeds 5 --actors 8
 """
 
 import argparse
@@ -10,7 +10,7 @@ import statistics
 import tempfile
 from pathlib import Path
 
-from harness import evaluate, machine, release, train
+from benchmarks.harness import evaluate, machine, release, train
 
 # Each task is (environment and settings, mark, step budget).
 TASKS = {

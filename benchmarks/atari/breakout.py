@@ -1,7 +1,7 @@
 """Breakout: 1M steps of atari-fast, then Stable-Baselines3 for the same wall time."""
 
-from harness import machine, train
-from speed import peer_python, run_peer
+from benchmarks.harness import machine, train
+from benchmarks.speed.trainers import peer_python, run_peer
 
 peer_python("Stable-Baselines3")
 print(machine(), flush=True)

@@ -9,9 +9,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from curves import plot_breakout, plot_games
-from games import GAMES, iqm
-from harness import evaluate, machine, release, train, train_once
+from benchmarks.atari.curves import plot_breakout, plot_games
+from benchmarks.atari.games import GAMES, iqm
+from benchmarks.harness import evaluate, machine, release, train, train_once
 
 TOGETHER = "Pong", "Breakout", "Boxing", "MsPacman"
 MANY = {128: "400k", 512: "800k"}  # environments, and their budget of steps

@@ -1,6 +1,6 @@
 """`--actors auto` and `pronk tune` against a grid of real runs, and predictions against runs.
 
-Usage: python tuning.py [cartpole pong computing waiting predictions timers]
+Usage: python -m benchmarks.tuning.layouts [cartpole pong computing waiting predictions timers]
 """
 
 import json
@@ -10,8 +10,9 @@ import time
 import timeit
 from statistics import median
 
-from harness import PRONK, machine, train
 from pronk.system.timing import PhaseTimer
+
+from benchmarks.harness import PRONK, machine, train
 
 ROUNDS = 3
 # Each is (environment and settings, seconds for a run, the grid's (actors, environments each)).

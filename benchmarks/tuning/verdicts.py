@@ -11,7 +11,7 @@ import threading
 import time
 from pathlib import Path
 
-from harness import machine, train, train_with_pool
+from benchmarks.harness import machine, train, train_with_pool
 
 WAITS = "awkward_envs:SlowButAlive --env-kwargs step_seconds=0.002"
 SET_UPS = {
