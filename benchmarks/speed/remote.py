@@ -1,6 +1,6 @@
 """What distance costs a simulator that mostly waits, and Pong's traffic. Run it as root.
 
-Usage: python -m benchmarks.speed.remote [RUN], where RUN is a trained Pong run of the atari-fast preset.
+Its optional argument is a trained Pong run of the atari-fast preset.
 """
 
 import sys
