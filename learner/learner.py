@@ -66,9 +66,11 @@ class Learner:
         self.timer.enter("wait")
         if batches := self._source.take(timeout_seconds):
             self.timer.enter("update")
-            for batch in batches:
+            version, done = self.progress.version, self.fraction_done()
+            # Every policy's update is queued before the first is waited for.
+            results = [self.trainers[x.policy].update(x, version, done) for x in batches]
+            for batch, statistics in zip(batches, results, strict=True):
                 trainer = self.trainers[batch.policy]
-                statistics = trainer.update(batch, self.progress.version, self.fraction_done())
                 trainer.require_sound()  # This waits for a GPU, whose time is so charged here.
                 self._record_update(
                     dict(zip(trainer.statistics, statistics.tolist(), strict=True)), batch.policy

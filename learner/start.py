@@ -39,7 +39,7 @@ def learner_device(
 def _try_update(settings: Settings, spaces: Spaces, device: torch.device) -> None:
     for policy, own in enumerate(spaces.policies):
         with torch.random.fork_rng(devices=[]):
-            trainer = Trainer(settings, Model(settings, own), device, capture=None)
+            trainer = Trainer(settings, Model(settings, own), device, graph=False)
         layout, rows = unroll_layouts(settings, spaces)[policy], settings.batch_unrolls
         batch = Stager(layout, rows, device).stage([Delivery(random_unroll(layout, rows), 0)], 0)
         found = trainer.update(batch, 0, 0.0).tolist()

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ..config.resolved import Settings
 from ..policy.model import Model
+from ..policy.networks.recurrent import Lstm
 from ..system.errors import ConfigError, RunError
 from .algorithms.named import BUILT_IN, build_algorithm, off_policy_kind
 from .algorithms.off_policy import OffPolicy
@@ -16,7 +17,7 @@ from .data.passes import Passes
 from .data.unrolls import Unrolls
 from .device.choice import threads_help
 from .device.encoding import Encoding
-from .device.graph import Capture, GraphedUpdate, capture_cuda_graph
+from .device.graph import Capture, Graphs, capture_cuda_graph
 from .device.precision import use_bf16
 from .optim.motion import first_filters
 from .optim.optimiser import Optimiser
@@ -43,10 +44,6 @@ OVERRIDABLE = ("learning_rate", "entropy_weight")
 def why_no_graph(settings: Settings, model: Model) -> str | None:
     if own := settings.own_parts:
         return f"a graph would freeze whatever your {next(iter(own))} keeps in Python"
-    if model.spaces.other_policies:
-        return "the policies' shares of a batch vary"
-    if model.memory is not None:
-        return "a memory's shapes vary"
     return "deterministic is set" if settings.deterministic else None
 
 
@@ -61,21 +58,28 @@ def remedy_for_overflow(settings: Settings) -> str:
 
 
 class Trainer:
-    """Without a memory, nothing here reads a tensor's content, so a GPU is never waited for."""
+    """Nothing here reads a tensor's content, so a GPU is never waited for."""
 
     def __init__(
         self,
         settings: Settings,
         model: Model,
         device: torch.device,
-        capture: Capture | None = capture_cuda_graph,
+        capture: Capture | None = None,
         *,
+        graph: bool = True,
         autograd: bool = False,
     ) -> None:
-        """With `autograd`, a CPU does without any gradient that is written out by hand."""
+        """`capture` stands in for CUDA's, and has any device do as a GPU does.
+
+        Without `graph`, the update is never captured. With `autograd`, a CPU does without any
+        gradient that is written out by hand.
+        """
         self.settings, self.model, self.device = settings, model, device
-        may_graph = capture and (device.type == "cuda" or capture is not capture_cuda_graph)
-        by_hand = not (autograd or may_graph) and device.type == "cpu"
+        capture = capture or capture_cuda_graph
+        stands_in = capture is not capture_cuda_graph
+        like_a_gpu = stands_in or device.type != "cpu"
+        by_hand = not (autograd or like_a_gpu)
         self.algorithm = algorithm = build_algorithm(settings, model, by_hand=by_hand)
         for module in *model.to(device).modules(), *algorithm.to(device).modules():
             if isinstance(module, torch.nn.RNNBase):  # cuDNN has no gradients in evaluation mode.
@@ -90,10 +94,11 @@ class Trainer:
             frame_filters=first_filters(settings, model),
         )
         self.bf16 = use_bf16(settings, model, device)
-        encoding = Encoding(
-            model, bf16=self.bf16, chunk_steps=settings.minibatch_steps, sizes_vary=capture is None
-        )
-        self.passes = algorithm.passes = Passes(settings, model, encoding)
+        encoding = Encoding(model, bf16=self.bf16, chunk_steps=settings.minibatch_steps)
+        # cuDNN tunes afresh for each shape, and each needs a graph of its own.
+        self.passes = algorithm.passes = Passes(settings, model, encoding, few_shapes=like_a_gpu)
+        if isinstance(model.memory, Lstm):
+            model.memory.fixed_shapes = like_a_gpu
         if isinstance(algorithm, OffPolicy):
             algorithm.start(device, bf16=self.bf16)
         self._step_statistics: list[str] = []
@@ -102,10 +107,8 @@ class Trainer:
         self._overrides: Mapping[str, float] = {}
         self._generator = torch.Generator()  # On the CPU, so that every device draws alike.
         self.graph = None
-        if capture and may_graph and not why_no_graph(settings, model):
-            self.graph = GraphedUpdate(
-                [*model.state_dict().values(), *self.state.values()], capture
-            )
+        if graph and (stands_in or device.type == "cuda") and not why_no_graph(settings, model):
+            self.graph = Graphs([*model.state_dict().values(), *self.state.values()], capture)
             algorithm.entropy_weight = torch.tensor(settings.entropy_weight, device=device)
 
     @property

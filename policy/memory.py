@@ -37,23 +37,15 @@ class Memory(nn.Module):
             state = state.masked_fill(reset[:, None], 0)
         return torch.stack(outputs, 1)
 
-    def unroll_with_finals(
+    def at_finals(
         self, x: Tensor, state: Tensor, resets: Tensor, finals: Tensor, final_steps: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """`unroll`'s result, and the outputs [M, outputs] for final observations [M, inputs].
+    ) -> Tensor:
+        """The outputs [M, outputs] for final observations [M, inputs]. The rest are `unroll`'s.
 
         Each is read straight after the step whose flat index is in final_steps [M], which is a
         reset and not the last step. So its unroll is run again, with the episode one step longer.
         """
-        outputs = self.unroll(x, state, resets)
-        if not len(finals):
-            return outputs, outputs[:0, 0]
         rows, times = final_steps // x.shape[1], final_steps % x.shape[1]
-        each, longer, kept = (
-            torch.arange(len(rows), device=x.device),
-            x.detach()[rows],
-            resets[rows],
-        )
+        each, longer, kept = torch.arange(len(rows), device=x.device), x[rows], resets[rows]
         longer[each, times + 1], kept[each, times] = finals, kept.new_zeros(())
-        with torch.no_grad():
-            return outputs, self.unroll(longer, state[rows], kept)[each, times + 1]
+        return self.unroll(longer, state[rows], kept)[each, times + 1]

@@ -94,10 +94,14 @@ class Minibatch:
 
 
 class Passes:
-    def __init__(self, settings: Settings, model: Model, encoding: Encoding) -> None:
+    def __init__(
+        self, settings: Settings, model: Model, encoding: Encoding, *, few_shapes: bool = False
+    ) -> None:
+        """With `few_shapes`, a policy's share of a batch is filled up to one of a few sizes."""
         self._settings, self._model, self._length = settings, model, settings.unroll_steps
         self.encoding, self._replay = encoding, Replay(settings.replay, settings.batch_unrolls)
         self.reward_scale = RewardScale(model.policy_head.bias.device, len(settings.tasks))
+        self._few_shapes = few_shapes
 
     @torch.no_grad()
     def prepare(self, batch: Batch, generator: torch.Generator, *, keep_finals: bool) -> Unrolls:
@@ -110,40 +114,39 @@ class Passes:
                 raw = stack_frames(raw, rows.flags, model.spaces.stacked_frames)
             observations.append(leaf.arrange(raw.flatten(0, 1)))
             leaf.observe(observations[-1][: fresh * (self._length + 1)])
-        units = len(rows.flags) if model.memory else rows.flags.numel()
+        filled = _filled_up(fresh, self._settings.batch_unrolls) if self._few_shapes else fresh
+        units = len(rows.flags) * filled // fresh * (1 if model.memory else self._length)
         orders = [torch.randperm(units, generator=generator) for _ in range(self._settings.epochs)]
         finals = model.arrange(batch.finals)
-        features = torch.cat(self.encoding.of_any_number(finals), 1)
         unrolls = Unrolls(
             model,
             rows._replace(observations=observations),
             torch.stack(orders).to(steps.device, non_blocking=True),
             torch.zeros_like(batch.rows.rewards),
-            steps,
-            features,
             self._at_their_steps(finals, steps, fresh) if keep_finals else [],
         )
         if not self._settings.clip_rewards:
             self._recover_from_glitches(unrolls)
-        if model.memory is not None:
+        if len(steps):
+            unrolls.final_values.view(-1).index_copy_(
+                0, steps, self._final_values(unrolls, finals, steps)
+            )
+        # Replayed unrolls keep the final values that they had when they were new.
+        [values] = self._replay.extend("final values", [unrolls.final_values])
+        unrolls = dataclasses.replace(unrolls, final_values=values)
+        if filled == fresh:
             return unrolls
-        values = self._final_values(unrolls, features[:, model.encoder.features :])
-        return dataclasses.replace(
-            unrolls, final_values=values, final_steps=steps[:0], final_features=features[:0]
-        )
+        # Repeated unrolls keep every mean as it is expected to be, which empty ones would not.
+        own = torch.arange(filled, device=steps.device) % fresh
+        starts = torch.arange(0, len(rows.flags), fresh, device=steps.device)
+        return unrolls.of_rows((starts[:, None] + own).flatten())
 
     def predict(self, unrolls: Unrolls) -> Prediction:
         model, rows, final_values = self._model, unrolls.rows, unrolls.final_values
         encoded = self.encoding.in_chunks(rows.observations)
         policy, critic = (x.unflatten(0, (len(rows.flags), -1)) for x in encoded)
         if model.memory is not None:
-            steps = unrolls.final_steps
-            finals = unrolls.final_features.tensor_split([model.encoder.features], 1)
-            resets = torch.cat([rows.flags & RESET, rows.flags.new_zeros(len(policy), 1)], 1) > 0
-            recalled, at_finals = model.memory.unroll_with_finals(
-                policy, rows.state, resets, finals[0], steps + steps // self._length
-            )
-            final_values = self._final_values(unrolls, torch.cat([finals[1], at_finals], -1))
+            recalled = model.memory.unroll(policy, rows.state, _resets(rows.flags))
             policy, critic = model.beside(policy, critic, recalled)
         with torch.no_grad():
             outputs = model.policy_head(policy)[:, :-1].flatten(0, 1)
@@ -181,13 +184,27 @@ class Passes:
         values = model.value_head(critic, unrolls.tasks(steps // self._length))
         return Minibatch(unrolls, steps, log_probs, entropies, values, policy, out)
 
-    def _final_values(self, unrolls: Unrolls, features: Tensor) -> Tensor:
-        """The new unrolls' final values, followed by those that the replayed ones had when new."""
-        steps, values = unrolls.final_steps, unrolls.final_values
-        tasks = unrolls.tasks(steps // self._length)
-        found = self._model.value_head.in_reward_units(features.contiguous(), tasks)
-        values.view(-1).index_copy_(0, steps, found.detach())
-        return self._replay.extend("final values", [values])[0]
+    def _final_values(self, unrolls: Unrolls, finals: list[Tensor], steps: Tensor) -> Tensor:
+        """The values [M] of the final observations that followed the flat `steps` [M]."""
+        model, rows, whose = self._model, unrolls.rows, steps // self._length
+        policy, critic = self.encoding.of_any_number(finals)
+        if model.memory is not None:
+            # The memory runs over each one's own unroll, or over all new ones if those are fewer.
+            each = torch.arange(min(len(steps), len(unrolls.final_values)), device=steps.device)
+            chosen, places = (whose, each) if len(each) == len(steps) else (each, whose)
+            seen = [
+                x.unflatten(0, (-1, self._length + 1))[chosen].flatten(0, 1)
+                for x in rows.observations
+            ]
+            recalled = model.memory.at_finals(
+                self.encoding.of_any_number(seen)[0].unflatten(0, (len(chosen), -1)),
+                rows.state[chosen],
+                _resets(rows.flags[chosen]),
+                policy,
+                places * (self._length + 1) + steps % self._length,
+            )
+            critic = model.beside(policy, critic, recalled)[1]
+        return model.value_head.in_reward_units(critic, unrolls.tasks(whose))
 
     def _at_their_steps(self, finals: list[Tensor], steps: Tensor, fresh: int) -> list[Tensor]:
         dense = [x.new_zeros(fresh, self._length, *x.shape[1:]) for x in finals]
@@ -204,3 +221,13 @@ class Passes:
         absurd = (peak > 0) & (head.batches > 1) & (head.std + head.mean.abs() > peak * horizon)
         head.restart(absurd.view_as(head.std))
         self._replay.scale("final values", ~absurd.any())
+
+
+def _resets(flags: Tensor) -> Tensor:
+    """[B, T + 1]: true where a memory is cleared after the step, from the flags [B, T]."""
+    return torch.cat([flags & RESET, flags.new_zeros(len(flags), 1)], 1) > 0
+
+
+def _filled_up(rows: int, whole: int) -> int:
+    """The next of four sizes in each doubling, but no more than a `whole` batch."""
+    return max(rows, min(whole, rows + -rows % (1 << rows.bit_length() >> 3 or 1)))

@@ -25,24 +25,26 @@ class Unrolls:
     orders: Tensor
     """[epochs, B * T]: shuffled steps, or with a memory [epochs, B]: shuffled unrolls."""
     final_values: Tensor
-    """[B, T]: the values of the final observations. Those of a memory are made later."""
-    final_steps: Tensor
-    """[M]: with a memory, the flat index of each new step that a time limit cut."""
-    final_features: Tensor
-    """[M, F]: the policy's and then the critic's features of those steps' final observations."""
+    """[B, T]: the values of the final observations, where a time limit cut."""
     finals: list[Tensor]
     """For each leaf [B * T, ...], filled where a time limit cut. Empty unless asked for."""
 
     def tensors(self) -> list[Tensor]:
         """Every tensor that it holds."""
-        own = self.orders, self.final_values, self.final_steps, self.final_features
-        return [*own, *self.finals, *self.rows.arrays()]
+        return [self.orders, self.final_values, *self.finals, *self.rows.arrays()]
 
     def holding(self, tensors: list[Tensor]) -> "Unrolls":
         """The inverse of `tensors`."""
-        rest = 4 + len(self.finals)
-        orders, values, steps, features, *finals = tensors[:rest]
-        return Unrolls(self.model, Rows.of(tensors[rest:]), orders, values, steps, features, finals)
+        rest = 2 + len(self.finals)
+        orders, values, *finals = tensors[:rest]
+        return Unrolls(self.model, Rows.of(tensors[rest:]), orders, values, finals)
+
+    def of_rows(self, chosen: Tensor) -> "Unrolls":
+        """The unrolls with these indices, and the same `orders`."""
+        orders, *others = self.tensors()
+        count = len(self.rewards)
+        picked = (x.unflatten(0, (count, len(x) // count))[chosen].flatten(0, 1) for x in others)
+        return self.holding([orders, *picked])
 
     def with_rewards(self, rewards: Tensor) -> "Unrolls":
         """The same unrolls with other rewards [B, T]. The run's scores stay the environment's."""

@@ -15,39 +15,26 @@ _CACHED_ELEMENTS = 1 << 19
 class Encoding:
     """Each method gives what `Model.encode` does: the policy's features and the value's."""
 
-    def __init__(
-        self, model: Model, *, bf16: bool, chunk_steps: int, sizes_vary: bool = False
-    ) -> None:
-        """`sizes_vary` if the model's share of a batch does, as with several policies."""
+    def __init__(self, model: Model, *, bf16: bool, chunk_steps: int) -> None:
         self._model, self._bf16, self._chunk_steps = model, bf16, chunk_steps
-        self._sizes_vary = sizes_vary
 
     def at_once(self, observations: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         model = self._model
         if not model.convolutional:
             return model.encode(observations)
-        count = len(observations[0])
-        if self._sizes_vary and not observations[0].is_cpu:  # cuDNN tunes afresh for each shape.
-            observations = _padded(
-                observations, count + -count % (1 << count.bit_length() >> 3 or 1)
-            )
         dtype = torch.bfloat16 if self._bf16 else torch.float32
         inputs = [_floats(*pair, dtype) for pair in zip(model.leaves, observations, strict=True)]
         with contextlib.ExitStack() as precision:
             if self._bf16:
                 device = inputs[0].device.type
                 precision.enter_context(torch.autocast(device, dtype, cache_enabled=False))
-            policy = critic = model.encoder(model.policy_inputs(inputs))[:count].float()
+            policy = critic = model.encoder(model.policy_inputs(inputs)).float()
             if model.value_encoder is not None:
-                critic = model.value_encoder(inputs)[:count].float()
+                critic = model.value_encoder(inputs).float()
         return policy, critic
 
     def in_chunks(self, observations: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         """Images as floats are large, so a whole batch of them is never held at once."""
-        if not len(observations[0]):
-            widths = self._model.encoder.features, self._model.critic_features
-            policy, critic = (torch.zeros(0, x, device=observations[0].device) for x in widths)
-            return policy, critic
         if self._model.value_encoder is not None and not self._model.convolutional:
             return self.at_once(observations)
         count = max(1, len(observations[0]) // self._chunk_steps)
@@ -59,7 +46,7 @@ class Encoding:
     def of_any_number(self, observations: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         """cuDNN tunes afresh for each new shape, so on a GPU the count is padded to one of few."""
         count, chunk = len(observations[0]), self._chunk_steps
-        if observations[0].is_cpu or not count:
+        if observations[0].is_cpu:
             return self.in_chunks(observations)
         padded = (
             min(1 << (count - 1).bit_length(), chunk) if count < chunk else count + -count % chunk

@@ -15,6 +15,7 @@ Capture = Callable[[Callable[[], Tensor]], Callable[[], Tensor]]
 _CHECKS = 3  # A GPU's sums vary from run to run, so a sound graph may fail one check by chance.
 WARM_UP_UPDATES = 1 + _CHECKS
 _TOLERANCE = 0.25
+_MOST_GRAPHS = 16
 log = logging.getLogger("pronk")
 
 
@@ -38,6 +39,33 @@ def capture_cuda_graph(function: Callable[[], Tensor]) -> Callable[[], Tensor]:
     return replay
 
 
+class Graphs:
+    """A `GraphedUpdate` for each shape of the inputs. A policy's share of a batch takes a few."""
+
+    def __init__(self, state: Sequence[Tensor], capture: Capture) -> None:
+        self._state, self._capture = state, capture
+        self.by_shape: dict[tuple[torch.Size, ...], GraphedUpdate] = {}
+
+    @property
+    def in_use(self) -> bool:
+        return any(graph.in_use for graph in self.by_shape.values())
+
+    def __call__(self, update: Update, inputs: Tensors) -> Tensor:
+        shape = tuple(tensor.shape for tensor in inputs)
+        if shape not in self.by_shape:
+            if self.by_shape and not self._may_add(inputs[0].device):
+                return update(inputs)
+            self.by_shape[shape] = GraphedUpdate(self._state, self._capture)
+        return self.by_shape[shape](update, inputs)
+
+    def _may_add(self, device: torch.device) -> bool:
+        """Each graph keeps memory of its own, so further ones leave half of the GPU's free."""
+        if len(self.by_shape) >= _MOST_GRAPHS or any(x.given_up for x in self.by_shape.values()):
+            return False
+        free, total = torch.cuda.mem_get_info(device) if device.type == "cuda" else (1, 1)
+        return 2 * free > total
+
+
 class GraphedUpdate:
     """Calls `update(inputs)`, which changes only `state`, through a captured graph.
 
@@ -51,13 +79,13 @@ class GraphedUpdate:
         self._inputs: Tensors = []
         self._replay: Callable[[], Tensor] | None = None
         self._checks_left = _CHECKS
-        self.in_use = False
+        self.in_use = self.given_up = False
 
     def __call__(self, update: Update, inputs: Tensors) -> Tensor:
         if self._replay and self.in_use:
             self._fill(inputs)
             return self._replay()
-        if not self._checks_left:
+        if self.given_up:
             return update(inputs)
         before = self._snapshot()
         try:
@@ -97,7 +125,7 @@ class GraphedUpdate:
         return output
 
     def _give_up(self, why: str) -> None:
-        self._replay, self._inputs, self._checks_left = None, [], 0
+        self._replay, self._inputs, self.given_up = None, [], True
         log.warning("The update runs without a CUDA graph: %s.", why.rstrip("."))
 
     def _fill(self, inputs: Tensors) -> None:

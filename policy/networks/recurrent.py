@@ -6,9 +6,14 @@ from torch import Tensor, nn
 from ...config.resolved import Settings
 from ..memory import Memory
 
+_SHUT = -1e4  # A gate with this input is exactly 0.
+
 
 class Lstm(Memory):
     """Its state is one tensor [N, 2 * size]: the hidden state, then the cell."""
+
+    fixed_shapes = False
+    """Whether a CPU, like a GPU, uses shapes that do not depend on where episodes end."""
 
     def __init__(self, inputs: int, settings: Settings) -> None:
         super().__init__(inputs, settings)
@@ -25,32 +30,56 @@ class Lstm(Memory):
         return hidden, torch.cat([hidden, cell], -1)
 
     def unroll(self, x: Tensor, state: Tensor, resets: Tensor) -> Tensor:
-        no_steps = resets.new_zeros(0, dtype=torch.int64)
-        return self.unroll_with_finals(x, state, resets, x.detach()[:0, 0], no_steps)[0]
+        places, length = self._spaced(resets.long(), widest=1)
+        outputs = self._run(x.flatten(0, 1), places, length, state)
+        return outputs.index_select(0, places).unflatten(0, resets.shape)
 
-    def unroll_with_finals(
+    def at_finals(
         self, x: Tensor, state: Tensor, resets: Tensor, finals: Tensor, final_steps: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """Every stretch of one episode becomes a padded sequence of its own, so one fused call does
-        the whole batch however many episodes end in it."""
-        rows, length, _ = x.shape
-        starts = resets.roll(1, 1)
-        starts[:, 0] = True
-        starts = starts.flatten()
-        stretch = starts.cumsum(0) - 1
-        first_steps = starts.nonzero().squeeze(1)
-        place = torch.arange(rows * length, device=x.device) - first_steps[stretch]
-        final_at = (place[final_steps] + 1, stretch[final_steps])
-        longest = int(place.max()) + 1 + (len(finals) > 0)
+    ) -> Tensor:
+        """Each final observation becomes a step of its own, before its episode's blank step."""
+        gaps = resets.flatten().long().index_fill(0, final_steps, 2).view_as(resets)
+        places, length = self._spaced(gaps, widest=2)
+        after = places[final_steps] + len(x)
+        steps = torch.cat([x.flatten(0, 1), finals])
+        return self._run(steps, torch.cat([places, after]), length, state)[after]
 
-        padded = x.new_zeros(longest, len(first_steps), x.shape[-1])
-        padded[place, stretch] = x.flatten(0, 1)
-        padded[final_at] = finals
-        initial = state.new_zeros(len(first_steps), state.shape[-1])
-        initial[stretch[::length]] = state
-        hidden, cell = (part.contiguous() for part in initial[None].chunk(2, -1))
-        outputs, _ = self.lstm(padded, (hidden, cell))
-        return outputs[place, stretch].view(rows, length, -1), outputs[final_at]
+    def _spaced(self, gaps: Tensor, widest: int) -> tuple[Tensor, int]:
+        """Each step's flat place in a sequence [length, B] that has `gaps` [B, L] after its steps.
+
+        Only a CPU finds the least length that will do, since reading it would stall a GPU.
+        """
+        (rows, steps), device = gaps.shape, gaps.device
+        times = torch.arange(steps, device=device) + gaps.cumsum(1) - gaps
+        may_read = gaps.is_cpu and not self.fixed_shapes
+        length = int(times.max()) + 1 if may_read else steps + widest * (steps - 1)
+        return (times * rows + torch.arange(rows, device=device)[:, None]).flatten(), length
+
+    def _run(self, steps: Tensor, places: Tensor, length: int, state: Tensor) -> Tensor:
+        """The outputs [length * B, outputs] of one fused call, with `steps` at their `places`.
+
+        Every other place is a blank step, in which one more input shuts all gates. That leaves a
+        state of zeros, and so does a reset's work however many episodes end.
+        """
+        sequence = steps.new_zeros(length * len(state), steps.shape[1]).index_copy(0, places, steps)
+        blank = steps.new_ones(len(sequence), 1).index_fill(0, places, 0)
+        of_input, *others = self.lstm.parameters()
+        weights = [nn.functional.pad(of_input, (0, 1), value=_SHUT), *others]
+        if steps.is_cuda:  # cuDNN wants them in one block.
+            block = torch.cat([x.flatten() for x in weights]).split([x.numel() for x in weights])
+            weights = [piece.view_as(x) for piece, x in zip(block, weights, strict=True)]
+        outputs, _, _ = torch.lstm(
+            torch.cat([sequence, blank], 1).unflatten(0, (length, -1)),
+            [part.contiguous() for part in state[None].chunk(2, -1)],
+            weights,
+            has_biases=True,
+            num_layers=1,
+            dropout=0.0,
+            train=torch.is_grad_enabled(),
+            bidirectional=False,
+            batch_first=False,
+        )
+        return outputs.flatten(0, 1)
 
 
 class Gru(Memory):

@@ -46,7 +46,8 @@ class Transformer(Memory):
         places = times - times[: x.shape[1], None]  # [L, W + L]: the place in each step's window
         within = (places >= 0) & (places <= self.window)
         visible = within & (episodes[..., None] == all_episodes[:, None])
-        bias = self.lag_bias[:, places.clamp(0, self.window)].transpose(0, 1)
+        bias = self.lag_bias.index_select(1, places.clamp(0, self.window).flatten())
+        bias = bias.unflatten(1, places.shape).transpose(0, 1)
         return self._attend(now, torch.cat([past[..., :-1], now], 1), bias, visible)
 
     def _attend(self, now: Tensor, steps: Tensor, bias: Tensor, visible: Tensor) -> Tensor:

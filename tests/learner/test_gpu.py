@@ -9,7 +9,7 @@ from pronk.learner.device.graph import WARM_UP_UPDATES, capture_cuda_graph
 from pronk.learner.device.precision import gpu_settings
 from pronk.learner.start import learner_device
 from running import latest, pronk, summary
-from updates import GRAPHED, UNGRAPHED, distance_from_the_cpu, rig_for
+from updates import GRAPHED, UNGRAPHED, distance_from_the_cpu, rig_for, share_of_a_batch
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")]
 
@@ -34,6 +34,30 @@ def test_the_update_is_a_graph_and_never_synchronises(name):
         finally:
             torch.cuda.set_sync_debug_mode("default")
     assert statistics.isfinite().all()
+
+
+@pytest.mark.parametrize("name", ["continuous-replay", "lstm-time-limits"])
+def test_a_policys_varying_share_is_graphed_and_never_synchronises(name):
+    rig, shares = share_of_a_batch(name, [9, 16, 3] * WARM_UP_UPDATES + [10, 15, 3])
+    *warming, first, second, third = shares
+    with gpu_settings(rig.settings):
+        update, trainer = rig.apart("cuda", capture_cuda_graph)
+        for version, data in enumerate(warming):
+            update(data, version).tolist()
+        assert [graph.in_use for graph in trainer.graph.by_shape.values()] == [True] * 3
+        for data in first, second, third:
+            torch.cuda.set_sync_debug_mode("error")
+            try:
+                statistics = update(data, 0)
+            finally:
+                torch.cuda.set_sync_debug_mode("default")
+            assert statistics.isfinite().all()
+
+
+def test_two_policies_with_memories_learn_in_graphs():
+    said = pronk("train games:Crowd --lstm --steps 40960 --run-dir run")
+    assert summary()["device"] == "cuda" and "without a CUDA graph" not in said
+    assert summary()["recent_return"] > 3
 
 
 def test_weights_are_read_back_as_they_were_without_waiting():

@@ -6,15 +6,30 @@ import weakref
 import pytest
 import torch
 from parts import Rig
+from pronk.actors.groups import open_group
+from pronk.config.presets import resolve
+from pronk.config.settings import Config
+from pronk.learner.data.batch import Delivery
 from pronk.learner.device import precision as _precision
 from pronk.learner.device.graph import WARM_UP_UPDATES
+from pronk.learner.start import starting_models
+from pronk.learner.trainer import Trainer
 from pronk.policy.weights import WeightsLayout
-from updates import GRAPHED, UNGRAPHED, OneDevice, capture_by_recording, rig_for, state_of
+from updates import (
+    GRAPHED,
+    UNGRAPHED,
+    OneDevice,
+    capture_by_recording,
+    rig_for,
+    share_of_a_batch,
+    state_of,
+)
 
 
 def train_both_ways(rig, capture, updates):
     """Require identical weights and statistics with and without the graph, and return it."""
-    (plain, first), (graphed, second) = rig.apart("cpu"), rig.apart("cpu", capture)
+    (plain, first), (graphed, second) = rig.apart("cpu", capture), rig.apart("cpu", capture)
+    first.graph = None
     for version in range(updates):
         data = rig.unroll()
         assert plain(data, version).equal(graphed(data, version))
@@ -100,16 +115,38 @@ def test_a_graph_ends_with_its_trainer_and_needs_no_collection():
         gc.enable()
 
 
-def test_a_varying_share_of_the_batch_makes_few_shapes_for_cudnn():
-    rig = Rig("awkward_envs:ImageAndVector")
-    trainer = rig.apart("meta")[1]
-    with OneDevice() as seen, torch.no_grad():
-        for count in range(64, 129):
-            raw = [
-                torch.zeros(count, *x.shape, device="meta") for x in rig.spaces.observation.leaves
-            ]
-            assert len(trainer.passes.encoding.at_once(trainer.model.arrange(raw))[0]) == count
-    assert {shape[0] for shape in seen.convolved} == {64, 80, 96, 112, 128}
+@pytest.mark.parametrize("name", ["continuous-replay", "lstm-time-limits"])
+def test_a_policys_varying_share_of_the_batch_is_replayed_by_a_few_graphs(name):
+    rig, shares = share_of_a_batch(name, [9, 16, 10, 15, 3, 9, 16, 3, 3])
+    plain, first = rig.apart("cpu", lambda function: function)
+    (graphed, second), first.graph = rig.apart("cpu", capture_by_recording), None
+    on_meta = rig.apart("meta")[0]
+    for version, data in enumerate(shares):
+        assert plain(data, version).equal(graphed(data, version))
+        if version == 0:
+            with OneDevice():
+                assert on_meta(data, version).is_meta
+    assert all(map(torch.equal, state_of(first), state_of(second)))
+    assert [graph.in_use for graph in second.graph.by_shape.values()] == [True] * 3
+
+
+def test_a_share_is_filled_up_with_its_own_unrolls_which_the_statistics_count_once():
+    rig, [data] = share_of_a_batch("continuous-replay", [13])
+    batch = rig.stager.stage([Delivery(data, 0)], 0)
+    plain, filling = rig.apart("cpu")[1], rig.apart("cpu", capture_by_recording)[1]
+    exact, filled = (x.prepare(batch, torch.Generator().manual_seed(0)) for x in (plain, filling))
+    chosen = [*range(13), 0, *range(13, 26), 13]
+    assert filled.observations.equal(exact.observations[chosen])
+    assert filled.rewards.equal(exact.rewards[chosen])
+    assert filled.orders[0].sort().values.equal(torch.arange(28 * 4))
+    assert all(map(torch.equal, state_of(plain), state_of(filling)))
+
+
+def test_each_of_several_policies_gets_a_graph():
+    settings = resolve(Config(env="games:Crowd"), "discrete")
+    models = starting_models(settings, open_group(settings.environment, 1, 0).spaces, None)
+    trainers = [Trainer(settings, x, torch.device("cpu"), capture_by_recording) for x in models]
+    assert [trainer.graph is not None for trainer in trainers] == [True, True]
 
 
 def test_weights_that_a_network_has_moved_are_still_published():

@@ -60,10 +60,14 @@ def test_a_memorys_unroll_and_final_outputs_equal_its_steps(name):
         at_finals.append(memory.step(finals[:, t], state)[0])
         state = state * ~resets[:, t, None]
     cut = resets & (torch.arange(12) < 11)
-    found = memory.unroll_with_finals(x, first, resets, finals[cut], cut.flatten().nonzero()[:, 0])
-    assert_close(
-        found, (torch.stack(stepped, 1), torch.stack(at_finals, 1)[cut]), atol=1e-5, rtol=1e-4
-    )
+    for memory.fixed_shapes in False, True:
+        found = (
+            memory.unroll(x, first, resets),
+            memory.at_finals(x, first, resets, finals[cut], cut.flatten().nonzero()[:, 0]),
+        )
+        assert_close(
+            found, (torch.stack(stepped, 1), torch.stack(at_finals, 1)[cut]), atol=1e-5, rtol=1e-4
+        )
 
 
 def test_the_gru_equals_torchs():

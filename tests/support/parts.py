@@ -55,7 +55,8 @@ class Rig:
         """A function that updates a copy of the model on a device, and the trainer behind it."""
         device = torch.device(device)
         model = copy.deepcopy(self.model)
-        trainer = Trainer(self.settings, model, device, capture, autograd=autograd)
+        graph = capture is not None
+        trainer = Trainer(self.settings, model, device, capture, graph=graph, autograd=autograd)
         stager = Stager(self.layout, self.settings.batch_unrolls, device)
 
         def update(data, version):

@@ -2,6 +2,7 @@
 
 import torch
 from parts import Rig
+from pronk.learner.data.batch import Delivery
 from pronk.learner.device.graph import disagreement
 from pronk.learner.device.precision import gpu_settings
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -9,6 +10,13 @@ from torch.utils._pytree import tree_leaves
 
 PONG = "PongNoFrameskip-v4"
 _SAC = dict(algo="sac", critic="separate", hidden=(16,), minibatch_steps=16, samples_per_step=0.5)
+_SHORT = dict(unroll_steps=8, minibatch_steps=16, epochs=2)
+
+
+def _cut(steps):
+    return dict(wrappers=f"TimeLimit(max_episode_steps={steps})")
+
+
 GRAPHED = {
     "pong-muon-replay": (PONG, dict(preset="atari-fast", rows=2, unroll_steps=8)),
     "pong-adam-lagged": (
@@ -23,6 +31,11 @@ GRAPHED = {
     "masks": ("awkward_envs:MaskInInfo", dict(minibatch_steps=32)),
     "continuous-replay": ("Pendulum-v1", dict(wrappers="TimeLimit(max_episode_steps=7)", replay=1)),
     "hybrid": ("awkward_envs:HybridAction", dict(schedule="kl")),
+    "continuous-recipe": ("Pendulum-v1", dict(preset="continuous", hidden=(16,), epochs=2)),
+    "lstm": ("awkward_envs:MaskedMemory", _SHORT | dict(lstm=True)),
+    "lstm-time-limits": ("Pendulum-v1", _SHORT | _cut(3) | dict(lstm=True, replay=1)),
+    "gru-time-limits": ("Pendulum-v1", _SHORT | _cut(7) | dict(memory="gru", critic="separate")),
+    "transformer-time-limits": ("Pendulum-v1", _SHORT | _cut(13) | dict(memory="transformer")),
     "sac-time-limits": (
         "Pendulum-v1",
         _SAC | dict(distribution="squashed", wrappers="TimeLimit(max_episode_steps=7)"),
@@ -30,15 +43,18 @@ GRAPHED = {
     "sac-masks": ("awkward_envs:MaskInInfo", _SAC),
     "sac-pong": (PONG, _SAC | dict(preset="atari", rows=2, unroll_steps=8, samples_per_step=1)),
 }
-UNGRAPHED = {
-    "lstm": ("awkward_envs:MaskedMemory", dict(lstm=True)),
-    "own-rnn": ("awkward_envs:Plain", dict(network="own_networks:Recurrent")),
-}
+UNGRAPHED = {"own-rnn": ("awkward_envs:Plain", dict(network="own_networks:Recurrent"))}
 
 
 def rig_for(name, **more):
     env, settings = (GRAPHED | UNGRAPHED)[name]
     return Rig(env, **settings | more)
+
+
+def share_of_a_batch(name, rows):
+    """A rig whose batches have 16 unrolls, and what gives `rows` of them, as one policy gets."""
+    rig = rig_for(name, rows=16, unroll_steps=4, minibatch_steps=32)
+    return rig, (Delivery(rig.unroll(), 0).split(count)[0].data for count in rows)
 
 
 def state_of(trainer):
@@ -70,13 +86,15 @@ class Recording(TorchDispatchMode):
         assert all(x is None or isinstance(x, torch.Tensor) for x in tree_leaves(result)), (
             f"{func} reads a tensor's content, which a graph would freeze"
         )
-        self.calls.append((func, args, kwargs or {}, result))
+        self.calls.append((func, args, kwargs or {}, result, torch.is_grad_enabled()))
         return result
 
     @torch.no_grad()
     def replay(self):
-        for func, args, kwargs, result in self.calls:
-            fresh = func(*args, **kwargs)
+        for func, args, kwargs, result, training in self.calls:
+            # A CPU's LSTM keeps what its gradient needs only while gradients are enabled.
+            with torch.set_grad_enabled(training), torch._C._AutoDispatchBelowAutograd():
+                fresh = func(*args, **kwargs)
             for old, new in zip(tree_leaves(result), tree_leaves(fresh), strict=True):
                 if old is not None and old.data_ptr() != new.data_ptr():
                     old.copy_(new)
