@@ -9,7 +9,11 @@ from .fields import PARTS, Fields, check_name, given, parse_setting
 
 @dataclass(frozen=True, kw_only=True)
 class Config(Fields):
-    """Settings for `train`. Those left out come from the preset that suits the environment."""
+    """Settings for `train` and `sweep`, as a frozen dataclass.
+
+    Its keywords are those in docs/api/settings.md. Any that you leave out come from the preset that
+    suits the environment. A bad name or value raises `ConfigError` at once.
+    """
 
     def __new__(cls, **settings: Any) -> "Config":
         for name in settings:

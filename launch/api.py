@@ -59,17 +59,20 @@ def train(
 ) -> dict[str, Any]:
     """Train a policy, and return the run's summary, whose `run_dir` is what `load_policy` takes.
 
-    `env` is an id, `module:Id`, `module:callable`, or a callable that makes the environment. A
-    list of those is several tasks. Or pass only a `Config` whose `env` is set. Keywords are fields
-    of `Config`, and override it; `env_kwargs` and `eval_env_kwargs` do so key by key.
-    `callback` gets each line of metrics, and stops the run by returning True; one with two
-    parameters also gets a handle that steers the run.
-    `allow` lists modules that the run in `init_from` or `imitate` may name for its network.
-    With `seeds`, that many runs train side by side, and the result lists their summaries under
-    `seeds`.
+    - `env`: an id, `module:Id`, `module:callable`, or a callable that makes the environment. A list
+      of those is several tasks. Or pass only a `Config` whose `env` is set.
+    - `config`: settings to start from.
+    - `callback`: gets each line of metrics but the last, and stops the run by returning True. One
+      with two required parameters also gets a `Control`, which steers the run.
+    - `seeds`: train this many runs side by side, 100 at most, with no callback. The result then has
+      `run_dir`, and their summaries in the list `seeds`.
+    - `allow`: modules that the run in `init_from` or `imitate` may name for its network.
+    - `quiet`: show only warnings.
+    - `settings`: any in docs/api/settings.md. They override `config`; `env_kwargs` and
+      `eval_env_kwargs` do so key by key.
 
-    Raises ConfigError for bad input and RunError if the run fails. After Ctrl-C it saves, then
-    raises KeyboardInterrupt.
+    The summary's keys are in docs/api/metrics.md. Bad input raises `ConfigError`, and a failed run
+    `RunError`. After Ctrl-C it saves, and then raises `KeyboardInterrupt`.
     """
     require_training_system()
     with _asked(env, config, settings) as asked:
@@ -96,10 +99,28 @@ def resume(
     quiet: bool = False,
     **settings: Any,
 ) -> dict[str, Any]:
-    """Continue a run as `train` would, and return its summary. `steps` and `seconds` are totals.
+    """Continue a run from its newest sound checkpoint, and return its summary.
 
-    `env_kwargs` and `eval_env_kwargs` add to the run's own, and supply its secrets. `replay_calls`
-    says whether stored calls of the environment are repeated; by default only your own are.
+    - `run`: a run folder, or a folder of several seeds.
+    - `callback`, `quiet`: as for `train`.
+    - `allow`: modules whose code the run may name, beyond those that are trusted anyway.
+    - `replay_calls`: whether stored calls of the environment are repeated. By default only your own
+      are.
+    - `settings`: those that docs/api/commands.md#pronk-resume lists. `steps` and `seconds` are
+      totals for the whole run. `env_kwargs` and `eval_env_kwargs` add to the run's own, and
+      `wrappers` replace them, which is how you supply its secrets.
+
+    Environments start afresh, and a learner that listened takes the same port again.
+
+    - A run that has reached its goal is left exactly as it is, until you raise that goal.
+    - If only `best.safetensors` is sound, the run goes on from that policy with a new optimiser.
+    - A stored `best` is replaced only by a policy that beats or matches it.
+    - An edited `config.toml` is honoured. If the file is cut short or missing, the checkpoint's
+      settings make up for what it lacks, and a warning says so.
+    - A run keeps the image axes, the handling of masks and the Atari preprocessing that it was
+      trained with.
+    - A run that was killed before its first checkpoint starts again. If its summary or metrics show
+      that it had checkpoints, and they are gone, it is refused and left as it is.
     """
     require_training_system()
     for name in settings:
@@ -144,11 +165,39 @@ def evaluate(
 ) -> dict[str, Any]:
     """Score a policy on fresh episodes, and return what `pronk eval --json` prints.
 
-    `run` is a run, "random", or a function from an observation to an action, itself or as
-    module:callable. A list of those is compared with its first, on the same episodes.
-    `env` picks a task or another environment. `env_kwargs` and `log_info` add to the run's own,
-    and `wrappers` replace them. `opponent` names a policy as `run` does.
-    `csv` gets a row for each episode.
+    - `run`: a run, a checkpoint, "random", or a function from an observation to an action, itself
+      or as `module:callable`. A list of those is compared with its first.
+    - `episodes`: how many to play. Up to 64 environments are stepped at once. With several agents,
+      an episode is a whole game.
+    - `max_steps`: cut an episode after this many steps.
+    - `greedy`: take the most likely actions. Otherwise they are sampled, as in training.
+    - `best`: use the best policy, and not the latest.
+    - `seed`: each episode's seed follows from this and its number, so separate calls meet the same
+      episodes. ALE and a vector environment of your own are seeded only once, so there that holds
+      for each environment's first episode. EnvPool is built anew for each 64 episodes.
+    - `env`: one of the run's tasks, or any environment with the same spaces. Pass it again for a
+      run that trained on a lambda.
+    - `env_kwargs`, `log_info`: add to those in the checkpoint. An edited `config.toml` is ignored,
+      with a warning.
+    - `wrappers`: replace the run's. Its `train_wrappers` are left out unless you name them here.
+    - `max_entities`: make room for more entities in a Sequence than the run had.
+    - `opponent`: who plays the other side, named as `run` is. A run's own `opponent` is not used
+      unless you name it. A game in which the policy's side takes no part is left out.
+    - `video`: an .mp4 or .gif file to record. It needs the `video` extra.
+    - `csv`: a file that gets each episode's return, steps and last `info` values.
+    - `allow`: as for `resume`.
+
+    The result has `episodes`, `returns`, `mean_return` with its 95% `confidence_interval`,
+    `std_return`, `min_return`, `max_return`, `mean_episode_steps` and `capped_episodes`. `info`
+    holds the means of the episodes' last `log_info` values. Where they apply, it also has `tasks`,
+    `agents`, `seeds`, the run's own scores as `in_training`, and `win_rate`, `draw_rate` and
+    `loss_rate`, each with Wilson's 95% `_interval`.
+
+    For a list, the result has `policies`, each with its `name` and those figures, and
+    `differences`, each with `name`, `against`, `mean`, `confidence_interval` and `differs`. That
+    interval is Student's, over the differences between episodes with the same seed. All play in the
+    first run's environment. Each run keeps its own wrappers and frame stack, and a warning names
+    one whose wrappers or arguments differ.
     """
     counts = positive("episodes", int, episodes), positive("max_steps", int, max_steps)
     seed, allow = parse_setting("seed", seed), allowed_modules(allow)
@@ -209,7 +258,24 @@ def export_onnx(
     task: str | None = None,
     allow: Iterable[str] = (),
 ) -> dict[str, Any]:
-    """Write a run's policy to the file `onnx`. Return the model's `inputs` and `outputs`."""
+    """Write a run's policy as an ONNX model, and return the types and shapes of its tensors.
+
+    `onnx` is the file to write. `run`, `best`, `agent`, `task` and `allow` are as for
+    `load_policy`. The result has the tables `inputs` and `outputs`. Every tensor has a leading
+    batch axis.
+
+    - The input `observation` is raw. A Dict or Tuple has one input for each leaf, named by its
+      path.
+    - Each feature of a Sequence is an input `[batch, entities, ...]`, such as
+      `observation.orders.price`. The booleans `present.orders` `[batch, entities]` say which rows
+      count.
+    - The input `mask` is true for each legal option. It exists for masks that are not part of the
+      observation.
+    - With a memory, the input `state` is zeros at an episode's start, and then the last output
+      `next_state`.
+    - The output `action` is the greedy action, within its bounds. There is one for each leaf.
+    - The output `value` is what `Policy.value` gives. A run with `critic_only` has none.
+    """
     from ..policy.saved import open_policy, single_policy
     from .playing.export import write_onnx
 
@@ -233,9 +299,36 @@ def sweep(
 ) -> dict[str, Any]:
     """Search for good settings, and return what `pronk sweep --json` prints.
 
-    `vary` maps a setting to a list of values, or to a range as "LOW:HIGH" or (low, high). It also
-    takes the texts of `--vary`. `run_dir` is the sweep's folder; name it again to go on.
-    `output` gets the best settings. The rest is as for `train`.
+    - `env`, `config`, `allow`, `quiet`, `settings`: as for `train`. `run_dir` is the sweep's
+      folder; name it again to go on.
+    - `vary`: maps a setting to a list of values, or to a range as "LOW:HIGH" or (low, high). It
+      also takes the texts of `--vary`. Ends that are a factor of five or more apart are sampled
+      logarithmically. So is 1 - x for `gamma` and `gae_lambda`, and the sizes of unrolls and
+      batches double from the low end.
+    - `trials`: how many, 10,000 at most. The default is the whole grid, or 20 with a range.
+    - `seeds`: runs for each trial, 100 at most. Each is a run folder, `trial-N-seed-S`.
+    - `output`: a settings file that gets the best settings.
+
+    The result has `run_dir`, `best` (the varied settings), `best_score`, `best_fresh_score`,
+    `importance` and `trials`. Each trial has its `number`, `settings`, `state`, `score`, `scores`,
+    `runs` and `problem`.
+
+    A trial's score is the mean over its seeds of the last 100 training returns. It is
+    `best_eval_return` where there is one, and in self-play the win rate against a random player.
+    With several tasks, each task's score is divided by its entry in `task_scales`, which is the
+    root mean square of its training returns at the first reading that is not zero. At the end, each
+    of the winner's runs plays 50 fresh episodes, and `best_fresh_score` is their mean. It is None
+    if those runs are gone or cannot be played.
+
+    Once three trials have finished, a trial is stopped after 30% of a run if its best score so far
+    lies in the lowest quarter of what those had reached by then. A trial that fails is listed with
+    its reason, and the sweep goes on.
+
+    One trial runs for each core, or for each `actors` cores, within 1 GB of memory each. A GPU gets
+    one trial at a time if the network is convolutional, your own, inherited by `init_from` or over
+    200,000 parameters, or if `device` is `cuda`. A GPU is retired if it fails, or if others hold
+    over half of its memory when a trial runs out, and its trial runs again. After the last GPU,
+    `auto` takes the cores, and a named device stops the sweep. That has not been tried on a GPU.
     """
     require_training_system()
     from .sweeping.space import Search

@@ -25,10 +25,12 @@ def _option_table(counts: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
 
 
 class Distribution(nn.Module):
-    """Choices are always categorical. A subclass writes `continuous`, for the numbers.
+    """The base of a distribution for continuous actions. A subclass writes `continuous`.
 
-    Its methods take `outputs` [N, outputs_each * numbers]. Actions are [N, numbers], in units where
-    -1 and 1 are the bounds. docs/parts.md is the guide.
+    Discrete choices are always categorical. The methods take `outputs` [N, outputs_each * numbers],
+    from the policy's head. Actions are [N, numbers], in units where -1 and 1 are the bounds. A
+    subclass with parameters of its own has a constructor that takes `spaces` and `settings`, and
+    passes both on.
     """
 
     columns: Tensor
@@ -39,20 +41,25 @@ class Distribution(nn.Module):
     def __init__(self, spaces: Spaces, settings: Settings) -> None:
         super().__init__()
         self.counts, self.masked = spaces.choice_counts, spaces.masked
-        self.logits, self.numbers = sum(self.counts), spaces.continuous_size
+        self.logits = sum(self.counts)
+        self.numbers = spaces.continuous_size
+        """How many continuous numbers an action has."""
         columns, padding = _option_table(self.counts)
         self.register_buffer("columns", torch.from_numpy(columns), persistent=False)
         self.register_buffer("padding", torch.from_numpy(padding), persistent=False)
 
     def continuous(self, outputs: Tensor) -> distributions.Distribution:
-        """A torch distribution whose batch shape is [N, numbers]."""
+        """The torch distribution for `outputs`, with the batch shape [N, numbers].
+
+        It needs `sample`, `log_prob`, `entropy` and `mean`.
+        """
         raise NotImplementedError
 
     def sample(self, outputs: Tensor) -> Tensor:
         return self.continuous(outputs).sample()
 
     def greedy(self, outputs: Tensor) -> Tensor:
-        """The action for greedy play and for export."""
+        """The actions [N, numbers] for `outputs` in greedy play and exports. This is the mean."""
         return self.continuous(outputs).mean
 
     def score_continuous(self, outputs: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:

@@ -7,28 +7,34 @@ from ..config.resolved import Settings
 
 
 class Memory(nn.Module):
-    """It lies between the encoder and the heads, which read both its output and its input.
+    """The base of a recurrent memory. A subclass sets `state_size` and writes `step`.
 
-    A subclass sets `state_size` and writes `step`. An episode starts with a state of zeros.
+    A memory lies between the encoder and the heads, which read both its output and its input. An
+    episode starts with a state of zeros. A subclass's constructor takes `inputs`, the encoder's
+    width, and `settings`, the run's settings, and passes both on.
     """
 
     state_size: int
-    """The numbers that it keeps for each environment. It may not depend on `inputs`."""
+    """How many numbers it keeps for each environment. This may not depend on `inputs`."""
 
     def __init__(self, inputs: int, settings: Settings) -> None:
         super().__init__()
         self.outputs = settings.lstm_size
-        """The width of its output."""
+        """The width of its output, which is `lstm_size` unless a subclass sets another."""
 
     def step(self, x: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        """From x [N, inputs] and a state [N, state_size], the output and the next state."""
+        """The output [N, outputs] and the next state, from `x` [N, inputs] and `state`.
+
+        Both states are [N, state_size].
+        """
         raise NotImplementedError
 
     def unroll(self, x: Tensor, state: Tensor, resets: Tensor) -> Tensor:
-        """The outputs [B, L, outputs] for x [B, L, inputs], from the state before the first step.
+        """The outputs [B, L, outputs] for `x` [B, L, inputs], which is B unrolls of L steps.
 
-        resets [B, L] is true where the state is cleared after the step. Override this only to give
-        the same result faster.
+        `state` [B, state_size] is the one before the first step. `resets` [B, L] is true where the
+        state is cleared after the step. This loops over `step`; override it only to give the same
+        result faster.
         """
         outputs = []
         for now, reset in zip(x.unbind(1), resets.unbind(1), strict=True):

@@ -89,7 +89,11 @@ def single_policy(checkpoint: Checkpoint, agent: str | None, task: str | None) -
 
 
 class Policy:
-    """Takes the environment's raw observations and answers in its own units. See `load_policy`."""
+    """A trained policy, as `load_policy` returns it.
+
+    It takes the environment's raw observations, after any wrappers and frame stacking that were
+    used in training. Its actions and values are in the environment's own units.
+    """
 
     def __init__(
         self, _model: Model, _seed: int | None = None, _agents: Sequence[int] = ()
@@ -111,13 +115,22 @@ class Policy:
             self._state.numpy()[np.asarray(rows)] = 0
 
     def act(self, observation: Any, *, mask: Any = None, greedy: bool = False) -> Any:
-        """An action for `env.step`: sampled, or the most likely one. Advances the memory."""
+        """An action for `env.step`, from one `observation`. This advances the memory.
+
+        The action is sampled, or with `greedy` is the most likely one. `mask` has a 1 for each
+        legal option. A policy that was trained with masks raises `ConfigError` without it, unless
+        the mask is part of the observation.
+        """
         masks = None if mask is None else flat_mask(mask, self._model.spaces)[None]
         leaves = self._seen(observation, batched=False)
         return self._decoder.each(*self._choose(leaves, masks, greedy))[0]
 
     def act_batch(self, observations: Any, *, masks: Any = None, greedy: bool = False) -> Any:
-        """The same with a leading batch axis. Each row has a memory."""
+        """Actions [N, ...] for `observations` [N, ...], as a vector environment takes them.
+
+        Each row has a memory of its own. `masks` [N, options] and `greedy` are as for `act`. For a
+        Sequence, give a list with one for each row.
+        """
         spaces, leaves = self._model.spaces, self._seen(observations, batched=True)
         if masks is not None:
             masks = flat_masks(masks, spaces, _count(leaves))
@@ -126,10 +139,11 @@ class Policy:
 
     @torch.inference_mode()
     def probabilities(self, observation: Any, *, mask: Any = None) -> Any:
-        """How likely `act` is to choose each option. Call it before `act`; it changes no memory.
+        """How likely `act` is to choose each option, given one `observation` and its `mask`.
 
-        The result has the action's own tree. Each discrete part is an array with the part's shape
-        and a last axis of options, and each continuous part is None.
+        Call it before `act`; it changes no memory. The result has the action's own tree. Each
+        discrete part is an array with the part's shape and a last axis of options, and each
+        continuous part is None.
         """
         model, leaves = self._model, self._seen(observation, batched=False)
         spaces = model.spaces
@@ -148,10 +162,12 @@ class Policy:
 
     @torch.inference_mode()
     def value(self, observation: Any, *, state: Any = None) -> float:
-        """The discounted return expected from here. Call it before `act`; it changes no memory.
+        """The discounted return that is expected after one `observation`.
 
-        It needs any keys that only the critic reads. A team's critic also reads `state`, which is
-        what `env.state()` returns; without it, an average state stands in.
+        Call it before `act`; it changes no memory. It needs any keys that only the critic reads. A
+        team's critic also reads `state`, which is what `env.state()` returns; without it, an
+        average state stands in. With `clip_rewards`, the value counts clipped rewards, and on Atari
+        it ends at a lost life. Under SAC it holds no bonus for entropy.
         """
         spaces = self._model.spaces
         parts = _arrays(spaces.observation, observation, batched=False)
@@ -252,11 +268,15 @@ def load_policy(
     agent: str | None = None,
     task: str | None = None,
 ) -> Policy:
-    """Load a run folder's latest policy, its best one, or a checkpoint file.
+    """Load a trained policy.
 
-    `seed` fixes the sampling of actions. `allow` lists modules that the run may name for its
-    network, beyond those that are trusted anyway. `agent` names the agent to play, or a role, whose
-    agents are then played alike. `task` picks the value output; the default is the first task's.
+    - `run`: a run folder or a checkpoint file.
+    - `best`: take the folder's best policy, and not its latest.
+    - `seed`: fixes the sampling of actions.
+    - `allow`: modules that the run may name for its network, beyond those that are trusted anyway.
+    - `agent`: the agent to play, or a role. If several agents fit that share one policy, it plays
+      as their average and warns of that, since they can no longer take different jobs.
+    - `task`: whose value output to use. The default is the first task's.
     """
     checkpoint = open_policy(run, best=best, allow=allow)
     single = single_policy(checkpoint, agent, task)

@@ -27,11 +27,11 @@ _JSON_HELP = "print the result as JSON"
 def train(parser: Parser, words: list[str]) -> int:
     """Train a policy with a learner and local actors."""
     parser.usage = "pronk train ENV [ENV ...] [settings]"
-    parser.epilog = "Settings with no default shown take the preset's. --no-X turns a switch off."
+    parser.epilog = "Where no default is shown, the preset gives one. --no-X turns a switch off."
     parser.envs()
     parser.switch("--quiet", _QUIET_HELP)
     parser.number("--seeds", int, "train this many seeds side by side, in RUN/seed-K")
-    parser.allow("the run in --init-from or --imitate")
+    parser.allow("--init-from or --imitate")
     parser.settings(_TRAINING_FLAGS, config_file=True)
     config = Config(**chosen_settings(arguments := parser.parse(words)))
     api.train(config, seeds=arguments.seeds, allow=arguments.allow, quiet=arguments.quiet)
@@ -48,7 +48,7 @@ def resume(parser: Parser, words: list[str]) -> int:
     parser.add_argument(
         "--replay-calls",
         action=argparse.BooleanOptionalAction,
-        help="whether to repeat the stored calls of the environment",
+        help="whether to repeat a callback's stored call_envs",
     )
     parser.settings(api.RESUME_SETTINGS)
     arguments = parser.parse(words)
@@ -69,12 +69,14 @@ def actors(parser: Parser, words: list[str]) -> int:
     from ...protocol.wire.keys import DEFAULT_KEY_FILE, read_key
 
     parser.add_argument("address", metavar="HOST:PORT", help="where the learner listens")
-    parser.add_argument("--actors", default="auto", metavar="N", help="how many to offer (auto)")
+    parser.add_argument(
+        "--actors", default="auto", metavar="N", help="how many actors to offer (auto)"
+    )
     parser.add_argument(
         "--key-file",
         default=DEFAULT_KEY_FILE,
         metavar="FILE",
-        help="a copy of the learner's (%(default)s)",
+        help="a copy of the learner's key (%(default)s)",
     )
     parser.allow("the learner")
     parser.duration("--wait-seconds", "wait this long for a learner (50 at first, then 600)")
@@ -102,18 +104,26 @@ def evaluate(parser: Parser, words: list[str]) -> int:
         nargs="+",
         help=f"{_RUN_HELP}, a checkpoint, random or module:callable",
     )
-    parser.number("--episodes", int, "how many to play", 20)
+    parser.number("--episodes", int, "how many episodes to play", 20)
     parser.number("--max-steps", int, "cut an episode after this many steps", 27_000)
     parser.add_argument("--greedy", action="store_true", help="take the most likely actions")
     parser.switch("--best", _BEST_HELP)
-    parser.add_argument("--seed", default="0", metavar="N", help="of environments and actions (0)")
+    parser.add_argument(
+        "--seed", default="0", metavar="N", help="seed of the episodes and of sampled actions (0)"
+    )
     parser.add_argument("--env", help="one of the run's tasks, or another environment")
     repeats: dict[str, Any] = {"action": "append", "default": []}
-    parser.add_argument("--env-kwargs", metavar="K=V,K=V", help="changes to the run's", **repeats)
-    parser.add_argument("--wrappers", metavar="A,B", action="append", help="in place of the run's")
+    parser.add_argument(
+        "--env-kwargs", metavar="K=V,K=V", help="changes to the environment's arguments", **repeats
+    )
+    parser.add_argument(
+        "--wrappers", metavar="A,B", action="append", help="wrappers to use in place of the run's"
+    )
     parser.add_argument("--log-info", metavar="A,B", help="more keys of info to report", **repeats)
-    parser.number("--max-entities", int, "the most that a Sequence may hold (the run's)")
-    parser.add_argument("--opponent", metavar="RUN", help="who plays the other side, named alike")
+    parser.number("--max-entities", int, "the most entities in a Sequence (as in training)")
+    parser.add_argument(
+        "--opponent", metavar="RUN", help="play against a run, random or module:callable"
+    )
     parser.add_argument("--csv", metavar="FILE", help="write a row for each episode")
     parser.add_argument("--video", type=Path, metavar="FILE", help="record an .mp4 or .gif")
     parser.switch("--json", _JSON_HELP)
@@ -145,7 +155,7 @@ def check(parser: Parser, words: list[str]) -> int:
         ["preset", "seed", "device", "stall_seconds", "extra_loss", "imitate", *shaping],
         config_file=True,
     )
-    parser.allow("the run in --imitate")
+    parser.allow("--imitate")
     config = Config(**chosen_settings(arguments := parser.parse(words)))
     from ..run.scripts import check_scripts
     from .check import check
@@ -189,14 +199,14 @@ def sweep(parser: Parser, words: list[str]) -> int:
         action="append",
         default=[],
         metavar="NAME=A,B",
-        help="values to try, or a range as NAME=LOW:HIGH (the settings that matter most)",
+        help="values to try, or a range as NAME=LOW:HIGH (by default, four key settings vary)",
     )
-    parser.number("--trials", int, "how many (the whole grid, or else 20)")
+    parser.number("--trials", int, "how many trials to run (the whole grid, or else 20)")
     parser.number("--seeds", int, "runs for each trial", 1)
     parser.add_argument("--output", metavar="FILE", help="write the best settings, for --config")
     parser.switch("--json", _JSON_HELP)
     parser.switch("--quiet", _QUIET_HELP)
-    parser.allow("the run in --init-from or --imitate")
+    parser.allow("--init-from or --imitate")
     parser.settings(_TRAINING_FLAGS, config_file=True)
     arguments = parser.parse(words)
     result = api.sweep(
@@ -214,8 +224,12 @@ def sweep(parser: Parser, words: list[str]) -> int:
 
 def report(parser: Parser, words: list[str]) -> int:
     """Write one HTML page about one or more runs."""
-    parser.add_argument("runs", metavar="RUN", nargs="+", help=f"{_RUN_HELP}, or a sweep's")
-    parser.add_argument("--output", type=Path, metavar="FILE", help="the page (RUN/report.html)")
+    parser.add_argument(
+        "runs", metavar="RUN", nargs="+", help="the folder of a run, of its seeds or of a sweep"
+    )
+    parser.add_argument(
+        "--output", type=Path, metavar="FILE", help="the file to write (RUN/report.html)"
+    )
     arguments = parser.parse(words)
     from ..reporting.report import write_report
 
@@ -230,8 +244,10 @@ def export(parser: Parser, words: list[str]) -> int:
         "--onnx", type=Path, metavar="FILE", required=True, help="the file to write"
     )
     parser.switch("--best", _BEST_HELP)
-    parser.add_argument("--agent", metavar="NAME", help="whose policy, where there are several")
-    parser.add_argument("--task", metavar="ENV", help="whose value output (the first task's)")
+    parser.add_argument("--agent", metavar="NAME", help="export the policy of this agent or role")
+    parser.add_argument(
+        "--task", metavar="ENV", help="export the value output of this task (the first)"
+    )
     parser.allow("the run")
     print(printable(export_text(api.export_onnx(**vars(parser.parse(words))))))
     return 0

@@ -62,7 +62,7 @@ class Parser(argparse.ArgumentParser):
         self.add_argument(flag, type=_positive(float, in_seconds), metavar="TIME", help=text)
 
     def allow(self, whose: str) -> None:
-        text = f"a module of which {whose} may run code"
+        text = f"trust this module if {whose} names it"
         self.add_argument("--allow", action="append", default=[], metavar="MODULE", help=text)
 
     def envs(self) -> None:
