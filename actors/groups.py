@@ -53,8 +53,8 @@ def open_group(
 
     `beat` is called whenever one of them shows life. With `expected`, the group keeps to the axes,
     masks and preprocessing recorded there.
-    Unless they are to be `repeatable`, ALE's emulators keep the random seeds that they start with,
-    and an id's own vector implementation may stand in for single environments.
+    Unless they are to be `repeatable`, an id's own vector implementation may stand in for single
+    environments.
     A step that brings a mask which the spaces lack raises, unless it is to `ignore_late_mask`.
     """
     if settings.critic_only and settings.shared_critic:
@@ -112,9 +112,7 @@ def _build(settings: EnvSettings, size: int, seed: int, orders: _Orders) -> EnvG
     if is_ale_game(source) and route == "wrapped":
         group = WrappedAtariGroup(settings, source, size, seed, beat, expected, orders.calls)
     elif is_ale_game(source) and route == "native":
-        group = AtariGroup(
-            settings, source, size, seed, beat, expected=expected, repeatable=orders.repeatable
-        )
+        group = AtariGroup(settings, source, size, seed, beat, expected=expected)
         for call in orders.calls:
             call_env(group.env, call)
     else:

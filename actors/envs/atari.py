@@ -12,6 +12,7 @@ from ...config.resolved import EnvSettings
 from ...protocol.spaces.space import Spaces
 from ...protocol.wire.unroll import RESET, TERMINATED, TRUNCATED
 from ...system.errors import ConfigError, did_you_mean, nearest
+from .blend_table import without_blend_table
 from .describe import describe_space
 from .emulators import Emulators
 from .group import Beat, EnvGroup, agreed, env_seeds
@@ -104,7 +105,6 @@ class AtariGroup(EnvGroup):
         beat: Beat,
         *,
         expected: Spaces | None,
-        repeatable: bool = True,
     ) -> None:
         from ale_py.vector_env import AtariVectorEnv
 
@@ -115,16 +115,16 @@ class AtariGroup(EnvGroup):
         if options.keys() & _NEED_AN_ORDINARY_EMULATOR:
             self.env = Emulators(spec.kwargs["game"], with_ale_defaults(options))
         else:
-            self.env = AtariVectorEnv(spec.kwargs["game"], size, **options)
+            with without_blend_table():
+                self.env = AtariVectorEnv(spec.kwargs["game"], size, **options)
         observation = describe_space(self.env.single_observation_space, "observation")
         action = describe_space(self.env.single_action_space, "action")
         found = Spaces(observation, action, stacked_frames=stack, follows_ale_spec=follow_spec)
         super().__init__(agreed(found, expected), size, settings.log_info)
         self._beat = beat
-        # A seed makes the native emulators load their game again, which doubles the time to build.
-        seeded = repeatable or isinstance(self.env, Emulators)
-        seeds: Any = env_seeds(seed, size) if seeded else None
-        self.observations[0], info = self.env.reset(seed=seeds)
+        # Without seeds, emulators that are built in the same second share their sticky actions.
+        with without_blend_table():
+            self.observations[0], info = self.env.reset(seed=env_seeds(seed, size))
         self._game_starts = _game_starts(info)
 
     @property

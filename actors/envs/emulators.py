@@ -3,12 +3,14 @@
 That one cannot choose a game's mode or difficulty, or take wrappers. These can, and are slower.
 """
 
+import contextlib
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
 from ...system.errors import ConfigError
+from .blend_table import without_blend_table
 
 
 class _Shrinker:
@@ -49,7 +51,7 @@ class Emulator:
         self.frames = self.game_start = 0
 
     def seed(self, seed: int) -> None:
-        """ALE takes a seed only while it loads a game, which is slow."""
+        """ALE takes a seed only while it loads a game."""
         if self.frames or seed != self._seed:
             self._load(seed)
 
@@ -93,7 +95,9 @@ class Emulator:
         self._seed, self._rng = seed, np.random.default_rng(seed)
         ale.setInt("random_seed", seed % 2**31)
         ale.setFloat("repeat_action_probability", options["repeat_action_probability"])
-        ale.loadROM(str(roms.get_rom_path(game)))
+        # A user's wrapper can reach the emulator, and may have turned averaging on.
+        with contextlib.nullcontext() if ale.getBool("color_averaging") else without_blend_table():
+            ale.loadROM(str(roms.get_rom_path(game)))
         for name, choices, choose in (
             ("mode", ale.getAvailableModes(), ale.setMode),
             ("difficulty", ale.getAvailableDifficulties(), ale.setDifficulty),

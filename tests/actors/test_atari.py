@@ -16,8 +16,6 @@ from pronk.actors.inference.fastest import fastest_inference
 from pronk.actors.inference.int8 import Int8Inference
 from pronk.actors.inference.numpy import NumpyInference
 from pronk.actors.inference.plain import Inference
-from pronk.config.presets import resolve
-from pronk.config.settings import Config
 from pronk.learner.data.frames import stack_frames
 from pronk.protocol.wire.unroll import RESET, TERMINATED, TRUNCATED
 from pronk.system.errors import ConfigError
@@ -211,13 +209,3 @@ def test_int8_is_given_up_where_small_errors_change_the_policy(monkeypatch):
     for _ in range(10):
         fast(rig.group.observations, torch.zeros(2, 0))
     assert fast.given_up and fast.errors(rig.group.observations, torch.zeros(2, 0))[0] < 0.12
-
-
-def test_emulators_differ_unless_they_are_to_be_repeatable():
-    settings = resolve(Config(env="ALE/Pong-v5"), "atari").environment
-
-    def starts(repeatable):
-        group = open_group(settings, 2, 0, repeatable=repeatable)
-        return [group.env.reset()[1]["episode_frame_number"].tolist() for _ in range(6)]
-
-    assert starts(True) == starts(True) and starts(False) != starts(False)
