@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import functools
+import gc
 import itertools
 import os
 import platform
@@ -109,3 +110,18 @@ def keep_freed_memory() -> None:
         # And a trim threshold alone would fix that one at 128 KiB, which is worse than nothing.
         if mallopt(_M_MMAP_MAX, 0):
             mallopt(_M_TRIM_THRESHOLD, 1 << 30)
+
+
+@contextlib.contextmanager
+def without_collections() -> Iterator[None]:
+    """For importing torch, a sixth of whose time goes to searching its new objects for garbage."""
+    was_enabled, ours_alone = gc.isenabled(), not gc.get_freeze_count()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if ours_alone:  # These two calls make every object old, so that none is searched soon.
+            gc.freeze()
+            gc.unfreeze()
+        if was_enabled:
+            gc.enable()

@@ -1,13 +1,12 @@
-"""Each side of a run alone, how their costs grow, and start-up.
+"""Each side of a run alone, and how their costs grow.
 
-Usage: python -m benchmarks.speed.sides [actors data-path scaling start-up]
+Usage: python -m benchmarks.speed.sides [actors data-path scaling]
 """
 
 import contextlib
 import multiprocessing
 import os
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
@@ -193,38 +192,10 @@ def scaling():
     print(f"10x the run length: {10 * rates[0] / rates[1]:.1f}x the time, {memory:.1f}x the memory")
 
 
-def start_up():
-    build = (
-        "import torch; from ale_py.vector_env import AtariVectorEnv as Env; "
-        "Env('pong', 32, num_threads=1).reset()"
-    )
-    cases = (
-        ("CartPole-v1", "import torch, gymnasium; gymnasium.make_vec('CartPole-v1', 16, 'sync')"),
-        (PONG, build),
-    )
-    for env, code in cases:
-        floors, firsts = [], []
-        for _ in range(3):
-            start = time.time()
-            # Both times end before the interpreter's own slow exit.
-            subprocess.run([sys.executable, "-c", f"{code}; import os; os._exit(0)"], check=True)
-            floors.append(time.time() - start)
-            with tempfile.TemporaryDirectory() as run:
-                start = time.time()
-                train(env, "--steps", 1, keep=run)
-                (saved,) = Path(run).glob("checkpoints/step-*")
-                firsts.append(saved.stat().st_mtime - start)
-        first, floor = statistics.median(firsts), statistics.median(floors)
-        print(
-            f"{env}: first update made and saved after {first:.1f} s, {first / floor:.1f}x the "
-            f"{floor:.1f} s of importing torch and building the environments"
-        )
-
-
 if __name__ == "__main__":
     configure_torch()
     torch.set_num_threads(1)
     print(machine())
-    parts = {"actors": actors, "data-path": data_path, "scaling": scaling, "start-up": start_up}
+    parts = {"actors": actors, "data-path": data_path, "scaling": scaling}
     for name in sys.argv[1:] or parts:
         parts[name]()

@@ -19,7 +19,7 @@ from ...config.resolved import Settings
 from ...config.seal import Seal
 from ...config.settings import Config, chosen_by_user
 from ...system.imports import require_findable, shared
-from ...system.machine import keep_freed_memory, private_folder
+from ...system.machine import keep_freed_memory, private_folder, without_collections
 from ...system.signals import Interrupted, StopSignals
 from ...system.trust import Trust
 from .. import folder
@@ -178,7 +178,8 @@ def configure_torch() -> None:
 
 def _load(run: str | Path) -> "Checkpoint":
     configure_torch()
-    from ...policy.checkpoint import load_checkpoint
+    with without_collections():
+        from ...policy.checkpoint import load_checkpoint
 
     return load_checkpoint(run)
 
@@ -219,8 +220,9 @@ def _run(
                 prepare.check_evaluation(config, facts, origin.trust)
                 scripts.check_combination(config, facts, origin.trust)
                 configure_torch()
-                from .assembly import assemble
-                from .session import Session
+                with without_collections():
+                    from .assembly import assemble
+                    from .session import Session
 
                 trial = probe.trial(patience_seconds=2 * seconds)
             if trial and config.opponent:  # Its mean return does say something.

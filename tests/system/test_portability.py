@@ -1,5 +1,6 @@
 """Other systems than the one that the tests run on."""
 
+import gc
 import platform
 import subprocess
 import sys
@@ -82,3 +83,10 @@ def test_malloc_gets_only_what_every_glibc_accepts_and_no_trim_threshold_alone(
     monkeypatch.setattr(_machine.ctypes, "CDLL", lambda _: Library())
     _machine.keep_freed_memory()
     assert asked == ({-4: 0, -1: 1 << 30} if accepts else {-4: 0})
+
+
+def test_pausing_the_collector_leaves_it_as_it_was():
+    frozen = gc.get_freeze_count()
+    with _machine.without_collections():
+        assert not gc.isenabled()
+    assert gc.isenabled() and gc.get_freeze_count() == frozen
