@@ -7,13 +7,13 @@ COMPILE := $(BIN)/python -m compileall -qq -j0 .venv/lib >/dev/null 2>&1 || true
 # The tests start hundreds of processes, and each would compile pronk anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: train test lint test-slow test-cluster test-versions test-gpu wheels benchmark
+.PHONY: train test lint docs reference test-slow test-cluster test-versions test-gpu wheels benchmark
 
 train: .venv/.pronk
 	@run=runs/CartPole-v1-$$(date +%Y%m%d-%H%M%S); \
 	$(BIN)/pronk train CartPole-v1 --actors 2 --steps 100k --run-dir $$run && $(BIN)/pronk eval $$run
 
-test: lint
+test: lint docs
 	$(BIN)/pytest --numprocesses 2
 
 lint: .venv/.dev
@@ -21,6 +21,14 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/basedpyright
 	$(BIN)/lint-imports
+
+# The manual as a site, in site/index.html. A broken link fails the build.
+docs: .venv/.docs
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env --conf-dir docs . site
+
+# Writes docs/api from the code. A test fails while that is out of date.
+reference: .venv/.docs
+	$(BIN)/python -m docs.generator
 
 test-slow: .venv/.dev
 	$(BIN)/pytest --numprocesses 2 -m slow
@@ -60,7 +68,11 @@ $(BIN)/pip:
 	@$(COMPILE)
 	@touch $@
 
+.venv/.docs: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) --editable '.[docs]'
+	@touch $@
+
 .venv/.dev: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) --editable '.[dev]'
 	@$(COMPILE)
-	@touch $@ .venv/.pronk
+	@touch $@ .venv/.pronk .venv/.docs

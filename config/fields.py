@@ -105,8 +105,7 @@ class Fields:
         "run", "seed of the weights, environments and sampling", 0, least=0, most=2**62
     )
     """It does not fix which version of the weights an unroll uses, or which batch it lands in, so
-    two runs still differ unless `deterministic` is set. For that reason ALE's emulators are
-    otherwise not seeded at all, which halves the time to build them.
+    two runs still differ unless `deterministic` is set.
     """
     run_dir: str | None = _setting("run", "a new folder for the run (runs/ENV-TIME)", None)
     """An existing run is never overwritten. See docs/runs.md."""
