@@ -17,11 +17,11 @@ from pathlib import Path
 
 import torch
 from parts import Rig
+from pronk.actors.groups import open_group
 from pronk.config.presets import resolve
 from pronk.config.settings import Config
 from pronk.launch.run.run import configure_torch
 from pronk.launch.tuning.measure import measure_learner
-from pronk.learner.device.graph import capture_cuda_graph
 from pronk.learner.start import learner_device, starting_models
 from pronk.learner.trainer import Trainer
 from pronk.system.machine import usable_cores
@@ -63,15 +63,28 @@ def updates(device):
 def learner(device):
     """The learner alone: Nature CNN, one epoch (target: 150k steps/s)"""
     config = resolve(Config(env=PONG, device=device, **WORKLOAD), "atari")
-    spaces = Rig(PONG, 1, preset="atari").spaces
-    graph = capture_cuda_graph if device == "cuda" else capture_by_recording
+    with_and_without_a_graph(config, Rig(PONG, 1, preset="atari").spaces, 4)
+
+
+def memories(device):
+    """The learner alone, with each memory and with the first of two policies"""
+    for name in "lstm", "gru", "transformer":
+        config = resolve(Config(env="CartPole-v1", device=device, memory=name), "discrete")
+        print(f"{name}:")
+        with_and_without_a_graph(config, open_group(config.environment, 1, 0).spaces, 1)
+    config = resolve(Config(env="games:Crowd", device=device), "discrete")
+    print("two policies:")
+    with_and_without_a_graph(config, open_group(config.environment, 1, 0).spaces, 1)
+
+
+def with_and_without_a_graph(config, spaces, seconds):
+    capture = None if config.device == "cuda" else capture_by_recording
     torch.set_num_threads(1)
     with learner_device(config, spaces) as choice:
-        for label, capture in ("without a graph", None), ("with a graph", graph):
-            trainer = Trainer(
-                config, starting_models(config, spaces, None)[0], choice.device, capture
-            )
-            rate = 1 / measure_learner(trainer, 4).seconds
+        for label, graph in ("without a graph", False), ("with a graph", True):
+            model = starting_models(config, spaces, None)[0]
+            trainer = Trainer(config, model, choice.device, capture, graph=graph)
+            rate = 1 / measure_learner(trainer, seconds).seconds
             print(f"{label}, in {'bf16' if trainer.bf16 else 'float32'}: {rate:,.0f} steps/s")
     if not (trainer.graph and trainer.graph.in_use):
         sys.exit("The graph was refused, so the second figure is without it too.")
@@ -147,7 +160,16 @@ def fallbacks(run):
 
 
 # Each stage with its limit in seconds. They add up to under ten minutes.
-STAGES = {tests: 100, updates: 45, learner: 50, end_to_end: 145, pong: 110, sac: 60, resuming: 75}
+STAGES = {
+    tests: 100,
+    updates: 45,
+    learner: 40,
+    memories: 50,
+    end_to_end: 130,
+    pong: 110,
+    sac: 55,
+    resuming: 65,
+}
 
 
 def passes(stage, rehearse):
