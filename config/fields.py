@@ -470,7 +470,8 @@ class Fields:
     )
     """The policy's -1 and 1 stand for the bounds of a Box action, however far apart they are. An
     element keeps its own units if a bound is infinite, 1e30 or more in size, or the extreme of a
-    32-bit or 64-bit integer type.
+    32-bit or 64-bit integer type. In the `continuous` preset, an action of more than three numbers
+    starts with 3 divided by their count, and at least 0.4.
     """
 
     algo: str = _setting("learning", f"{', '.join(PARTS['algo'])} or module:Class")
@@ -591,8 +592,8 @@ class Fields:
     entropy_floor: float = _setting(
         "learning", "keep this share of the first entropy of discrete actions", least=0, most=1
     )
-    """An entropy bonus applies only while the entropy is under the floor. The floor falls to 0 at
-    80% of the budget. It needs the `linear` schedule.
+    """An entropy bonus applies only while the entropy is under the floor, with a weight of at
+    most 0.05. The floor falls to 0 at 80% of the budget. It needs the `linear` schedule.
     """
     anneal_entropy: bool = _setting("learning", "let entropy_weight fall with a linear schedule")
     """The weight reaches 0 at 80% of the budget. Early play then varies, and the policy has time

@@ -157,15 +157,17 @@ class Trainer:
             return self._replay(self.algorithm, batch)
         unrolls = self.prepare(batch, self._generator)
         if self.graph:
-            return self.graph(lambda x: self._optimise(unrolls.holding(x)), unrolls.tensors())
-        return self._optimise(unrolls)
+            found = self.graph(lambda x: self._optimise(unrolls.holding(x)), unrolls.tensors())
+        else:
+            found = self._optimise(unrolls)
+        follow_band(self.model, self.settings, fraction_done)
+        return found
 
     def prepare(self, batch: Batch, generator: torch.Generator) -> Unrolls:
         return self.passes.prepare(batch, generator, keep_finals=self.settings.algo not in BUILT_IN)
 
     def _schedule(self, fraction_done: float) -> None:
         follow_budget(self.optimiser.learning_rate, self.settings, fraction_done)
-        follow_band(self.model, self.settings, fraction_done)
         if "learning_rate" in self._overrides:
             self.optimiser.learning_rate.fill_(self._overrides["learning_rate"])
         weight = self._overrides.get("entropy_weight", entropy_weight(self.settings, fraction_done))

@@ -101,7 +101,7 @@ def _judge_training(
         return LearningVerdict("unknown", "Too few episodes have ended to judge the learning.")
     if trend.doubtful:
         text = f"{what} rose from {before} to {now}, and may still be rising."
-        return LearningVerdict("improving", f"{text} The latest episodes cannot tell.")
+        return LearningVerdict("improving", f"{text} The latest episodes are too few to tell.")
     if trend.state == "improving":
         return LearningVerdict("improving", f"{what} is improving, lately from {before} to {now}.")
     if trend.state == "flat" and not stuck[index]:

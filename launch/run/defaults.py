@@ -1,4 +1,4 @@
-"""Defaults that follow the spaces and the machine. docs/settings.md states the rules."""
+"""Defaults that follow the spaces and the machine. docs/api/presets.md states the rules."""
 
 import math
 from typing import Any
@@ -20,6 +20,7 @@ _SELF_PLAY = PLAIN_PPO | dict(
     optimiser="muon",
 )
 _MOST_CELLS = 19 * 19
+_FEW_NUMBERS, _LEAST_STD = 3, 0.4
 
 
 def suitable_preset(spaces: Spaces, *, atari: bool) -> str:
@@ -36,6 +37,7 @@ def for_layout(
     """Values to take the place of the preset's."""
     if preset in TEXTBOOK:
         return {"envs": max(PRESETS[preset]["envs"], facts.seats)}
+    spread = {"initial_std": _initial_std(facts.spaces)} if preset == "continuous" else {}
     if facts.seats:
         batch = _AGENT_SIZES["batch_steps"] * min(4, len(facts.spaces.policies))
         batch = max(batch, facts.seats * _AGENT_SIZES["unroll_steps"])
@@ -43,12 +45,20 @@ def for_layout(
         uneven = bool(facts.spaces.other_policies) and not config.self_play
         return (
             _AGENT_SIZES
+            | spread
             | {"batch_steps": batch, "uneven_start": uneven}
             | (self_play if config.self_play else {})
         )
     if preset == "atari" and not config.deterministic:
         return {"envs": _busy_envs(config, on_gpu)}
-    return {}
+    return spread
+
+
+def _initial_std(spaces: Spaces) -> float:
+    """An action of a few numbers explores its whole range. One of many gets less noise on each,
+    because a body that jerks all of its joints at once falls over, and learns to move like that."""
+    numbers = max(1, *(policy.continuous_size for policy in spaces.policies))
+    return round(min(1.0, max(_LEAST_STD, _FEW_NUMBERS / numbers)), 2)
 
 
 def group_sizes(config: Config, facts: EnvFacts, envs: int) -> list[int | None]:

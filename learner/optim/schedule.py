@@ -11,7 +11,7 @@ from ...policy.model import Model
 
 _KL_LOW, _KL_HIGH, _RATE_STEP, _RATE_RANGE = 0.0075, 0.03, 1.5, (1 / 50, 6.0)
 _ENTROPY_ENDS = 0.8  # of the budget
-_FLOOR_GAIN, _MOST_FLOOR_WEIGHT = 0.02, 0.3
+_FLOOR_GAIN, _MOST_FLOOR_WEIGHT = 0.02, 0.05
 _LAST_STD = 0.05  # times initial_std
 
 
@@ -28,7 +28,7 @@ def entropy_weight(settings: Settings, fraction_done: float) -> float:
 
 
 def follow_band(model: Model, settings: Settings, fraction_done: float) -> None:
-    """Call before each update. Left alone, a Gaussian's spread collapses early on some tasks, which
+    """Call after each update. Left alone, a Gaussian's spread collapses early on some tasks, which
     ends exploration, and on others is still wide at the end, which costs return."""
     if (
         settings.anneal_std
@@ -46,6 +46,7 @@ class EntropyFloor(nn.Module):
 
     A fixed bonus would keep the policy uniform until a first reward, and uniform play seldom finds
     one. Without any, the policy may settle on the values' noise before it has found one.
+    The weight stays small, so that it holds out against noise but not against a clear advantage.
     """
 
     weight: Tensor

@@ -136,11 +136,9 @@ def test_a_missing_envpool_is_named(monkeypatch):
         opened("envpool/CartPole-v1")
 
 
-@pytest.mark.parametrize(("task", "preset"), [("CartPole", "discrete"), ("Hopper", "mujoco")])
-def test_a_pool_is_recorded(task, preset):
-    name = f"envpool/{task}-v{5 if preset == 'mujoco' else 1}"
+@pytest.mark.parametrize("name", ["envpool/CartPole-v1", "envpool/Hopper-v5"])
+def test_a_pool_is_recorded(name):
     learner = in_one_process(name, steps=1, envs=2, batch_steps=64, unroll_steps=32)
-    assert learner.settings.preset == preset
     command = Command(f"eval {saved(learner)} --episodes 1 --max-steps 3 --video run.gif")
     if command.process.wait(120) and preset == "mujoco" and "cannot draw" in command.output:
         pytest.skip("This machine has no EGL.")

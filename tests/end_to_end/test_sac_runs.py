@@ -12,7 +12,7 @@ SMALL = "--algo sac --hidden 16 --minibatch-steps 64 --samples-per-step 2"
 
 def test_a_killed_run_resumes_with_its_replay_and_keeps_its_ratio():
     run = Command(f"train Pendulum-v1 {SMALL} --steps 100M --checkpoint-seconds 0.2 --run-dir run")
-    run.until(lambda: len(checkpoint_paths(Path("run"))) >= 2, "two checkpoints")
+    run.until(lambda: any(Path("run/replay/0").glob("part-*")), "a saved replay")
     run.kill()
     steps = max(int(x.stem.removeprefix("step-")) for x in checkpoint_paths(Path("run"))) + 512
     pronk(f"resume run --steps {steps}")

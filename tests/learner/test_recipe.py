@@ -59,7 +59,8 @@ def test_the_entropy_floor_acts_only_under_a_falling_share_of_the_first_entropy(
         return floor.weight.item()
 
     assert weight_after(2.0, 1.0, 1) == weight_after(1.1, 1.0, 9) == 0
-    assert weight_after(0.5, 1.0, 10) == pytest.approx(0.05)
+    assert weight_after(0.5, 1.0, 4) == pytest.approx(0.02)
+    assert weight_after(0.5, 1.0, 99) == pytest.approx(0.05)
     assert weight_after(0.5, 0.2, 20) == 0
 
 
@@ -96,4 +97,12 @@ class Patience(gym.Env):
 
 
 def test_a_larger_reward_at_the_end_is_preferred():
-    assert in_one_process(Patience, steps=20_000).progress.mean_return > 3.9
+    assert in_one_process("test_recipe:Patience", steps=20_000).progress.mean_return > 3.9
+
+
+@pytest.mark.parametrize(
+    ("env", "std"),
+    [("Pendulum-v1", 1), ("envpool/HalfCheetah-v5", 0.5), ("envpool/Humanoid-v5", 0.4)],
+)
+def test_an_action_of_many_numbers_starts_with_less_noise_on_each(env, std):
+    assert in_one_process(env, steps=1, batch_steps=128).settings.initial_std == std

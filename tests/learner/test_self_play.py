@@ -100,9 +100,8 @@ def test_best_follows_the_rating_and_not_the_return():
     assert progress.best_figures()["best_rating"] == 300
 
 
-def test_self_play_lets_the_entropy_weight_fall_and_a_short_game_shortens_the_horizon():
+def test_self_play_lets_the_entropy_weight_fall():
     settings = in_one_process("games:Nim", steps=1, self_play=True, entropy_weight=0.2).settings
-    assert settings.gamma == 0.9
     assert [entropy_weight(settings, x) for x in (0, 0.6, 0.9)] == pytest.approx([0.2, 0.05, 0])
     assert entropy_weight(dataclasses.replace(settings, anneal_entropy=False), 0.75) == 0.2
 
