@@ -140,6 +140,6 @@ def test_a_missing_envpool_is_named(monkeypatch):
 def test_a_pool_is_recorded(name):
     learner = in_one_process(name, steps=1, envs=2, batch_steps=64, unroll_steps=32)
     command = Command(f"eval {saved(learner)} --episodes 1 --max-steps 3 --video run.gif")
-    if command.process.wait(120) and preset == "mujoco" and "cannot draw" in command.output:
+    if command.process.wait(120) and "Hopper" in name and "cannot draw" in command.output:
         pytest.skip("This machine has no EGL.")
     assert imageio.mimread("run.gif")[0].std() > 0, command.output
