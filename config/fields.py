@@ -232,6 +232,12 @@ class Fields:
         "machines", "whether faster, coarser numbers may be used", "auto"
     )
     """`float32` turns off bf16, TF32, int8 and float16."""
+    compile: Literal["auto", "first", "off"] = _setting(
+        "machines", "when to compile a CPU's update; auto does it during a long run", "auto"
+    )
+    """`first` compiles before training, and `off` ignores even what earlier runs have compiled. See
+    docs/compiling.md.
+    """
     stall_seconds: float = _setting(
         "machines", "replace an actor that is stuck this long", 60.0, least=1
     )

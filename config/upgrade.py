@@ -44,6 +44,7 @@ def added_settings(table: dict[str, Any]) -> dict[str, Any]:
         "advantage_scale": "batch" if table.get("clip_rewards") else "running",
         "attend_to_motion": second_release,
         "uneven_start": False,
+        "compile": "auto",
     }
 
 

@@ -13,6 +13,7 @@ from ..system.errors import RunError
 from ..system.timing import PhaseTimer
 from .data.batch import Batch
 from .device.choice import read_back
+from .device.compiler import runs_compiler
 from .progress import Progress
 from .trainer import Trainer, remedy_for_overflow
 
@@ -49,6 +50,10 @@ class Learner:
         self._source, self._sink = source, sink
         self.timer = PhaseTimer("wait")
         self._weights = weights_layout(self.settings, [trainer.model for trainer in trainers])
+        self._compiler = compiler = runs_compiler()
+        if compiler:
+            compiler.serve({x.compiled: x.family for x in trainers if not x.why_not_compiled()})
+            started += compiler.seconds_waited  # They are no part of the budget.
         self._clock_origin = started - progress.seconds
         self._first_version = progress.version
         self._last_update = started
@@ -66,7 +71,7 @@ class Learner:
         self.timer.enter("wait")
         if batches := self._source.take(timeout_seconds):
             self.timer.enter("update")
-            version, done = self.progress.version, self.fraction_done()
+            version, done, start = self.progress.version, self.fraction_done(), time.monotonic()
             # Every policy's update is queued before the first is waited for.
             results = [self.trainers[x.policy].update(x, version, done) for x in batches]
             for batch, statistics in zip(batches, results, strict=True):
@@ -75,6 +80,9 @@ class Learner:
                 self._record_update(
                     dict(zip(trainer.statistics, statistics.tolist(), strict=True)), batch.policy
                 )
+            if self._compiler:
+                self._compiler.spent(time.monotonic() - start, done)
+                self._compiler.poll()
             self._record_data(batches)
             self.timer.enter("publish")
             self._publish()

@@ -19,7 +19,7 @@ _ops: Any = torch.ops.mkldnn
 def product(a: Tensor, b: Tensor, *, plus: Tensor | None = None) -> Tensor:
     """a @ b + plus"""
     large = a.numel() * b.shape[1] >= _LEAST_MULTIPLICATIONS
-    if large and a.is_cpu and _onednn_is_faster():
+    if large and a.is_cpu and onednn_is_faster():
         result = _by_onednn(a, b)
         return result if plus is None else result.add_(plus)
     return torch.mm(a, b) if plus is None else torch.addmm(plus, a, b)
@@ -30,7 +30,7 @@ def _by_onednn(a: Tensor, b: Tensor) -> Tensor:
 
 
 @functools.cache
-def _onednn_is_faster() -> bool:
+def onednn_is_faster() -> bool:
     """It goes by the processor and not by a clock, so that a deterministic run stays so."""
     return {"AuthenticAMD", "avx512f"} <= cpu_features() and _onednn_agrees()
 

@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import logging
 import math
+from collections.abc import Iterator
 
 import torch
 
@@ -16,32 +17,59 @@ from ..policy.part_checks import check_parts
 from ..policy.saved import load_weights
 from ..protocol.spaces.space import Spaces
 from ..system.errors import ConfigError
-from .data.batch import Delivery, Stager, random_unroll
+from .data.batch import Batch, Delivery, Stager, random_unroll
 from .data.warm_start import Unfit, take_what_fits
 from .device.choice import DeviceChoice, choose_device
+from .device.compiler import Compiler, compiling
 from .optim import motion
 from .trainer import Trainer
 
 log = logging.getLogger("pronk")
 
 
-def learner_device(
-    settings: Settings, spaces: Spaces
-) -> contextlib.AbstractContextManager[DeviceChoice]:
+@contextlib.contextmanager
+def learner_device(settings: Settings, spaces: Spaces) -> Iterator[DeviceChoice]:
+    """Choose the device. While the context lasts, torch is set up for it, and may compile."""
     if settings.own_parts.keys() & {"algo", "memory", "distribution"}:
         for own in spaces.policies:
             with torch.random.fork_rng(devices=[]):
                 check_parts(settings, Model(settings, own))
         _try_update(settings, spaces, torch.device("cpu"))
-    return choose_device(settings, functools.partial(_try_update, settings, spaces))
+    trial = functools.partial(_try_update, settings, spaces)
+    with choose_device(settings, trial) as choice, compiling(settings) as compiler:
+        if settings.compile == "first":
+            _compile_first(settings, spaces, choice.device, compiler)
+        yield choice
+
+
+def _trials(
+    settings: Settings, spaces: Spaces, device: torch.device
+) -> Iterator[tuple[Trainer, Batch]]:
+    """For each policy, a trainer like the run's and a batch of noise."""
+    for own, layout in zip(spaces.policies, unroll_layouts(settings, spaces), strict=True):
+        with torch.random.fork_rng(devices=[]):
+            trainer = Trainer(settings, Model(settings, own), device, graph=False)
+        rows = settings.batch_unrolls
+        noise = Delivery(random_unroll(layout, rows), 0)
+        yield trainer, Stager(layout, rows, device).stage([noise], 0)
+
+
+def _compile_first(
+    settings: Settings, spaces: Spaces, device: torch.device, compiler: Compiler
+) -> None:
+    """Fill the cache. The shares of several policies show only in the run, which compiles them."""
+    trainer, batch = next(_trials(settings, spaces, device))
+    if why := trainer.why_not_compiled():
+        log.warning("The update stays uncompiled, because %s.", why)
+    elif not spaces.other_policies:
+        compiler.serve({trainer.compiled: trainer.family})
+        for version in range(2):  # A first update is never recorded.
+            trainer.update(batch, version, 0.0)
+        compiler.wait()
 
 
 def _try_update(settings: Settings, spaces: Spaces, device: torch.device) -> None:
-    for policy, own in enumerate(spaces.policies):
-        with torch.random.fork_rng(devices=[]):
-            trainer = Trainer(settings, Model(settings, own), device, graph=False)
-        layout, rows = unroll_layouts(settings, spaces)[policy], settings.batch_unrolls
-        batch = Stager(layout, rows, device).stage([Delivery(random_unroll(layout, rows), 0)], 0)
+    for trainer, batch in _trials(settings, spaces, device):
         found = trainer.update(batch, 0, 0.0).tolist()
         norm = dict(zip(trainer.statistics, found, strict=True)).get("grad_norm", 0)
         if "algo" in settings.own_parts and not math.isfinite(norm):

@@ -10,12 +10,14 @@ from ..config.resolved import Settings
 from ..policy.model import Model
 from ..policy.networks.recurrent import Lstm
 from ..system.errors import ConfigError, RunError
+from ..system.imports import import_callable
 from .algorithms.named import BUILT_IN, build_algorithm, off_policy_kind
 from .algorithms.off_policy import OffPolicy
 from .data.batch import Batch
 from .data.passes import Passes
 from .data.unrolls import Unrolls
 from .device.choice import threads_help
+from .device.compiled import Compiled
 from .device.encoding import Encoding
 from .device.graph import Capture, Graphs, capture_cuda_graph
 from .device.precision import use_bf16
@@ -93,29 +95,58 @@ class Trainer:
             flat=algorithm.writes_gradients,
             frame_filters=first_filters(settings, model),
         )
+        self.compiled = algorithm.compiled = Compiled(model)
         self.bf16 = use_bf16(settings, model, device)
         encoding = Encoding(model, bf16=self.bf16, chunk_steps=settings.minibatch_steps)
         # cuDNN tunes afresh for each shape, and each needs a graph of its own.
         self.passes = algorithm.passes = Passes(settings, model, encoding, few_shapes=like_a_gpu)
         if isinstance(model.memory, Lstm):
-            model.memory.fixed_shapes = like_a_gpu
+            model.memory.most_resets = settings.unroll_steps if like_a_gpu else None
         if isinstance(algorithm, OffPolicy):
             algorithm.start(device, bf16=self.bf16)
         self._step_statistics: list[str] = []
         self.statistics: list[str] = []
         """The names of the numbers that `update` last returned."""
         self._overrides: Mapping[str, float] = {}
+        self._entropy_weight = torch.zeros((), device=device)
         self._generator = torch.Generator()  # On the CPU, so that every device draws alike.
         self.graph = None
         if graph and (stands_in or device.type == "cuda") and not why_no_graph(settings, model):
             self.graph = Graphs([*model.state_dict().values(), *self.state.values()], capture)
-            algorithm.entropy_weight = torch.tensor(settings.entropy_weight, device=device)
 
     @property
     def state(self) -> dict[str, Tensor]:
         """What a checkpoint holds beside the model."""
         own = self.algorithm.state_dict(prefix="algorithm/")
         return self.optimiser.state | self.passes.reward_scale.state | own
+
+    def why_not_compiled(self) -> str | None:
+        settings, model = self.settings, self.model
+        if settings.compile == "off":
+            return "compile is off"
+        if settings.deterministic:
+            return "deterministic is set"
+        if self.device.type != "cpu":
+            return "the learner is on a GPU"
+        if model.convolutional:
+            return "a CNN spends its time in kernels that are compiled already"
+        parts = {
+            "network": getattr(model.encoder, "module", None),
+            "memory": model.memory,
+            "distribution": model.distribution,
+            "algo": self.algorithm,
+            "extra_loss": settings.extra_loss and import_callable(settings.extra_loss),
+        }
+        for part, name in settings.own_parts.items():
+            if getattr(parts[part], "compilable", False) is not True:
+                return f"{part} {name} does not set compilable = True"
+        return None
+
+    @property
+    def family(self) -> str:
+        """A text that is equal for all trainers whose compiled code may be."""
+        settings, shapes = self.settings, [[*x.shape] for x in self.model.parameters()]
+        return repr([settings.algo, settings.unroll_steps, settings.minibatch_steps, shapes])
 
     def load(self, state: Mapping[str, Tensor]) -> None:
         """What is missing starts afresh, as with a best policy. So does another optimiser."""
@@ -154,8 +185,10 @@ class Trainer:
         self._schedule(fraction_done)
         self._generator.manual_seed((self.settings.seed * 1_000_003 + version) % 2**63)
         if isinstance(self.algorithm, OffPolicy):
+            self.compiled.begin(None)  # Its steps are alike, whatever the batch is.
             return self._replay(self.algorithm, batch)
         unrolls = self.prepare(batch, self._generator)
+        self.compiled.begin(unrolls.rows.flags)
         if self.graph:
             found = self.graph(lambda x: self._optimise(unrolls.holding(x)), unrolls.tensors())
         else:
@@ -171,8 +204,8 @@ class Trainer:
         if "learning_rate" in self._overrides:
             self.optimiser.learning_rate.fill_(self._overrides["learning_rate"])
         weight = self._overrides.get("entropy_weight", entropy_weight(self.settings, fraction_done))
-        if isinstance(self.algorithm.entropy_weight, Tensor):
-            self.algorithm.entropy_weight.fill_(weight)
+        if self.graph or self.compiled.active:  # Either would keep a Python number for good.
+            self.algorithm.entropy_weight = self._entropy_weight.fill_(weight)
         else:
             self.algorithm.entropy_weight = weight
 

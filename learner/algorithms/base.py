@@ -2,7 +2,7 @@
 
 import copy
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -14,6 +14,8 @@ from ...system.errors import ConfigError
 from ...system.imports import import_callable
 from ..data.passes import Minibatch, Passes, Prediction
 from ..data.unrolls import Unrolls
+from ..device.compiled import Compiled
+from ..device.recording import Results
 from ..optim.optimiser import Optimiser
 from .vtrace import divergences, moments, vtrace
 
@@ -42,10 +44,14 @@ class Algorithm(nn.Module):
     A subclass's constructor takes `model`, the network that it trains, and `settings`, the run's
     settings, and passes both on. In the shapes below, a batch has B unrolls of T steps, and a
     minibatch has N steps.
+
+    A subclass of `PPO` that keeps no changing state in Python may set `compilable = True`, as
+    docs/compiling.md explains.
     """
 
     passes: Passes
     optimiser: Optimiser
+    compiled: Compiled
     model: Model
     """The network. `model.inputs_from(observations)` gives floats [N, model.input_size]."""
     writes_gradients = False
@@ -170,10 +176,14 @@ class Algorithm(nn.Module):
         Each has about `minibatch_steps` steps, and with a memory it holds whole unrolls. It is
         computed when the loop reaches it, and so with the newest weights.
         """
+        for chosen in self._choices(unrolls, epoch):
+            yield self.passes.minibatch(unrolls, chosen)
+
+    def _choices(self, unrolls: Unrolls, epoch: int | None = None) -> Iterator[Tensor]:
+        """The steps, or with a memory the unrolls, of each of `minibatches`."""
         for order in unrolls.orders if epoch is None else [unrolls.orders[epoch]]:
             self._steps.clear()  # The statistics describe the last epoch.
-            for chosen in order.tensor_split(self.minibatch_count(unrolls)):
-                yield self.passes.minibatch(unrolls, chosen)
+            yield from order.tensor_split(self.minibatch_count(unrolls))
 
     def minibatch_count(self, unrolls: Unrolls) -> int:
         """How many minibatches one pass over `unrolls` has."""
@@ -214,6 +224,67 @@ class Algorithm(nn.Module):
         names = dict.fromkeys(name for step in steps for name in step)
         means = {x: torch.stack([step[x] for step in steps if x in step]).mean() for x in names}
         return means | reported
+
+    def _learn_from_each(
+        self,
+        learn: Callable[[Minibatch, Tensor], None],
+        unrolls: Unrolls,
+        table: Tensor,
+        epoch: int | None = None,
+    ) -> None:
+        """`learn(minibatch, table)` for each of `minibatches`, as compiled code if there is any."""
+        if not self.compiled.active or type(self).minibatches is not Algorithm.minibatches:
+            for minibatch in self.minibatches(unrolls, epoch):
+                learn(minibatch, table)
+            return
+
+        def step(unrolls: Unrolls, chosen: Tensor, table: Tensor) -> None:
+            learn(self.passes.minibatch(unrolls, chosen), table)
+
+        for chosen in self._choices(unrolls, epoch):
+            self._piece("step", step, unrolls, chosen, table)
+
+    def _piece(
+        self, name: str, work: Callable[..., Any], unrolls: Unrolls, *tensors: Tensor
+    ) -> list[Tensor]:
+        """`work(unrolls, *tensors)`, as compiled code if there is any. It may return tensors."""
+        if not self.compiled.active:
+            return [*(work(unrolls, *tensors) or ())]
+        count = len(tensors)
+        return self._piece_of_tensors(
+            name,
+            lambda x: work(unrolls.holding(x[count:]), *x[:count]),
+            [*tensors, *unrolls.tensors()],
+        )
+
+    def _piece_of_tensors(
+        self,
+        name: str,
+        work: Callable[[list[Tensor]], Sequence[Tensor] | None],
+        inputs: list[Tensor],
+    ) -> list[Tensor]:
+        """Compiled code runs no Python. So all that `work` logs is passed out among its results.
+
+        It may call `descend` once. Besides its inputs, it may use only parameters and buffers.
+        """
+
+        def with_its_log(tensors: list[Tensor]) -> Results:
+            outer = self._steps, self._reported, self.optimiser.counts_steps
+            self._steps, self._reported, self.optimiser.counts_steps = [], {}, False
+            try:
+                found: Results = {("result", i): x for i, x in enumerate(work(tensors) or ())}
+                found |= {("step", key): x for step in self._steps for key, x in step.items()}
+                return found | {("batch", key): x for key, x in self._reported.items()}
+            finally:
+                self._steps, self._reported, self.optimiser.counts_steps = outer
+
+        kinds: dict[str, dict[Any, Tensor]] = {"result": {}, "step": {}, "batch": self._reported}
+        for (kind, key), tensor in self.compiled(name, with_its_log, inputs).items():
+            kinds[kind][key] = tensor
+        if kinds["step"]:
+            self._steps.append(kinds["step"])
+            self.optimiser.count_step()
+        return [*kinds["result"].values()]
 
     def _logged(self, statistics: Mapping[str, Any]) -> dict[str, Tensor]:
         device, algo = self.optimiser.learning_rate.device, self.settings.algo

@@ -55,10 +55,12 @@ class PPO(Algorithm):
         """Make `epochs` passes over `unrolls`, with a step on `loss` for each minibatch."""
         for epoch, targets in enumerate(self.targets_by_epoch(unrolls)):
             table = torch.stack(targets, 1)  # One lookup then serves a whole minibatch.
-            for minibatch in self.minibatches(unrolls, epoch):
-                own = Targets(*table.index_select(0, minibatch.steps).unbind(1))
-                loss, statistics = self.loss(minibatch, own)
-                self.descend(self.with_extra_loss(loss, minibatch, own.advantages), **statistics)
+            self._learn_from_each(self._learn_from, unrolls, table, epoch)
+
+    def _learn_from(self, minibatch: Minibatch, table: Tensor) -> None:
+        targets = Targets(*table.index_select(0, minibatch.steps).unbind(1))
+        loss, statistics = self.loss(minibatch, targets)
+        self.descend(self.with_extra_loss(loss, minibatch, targets.advantages), **statistics)
 
     def take_statistics(self) -> dict[str, Tensor]:
         """The update's statistics by name. Their entropy also moves the floor's weight."""
@@ -78,9 +80,11 @@ class PPO(Algorithm):
         With `refresh_targets`, each epoch gains from what the values learned in the one before
         (Andrychowicz et al. 2021, arXiv 2006.05990).
         """
-        yield (targets := self.targets(unrolls))
+        yield (targets := Targets(*self._piece("targets", self.targets, unrolls)))
         for _ in unrolls.orders[1:]:
-            yield self.targets(unrolls, targets.log_p) if self.settings.refresh_targets else targets
+            if self.settings.refresh_targets:
+                targets = Targets(*self._piece("refresh", self.targets, unrolls, targets.log_p))
+            yield targets
 
     def targets(self, unrolls: Unrolls, log_p: Tensor | None = None) -> Targets:
         """The targets [B * T] for all steps of `unrolls`, from the present values.

@@ -6,6 +6,7 @@ from torch import Tensor
 from ...config.resolved import Settings
 from ...policy.model import Model
 from ...system.errors import ConfigError
+from ..data.passes import Minibatch
 from ..data.unrolls import Unrolls
 from .base import Algorithm
 from .ppo import clipped_loss
@@ -45,24 +46,27 @@ class TextbookPPO(Algorithm):
         )
         columns = advantages / scale, returns / scale, old.values / scale, unrolls.log_probs
         table = torch.stack([*columns, unrolls.live]).flatten(1)
-        for minibatch in self.minibatches(unrolls):
-            advantages, returns, old_values, log_mu, live = table[:, minibatch.steps]
-            mean, variance = moments(advantages[None], live[None])
-            advantages = (advantages - mean) / (variance.sqrt() + 1e-8) * live
-            log_ratios = (minibatch.log_probs - log_mu).clamp(max=20)
-            policy_loss = clipped_loss(log_ratios, advantages, settings.clip)
-            values = minibatch.normalised_values
-            clipped = old_values + (values - old_values).clamp(-settings.clip, settings.clip)
-            errors = torch.maximum((values - returns).square(), (clipped - returns).square())
-            value_loss, entropy = 0.5 * (errors * live).mean(), (minibatch.entropies * live).mean()
-            loss = policy_loss + settings.value_weight * value_loss - self.entropy_weight * entropy
-            self.descend(
-                self.with_extra_loss(loss, minibatch, advantages),
-                policy_loss=policy_loss,
-                value_loss=value_loss,
-                entropy=entropy,
-                kl=divergences(log_ratios).mean(),
-            )
+        self._learn_from_each(self._learn_from, unrolls, table)
+
+    def _learn_from(self, minibatch: Minibatch, table: Tensor) -> None:
+        settings = self.settings
+        advantages, returns, old_values, log_mu, live = table[:, minibatch.steps]
+        mean, variance = moments(advantages[None], live[None])
+        advantages = (advantages - mean) / (variance.sqrt() + 1e-8) * live
+        log_ratios = (minibatch.log_probs - log_mu).clamp(max=20)
+        policy_loss = clipped_loss(log_ratios, advantages, settings.clip)
+        values = minibatch.normalised_values
+        clipped = old_values + (values - old_values).clamp(-settings.clip, settings.clip)
+        errors = torch.maximum((values - returns).square(), (clipped - returns).square())
+        value_loss, entropy = 0.5 * (errors * live).mean(), (minibatch.entropies * live).mean()
+        loss = policy_loss + settings.value_weight * value_loss - self.entropy_weight * entropy
+        self.descend(
+            self.with_extra_loss(loss, minibatch, advantages),
+            policy_loss=policy_loss,
+            value_loss=value_loss,
+            entropy=entropy,
+            kl=divergences(log_ratios).mean(),
+        )
 
     def _follow_returns(self, unrolls: Unrolls) -> Tensor:
         """The unit of rewards and values: the spread of the discounted sum of past rewards."""
@@ -87,6 +91,9 @@ class TextbookImpala(Algorithm):
         _use_plain_values(model)
 
     def update(self, unrolls: Unrolls) -> None:
+        self._piece("step", self._learn_from, unrolls)
+
+    def _learn_from(self, unrolls: Unrolls) -> None:
         settings, live = self.settings, unrolls.live.flatten()
         prediction = self.passes.predict(unrolls)
         log_ratios = prediction.log_probs - unrolls.log_probs

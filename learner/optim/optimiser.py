@@ -18,9 +18,12 @@ class Optimiser:
     """Uses torch's functional form, since its Optimizer class takes over a second to import.
 
     If it is `flat`, Adam's parameters, gradients and moments each become views of one tensor. The
-    caller then writes each `grad` in place and calls `descend`, and never calls `step`.
+    caller then either writes each `grad` in place and calls `descend`, or else calls `step`.
     `frame_filters` are those of `motion`, and with them Muon's matrices are bounded too.
     """
+
+    counts_steps = True
+    """It is false within compiled work, which has no Python to count. That calls `count_step`."""
 
     def __init__(
         self,
@@ -44,21 +47,34 @@ class Optimiser:
                 self.state[f"first/{name}"] = momentum = torch.zeros_like(p)
                 self._by_muon.append((named.pop(name), momentum))
                 p.grad = torch.zeros_like(p) if flat else None
+        self._pieces = [*named.values()] if flat else []
         by_adam = [self._flat(named)] if flat else [self._apart(*item) for item in named.items()]
         self._by_adam = [list(column) for column in zip(*by_adam, strict=True)]
         self.parameters: list[Tensor] = [*self._by_adam[0], *(p for p, _ in self._by_muon)]
 
     def step(self, loss: Tensor) -> Tensor:
         """Descend along the loss's gradient."""
+        if self._pieces:
+            wanted = [*self._pieces, *self.parameters[1:]]
+            found, count = (
+                torch.autograd.grad(loss, wanted, materialize_grads=True),
+                len(self._pieces),
+            )
+            with torch.no_grad():
+                return self.descend(
+                    [torch.cat([x.flatten() for x in found[:count]]), *found[count:]]
+                )
         for parameter in self.parameters:
             parameter.grad = None
         loss.backward()
         with torch.no_grad():
             return self.descend()
 
-    def descend(self) -> Tensor:
+    def descend(self, grads: list[Tensor] | None = None) -> Tensor:
         """Return the gradient's norm. A gradient that is not finite is skipped."""
-        grads = [torch.zeros_like(p) if p.grad is None else p.grad for p in self.parameters]
+        grads = grads or [
+            torch.zeros_like(p) if p.grad is None else p.grad for p in self.parameters
+        ]
         norm = grads[0].norm() if len(grads) == 1 else nn.utils.get_total_norm(grads)
         excess, unsound = (norm / self._max_grad_norm).clamp_(min=1), (norm * 0).nan_to_num_(1)
         weights, first, second, counts = self._by_adam
@@ -73,6 +89,7 @@ class Optimiser:
                 gradient.div_(excess).nan_to_num_(0, 0, 0)
                 root = square.lerp_(gradient.square(), 1 - _RMS_DECAY).add(_RMS_EPSILON).sqrt_()
                 weight.addcmul_(gradient.div_(root), self.learning_rate * (unsound - 1))
+            self.count_step()
             return norm
         adam(
             weights,
@@ -93,10 +110,14 @@ class Optimiser:
             grad_scale=excess,
             found_inf=unsound,
         )
-        self._steps += 1
-        if self._steps % _SWEEP_STEPS == 0 and norm.is_cpu:
-            self._zero_faded_moments()
+        self.count_step()
         return norm
+
+    def count_step(self) -> None:
+        if self.counts_steps:
+            self._steps += 1
+            if self._steps % _SWEEP_STEPS == 0 and self.learning_rate.is_cpu:
+                self._zero_faded_moments()
 
     def _zero_faded_moments(self) -> None:
         """A dead unit's moments would fade into subnormal numbers, and stay there by rounding.

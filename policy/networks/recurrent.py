@@ -12,8 +12,8 @@ _SHUT = -1e4  # A gate with this input is exactly 0.
 class Lstm(Memory):
     """Its state is one tensor [N, 2 * size]: the hidden state, then the cell."""
 
-    fixed_shapes = False
-    """Whether a CPU, like a GPU, uses shapes that do not depend on where episodes end."""
+    most_resets: int | None = None
+    """If set, no unroll has more, and the shapes do not depend on where episodes end."""
 
     def __init__(self, inputs: int, settings: Settings) -> None:
         super().__init__(inputs, settings)
@@ -51,8 +51,10 @@ class Lstm(Memory):
         """
         (rows, steps), device = gaps.shape, gaps.device
         times = torch.arange(steps, device=device) + gaps.cumsum(1) - gaps
-        may_read = gaps.is_cpu and not self.fixed_shapes
-        length = int(times.max()) + 1 if may_read else steps + widest * (steps - 1)
+        if gaps.is_cpu and self.most_resets is None:
+            length = int(times.max()) + 1
+        else:
+            length = steps + widest * min(steps - 1, self.most_resets or steps)
         return (times * rows + torch.arange(rows, device=device)[:, None]).flatten(), length
 
     def _run(self, steps: Tensor, places: Tensor, length: int, state: Tensor) -> Tensor:

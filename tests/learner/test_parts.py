@@ -60,7 +60,7 @@ def test_a_memorys_unroll_and_final_outputs_equal_its_steps(name):
         at_finals.append(memory.step(finals[:, t], state)[0])
         state = state * ~resets[:, t, None]
     cut = resets & (torch.arange(12) < 11)
-    for memory.fixed_shapes in False, True:
+    for memory.most_resets in None, 12:
         found = (
             memory.unroll(x, first, resets),
             memory.at_finals(x, first, resets, finals[cut], cut.flatten().nonzero()[:, 0]),
@@ -240,8 +240,8 @@ def test_a_faulty_part_is_named_before_training(part, said):
     settings = dataclasses.replace(
         rig.settings, **{k: parse_setting(k, x) for k, x in part.items()}
     )
-    with pytest.raises(ConfigError, match=said):
-        learner_device(settings, rig.spaces)
+    with pytest.raises(ConfigError, match=said), learner_device(settings, rig.spaces):
+        pass
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from torch.testing import assert_close
 @pytest.mark.parametrize("onednn", [False, True])
 @pytest.mark.parametrize("sides", [(3, 4, 5), (64, 64, 1024), (2, 2048, 1000), (1, 128, 40_000)])
 def test_a_product_is_the_same_by_either_library_in_any_layout(onednn, sides, monkeypatch):
-    monkeypatch.setattr(products, "_onednn_is_faster", lambda: onednn and products._onednn_agrees())
+    monkeypatch.setattr(products, "onednn_is_faster", lambda: onednn and products._onednn_agrees())
 
     def layouts(rows, columns):
         x = torch.randn(rows, columns)

@@ -1,0 +1,94 @@
+"""The compiled update beside the plain one. It compiles what the user's cache lacks.
+
+It prints the CPU time of one update on one thread, as the median of interleaved updates. With
+--runs it times whole runs in place of that, and those need idle cores.
+"""
+
+import argparse
+import statistics
+import time
+
+import torch
+from pronk.launch.run.run import configure_torch
+from pronk.learner.device.compiler import Compiler
+
+from benchmarks.harness import machine, release, train
+
+# isort: split
+from parts import Rig
+
+CHEAP = dict(unroll_steps=32, epochs=1, normalise_observations=False)
+SAC = dict(algo="sac", critic="separate", distribution="squashed")
+UPDATES = {
+    "default": ("CartPole-v1", dict(rows=16, unroll_steps=64)),
+    "cheap": ("CartPole-v1", dict(rows=64, **CHEAP)),
+    "cheap-wide": ("CartPole-v1", dict(rows=1024, minibatch_steps=4096, **CHEAP)),
+    "lstm": ("CartPole-v1", dict(rows=16, unroll_steps=64, lstm=True)),
+    "continuous": ("Pendulum-v1", dict(rows=16, unroll_steps=128, preset="continuous")),
+    "sac": ("Pendulum-v1", dict(rows=1, unroll_steps=16, **SAC)),
+}
+RUNS = {"default": "CartPole-v1", "lstm": "CartPole-v1 --lstm", "two-policies": "games:Crowd"}
+
+
+def update_times(name, repeats):
+    env, settings = UPDATES[name]
+    rig = Rig(env, compile="first", learner_threads=1, **settings)
+    sides = {
+        "autograd": rig.apart("cpu"),
+        "compile off": rig.apart("cpu", autograd=False),
+        "compiled": rig.apart("cpu", autograd=False),
+    }
+    (update, trainer), data, compiler = sides["compiled"], rig.unroll(), Compiler(rig.settings)
+    compiler.serve({trainer.compiled: trainer.family})
+    for version in range(6):
+        update(data, version)
+        compiler.wait()
+    times = {side: [] for side in sides}
+    for version in range(repeats):
+        for side, (update, _) in sides.items():
+            start = time.thread_time()
+            update(data, version % 8)
+            times[side].append(time.thread_time() - start)
+    found = "; ".join(f"{side} {1e3 * statistics.median(x):.1f} ms" for side, x in times.items())
+    pieces = ", ".join(x.name for x in trainer.compiled.pieces.values() if x.in_use) or "nothing"
+    return f"{found}. In use: {pieces}, after {compiler.seconds_waited:.0f} s of compiling."
+
+
+def run_rates(name, repeats, commit):
+    words = [*RUNS[name].split(), "--device", "cpu", "--seconds"]
+    for _ in range(10):  # Several policies are compiled only while a run lasts.
+        if "being compiled" not in train(*words, 90, "--compile", "first")["output"]:
+            break
+    rates = {}
+    for _ in range(repeats):
+        runs = {"cached": train(*words, 20), "compile off": train(*words, 20, "--compile", "off")}
+        if commit:
+            with release(commit) as prefix:
+                runs[commit] = train(*words, 20, prefix=prefix)
+        for side, run in runs.items():
+            rates.setdefault(side, []).append(run["steps_per_second"])
+    return "; ".join(f"{side} {statistics.median(x):,.0f} steps/s" for side, x in rates.items())
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workloads", nargs="*", help=f"of {[*UPDATES]}, or of {[*RUNS]} for runs")
+    parser.add_argument("--runs", action="store_true", help="time whole runs")
+    parser.add_argument("--repeats", type=int, help="the default is 15 updates, or 3 runs")
+    parser.add_argument("--commit", help="with --runs, also run pronk as it was at this commit")
+    args = parser.parse_args()
+    known = RUNS if args.runs else UPDATES
+    if unknown := set(args.workloads) - known.keys():
+        parser.error(f"there is no workload {unknown.pop()}")
+    configure_torch()
+    torch.set_num_threads(1)
+    print(machine())
+    for name in args.workloads or known:
+        if args.runs:
+            print(f"{name}: {run_rates(name, args.repeats or 3, args.commit)}", flush=True)
+        else:
+            print(f"{name}: {update_times(name, args.repeats or 15)}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
