@@ -7,7 +7,6 @@ import traceback
 from collections.abc import Sequence
 
 import numpy as np
-import psutil
 import torch
 
 from ..policy.layouts import unroll_layouts
@@ -16,7 +15,7 @@ from ..protocol.wire import messages
 from ..protocol.wire.sockets import Client, Frame, wait
 from ..protocol.wire.unroll import UnrollData, UnrollLayout, is_sound
 from ..system.errors import CallError, ConfigError, RunError
-from ..system.machine import queued_seconds
+from ..system.machine import own_memory, queued_seconds
 from ..system.timing import PhaseTimer, since
 from .agents.collector import AgentCollector
 from .agents.opponents import Opponents
@@ -238,7 +237,7 @@ class Actor:
             if now >= self._next_memory:
                 self._memory_seconds = min(3 * self._memory_seconds, _LONGEST_MEMORY_SECONDS)
                 self._next_memory = now + self._memory_seconds
-                self._memory = psutil.Process().memory_full_info().uss
+                self._memory = own_memory()
         self._send(messages.Work(self._id, amounts, self._memory))
 
     def _totals(self) -> dict[str, float]:

@@ -14,7 +14,6 @@ from ..config.values import positive
 from ..system.errors import ConfigError
 from ..system.files import check_output
 from ..system.imports import named, shared
-from ..system.machine import require_training_system
 from ..system.signals import stopped_by
 from ..system.trust import allowed_modules
 from .display.display import Display
@@ -74,7 +73,6 @@ def train(
     The summary's keys are in docs/api/metrics.md. Bad input raises `ConfigError`, and a failed run
     `RunError`. After Ctrl-C it saves, and then raises `KeyboardInterrupt`.
     """
-    require_training_system()
     with _asked(env, config, settings) as asked:
         if seeds is not None:
             count = positive("seeds", int, seeds)
@@ -122,7 +120,6 @@ def resume(
     - A run that was killed before its first checkpoint starts again. If its summary or metrics show
       that it had checkpoints, and they are gone, it is refused and left as it is.
     """
-    require_training_system()
     for name in settings:
         check_name(name)
         if name not in RESUME_SETTINGS:
@@ -330,7 +327,6 @@ def sweep(
     over half of its memory when a trial runs out, and its trial runs again. After the last GPU,
     `auto` takes the cores, and a named device stops the sweep. That has not been tried on a GPU.
     """
-    require_training_system()
     from .sweeping.space import Search
 
     with _asked(env, config, settings) as asked, Display(_shown(quiet)):

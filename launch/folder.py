@@ -18,6 +18,7 @@ from ..config.resolved import Settings
 from ..config.seal import SEAL
 from ..system.errors import ConfigError, shell_word
 from ..system.files import write_atomically
+from ..system.locks import LOCK_FILE, folder_lock
 from ..system.trust import SEEDS
 
 CONFIG, SUMMARY, SWEEP = "config.toml", "summary.json", "sweep.json"
@@ -43,7 +44,7 @@ def new_folder(settings: Fields) -> Iterator[Path]:
     """Hold a fresh folder. If the run is refused before it starts, none is left behind."""
     made = not (settings.run_dir and os.path.exists(os.path.expanduser(settings.run_dir)))
     run = create(settings)
-    with locked(run):
+    with contextlib.ExitStack() as last, locked(run):
         if any((run / name).exists() for name in _RUN_FILES):
             raise ConfigError(
                 f"{run} already holds a run. Continue it with pronk resume {shell_word(run)}, "
@@ -57,8 +58,14 @@ def new_folder(settings: Fields) -> Iterator[Path]:
                     with contextlib.suppress(OSError):
                         (run / name).unlink()
                 for folder in [run / "checkpoints", run / "logs", run / "snapshots"] + [run] * made:
-                    with contextlib.suppress(OSError):
-                        folder.rmdir()
+                    _remove_if_empty(folder)
+                if made and (run / LOCK_FILE).exists():  # That goes only with the lock.
+                    last.callback(_remove_if_empty, run)
+
+
+def _remove_if_empty(folder: Path) -> None:
+    with contextlib.suppress(OSError):
+        folder.rmdir()
 
 
 @contextlib.contextmanager
@@ -144,18 +151,9 @@ def _unused_folder(env: str, kind: str) -> Path:
 
 @contextlib.contextmanager
 def locked(run: Path) -> Iterator[None]:
-    import fcntl  # Windows has none, and reads run folders all the same.
-
-    folder = os.open(run, os.O_RDONLY)
-    try:
-        try:
-            fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
+    with folder_lock(run) as taken:
+        if not taken:
             raise ConfigError(
                 f"{run} is in use by a run that is still going. Stop it, or use another folder."
-            ) from None
-        except OSError:
-            pass  # Some network file systems have no locks.
+            )
         yield
-    finally:
-        os.close(folder)

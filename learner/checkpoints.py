@@ -14,7 +14,7 @@ from ..config.fields import storable
 from ..config.references import same_but_for_secrets
 from ..config.resolved import Settings
 from ..policy.checkpoint import BEST, Checkpoint, DamagedError, checkpoint_paths, of_all_policies
-from ..system.files import DRAFT_SUFFIX
+from ..system.files import DRAFT_SUFFIX, remove
 from .progress import Progress
 from .scores.contest import Contest, Standing
 from .scores.evaluation import Evaluation, chooses_best
@@ -71,7 +71,7 @@ class Checkpoints:
         # A resumed run passed these over as damaged. They must not count among those kept.
         for path in checkpoint_paths(run):
             if int(path.stem.removeprefix("step-")) > progress.steps:
-                path.rename(path.with_suffix(".damaged"))
+                path.replace(path.with_suffix(".damaged"))
         progress.best_return, progress.best_scores, progress.best_evaluation = None, {}, None
         if stored := self._stored_best():
             self._take_up(stored)
@@ -97,13 +97,13 @@ class Checkpoints:
         try:
             best = Checkpoint.load(path)
         except DamagedError as error:
-            aside = path.rename(path.with_suffix(".damaged"))
+            aside = path.replace(path.with_suffix(".damaged"))
             log.warning("%s It is kept as %s, and a new best is chosen.", error, aside.name)
             return None
         name = _first_change(_OF_THE_BEST, best.settings, self._trainers[0].settings)
         same_calls = Progress.stored(best.progress).call_arguments == self._progress.call_arguments
         if name := name or (None if same_calls or self._held_out else "A call_envs"):
-            aside = path.rename(path.with_stem(f"best-until-{self._progress.steps}"))
+            aside = path.replace(path.with_stem(f"best-until-{self._progress.steps}"))
             log.warning("%s has changed, so a new best is chosen. The old one is %s.", name, aside)
             return None
         return best
@@ -148,7 +148,7 @@ class Checkpoints:
         for policy, trainer in enumerate(self._trainers):
             trainer.save_files(self._run / "replay" / str(policy))
         for old in checkpoint_paths(self._run)[_KEPT:]:
-            old.unlink()
+            remove(old)
         return path
 
     def _judge(self) -> tuple[Checkpoint | None, dict[str, Any]]:

@@ -1,26 +1,29 @@
 """Child processes: each is tied to its parent, has a capped log, and is ended in stages.
 
-A child's standard input is one end of a socket pair. Its orders come that way, so that no key shows
+A child's standard input is one end of a channel. Its orders come that way, so that no key shows
 in a command line, and it ends when that closes. This holds through ssh and srun too.
 """
 
 import contextlib
+import mmap
 import os
-import signal
+import secrets
 import subprocess
 import sys
 import tempfile
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from multiprocessing import Pipe
-from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import IO, Any
 
+import psutil
+
 from . import processes
+from .channel import Channel, inherited_channel, new_channel
 from .errors import scrubbed
 from .imports import PICKLED
+from .jobs import enter_own_job
 
 GRACE_SECONDS = 2.0
 """How long a process has to close its environments before it is killed."""
@@ -51,16 +54,19 @@ class ChildProcess:
     ) -> None:
         """Only a `learner` may have threads and see the GPUs."""
         self.started = time.monotonic()
-        self.channel, theirs = Pipe()
         self._log = open(log, "a+b") if log else tempfile.TemporaryFile()  # noqa: SIM115
-        with theirs:
+        self._mark = f"PRONK_CHILD_{secrets.token_hex(8).upper()}"
+        self._family: list[psutil.Process] = []
+        variables = {self._mark: "1", "PYTHONIOENCODING": "utf-8:backslashreplace"}
+        with new_channel() as (self.channel, theirs):
             self._process = subprocess.Popen(
                 command,
-                stdin=theirs.fileno(),
+                stdin=theirs,
                 stdout=self._log,
                 stderr=self._log,
-                env=os.environ | ({} if learner else _ONE_THREAD_NO_GPU),
-                process_group=0,  # Ctrl-C is for the learner, which saves and then ends the rest.
+                env=os.environ | variables | ({} if learner else _ONE_THREAD_NO_GPU),
+                # Ctrl-C is for the learner, which saves and then ends the rest.
+                **processes.apart_from_terminal(),
             )
         self.pid = self._process.pid
         self.send(([os.path.abspath(folder) for folder in sys.path], os.getcwd(), PICKLED, orders))
@@ -81,15 +87,22 @@ class ChildProcess:
     def kill(self) -> None:
         self._process.kill()
 
+    def ask_to_end(self) -> None:
+        """This does not wait. Its descendants are noted first, since they will be orphans."""
+        if not self.channel.closed:
+            self._family = processes.descendants(self.pid) if self.poll() is None else []
+            self.channel.close()
+
     def close(self, patience_seconds: float = GRACE_SECONDS + 1) -> None:
         """Ask it to end, wait, and then kill it with all that it started."""
-        if self.channel.closed:
+        if self._log.closed:
             return
-        family = processes.descendants(self.pid) if self.poll() is None else []
-        self.channel.close()
+        self.ask_to_end()
         self.poll(patience_seconds)
         processes.kill_group(self.pid)
-        processes.kill_all(family)
+        self.kill()
+        processes.kill_all(self._family)
+        processes.kill_marked(self._mark)
         self._process.wait()
         self._log.close()
 
@@ -131,8 +144,15 @@ def trim_log(log: IO[bytes]) -> None:
 
 
 def log_tail(log: IO[bytes], size: int = 2000) -> str:
-    start = max(0, os.fstat(log.fileno()).st_size - size)
-    return os.pread(log.fileno(), size, start).decode(errors="replace").strip()
+    """This leaves the file's position alone, since the process that writes to it shares that."""
+    end = os.fstat(log.fileno()).st_size
+    start, data = max(0, end - size), b""
+    if hasattr(os, "pread"):
+        data = os.pread(log.fileno(), size, start)
+    elif end:
+        with mmap.mmap(log.fileno(), 0, access=mmap.ACCESS_READ) as whole:
+            data = whole[start:end]
+    return data.decode(errors="replace").strip()
 
 
 class _Scrubbing:
@@ -149,13 +169,12 @@ class _Scrubbing:
         return getattr(self._stream, name)
 
 
-def receive_orders(name: str) -> tuple[Connection, Any]:
+def receive_orders(name: str) -> tuple[Channel, Any]:
     """In the child: take on the parent's import path. Return the channel and the orders."""
     processes.name_process(name)
     sys.stdout, sys.stderr = _Scrubbing(sys.stdout), _Scrubbing(sys.stderr)
-    channel = Connection(os.dup(0))
-    with open(os.devnull, "rb") as nothing:
-        os.dup2(nothing.fileno(), 0)
+    enter_own_job()
+    channel = inherited_channel()
     try:
         path, directory, pickled, orders = channel.recv()
     except EOFError:
@@ -167,22 +186,21 @@ def receive_orders(name: str) -> tuple[Connection, Any]:
     return channel, orders
 
 
-def end_with_parent(channel: Connection, grace_seconds: float = GRACE_SECONDS) -> None:
+def end_with_parent(channel: Channel, grace_seconds: float = GRACE_SECONDS) -> None:
     """In the child: when the channel closes, get a SIGTERM, and be killed if that is not enough."""
 
     def watch() -> None:
         with contextlib.suppress(EOFError, OSError):
             channel.recv_bytes()
-        os.kill(os.getpid(), signal.SIGTERM)
+        processes.terminate_self()
         time.sleep(grace_seconds)
-        processes.kill_group(os.getpid())
-        os._exit(1)
+        processes.kill_own_family()
 
     threading.Thread(target=watch, daemon=True).start()
 
 
 @contextlib.contextmanager
-def as_child(name: str, grace_seconds: float = GRACE_SECONDS) -> Iterator[tuple[Connection, Any]]:
+def as_child(name: str, grace_seconds: float = GRACE_SECONDS) -> Iterator[tuple[Channel, Any]]:
     """The whole life of a child that does one job. SIGTERM unwinds it, so that it cleans up."""
     channel, orders = receive_orders(name)
     processes.unwind_on_sigterm()
@@ -190,4 +208,4 @@ def as_child(name: str, grace_seconds: float = GRACE_SECONDS) -> Iterator[tuple[
         end_with_parent(channel, grace_seconds)
         yield channel, orders
     sys.stdout.flush()
-    processes.kill_group(os.getpid())  # It has sent its answer, and leaves nothing behind.
+    processes.kill_own_family()  # It has sent its answer, and leaves nothing behind.

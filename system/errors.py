@@ -3,8 +3,11 @@
 import difflib
 import re
 import shlex
+import subprocess
 import urllib.parse
 from collections.abc import Iterable
+
+from .platforms import WINDOWS
 
 MARKER = "<secret>"
 """What is stored and shown in place of a secret."""
@@ -89,4 +92,5 @@ def printable(text: str) -> str:
 
 def shell_word(path: object) -> str:
     """A path as it must be typed in a command."""
-    return shlex.quote(f"./{path}" if str(path).startswith("-") else str(path))
+    word = f"./{path}" if str(path).startswith("-") else str(path)
+    return subprocess.list2cmdline([word]) if WINDOWS else shlex.quote(word)

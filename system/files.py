@@ -5,13 +5,16 @@ import json
 import os
 import re
 import secrets
-from collections.abc import Iterable, Iterator
+import time
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from .errors import ConfigError, RunError
+from .platforms import WINDOWS
 
 DRAFT_SUFFIX = ".draft"
+_HELD_SECONDS = 5.0
 
 
 def decode_text(data: bytes, errors: str = "strict") -> str:
@@ -24,6 +27,24 @@ def cell_text(cell: Any) -> Any:
     return f"'{cell}" if isinstance(cell, str) and re.match(r"[=+@\s-]", cell) else cell
 
 
+def replace(source: Path, target: Path) -> None:
+    _once_let_go(lambda: os.replace(source, target))
+
+
+def remove(path: Path) -> None:
+    _once_let_go(lambda: path.unlink(missing_ok=True))
+
+
+def _once_let_go(action: Callable[[], None]) -> None:
+    """Windows will not move or remove a file while a reader or a virus scanner has it open."""
+    deadline = time.monotonic() + _HELD_SECONDS
+    while WINDOWS and time.monotonic() < deadline:
+        with contextlib.suppress(PermissionError):
+            return action()
+        time.sleep(0.01)
+    action()
+
+
 def write_atomically(path: Path, data: bytes | Iterable[bytes]) -> None:
     draft = path.with_name(f".{path.name}{DRAFT_SUFFIX}")
     try:
@@ -32,7 +53,7 @@ def write_atomically(path: Path, data: bytes | Iterable[bytes]) -> None:
             file.writelines([data] if isinstance(data, bytes) else data)
             file.flush()
             os.fsync(file.fileno())
-        os.replace(draft, path)
+        replace(draft, path)
         if hasattr(os, "O_DIRECTORY"):  # Windows cannot open a folder, and has no need to.
             folder = os.open(path.parent, os.O_DIRECTORY)
             try:

@@ -13,19 +13,13 @@ from pathlib import Path
 
 import psutil
 
-from .errors import ConfigError
+from .platforms import LINUX
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 _CGROUPS = Path("/sys/fs/cgroup")
 _MEMBERSHIP = Path("/proc/self/cgroup")
-
-
-def require_training_system() -> None:
-    if not hasattr(os, "fork"):
-        raise ConfigError(
-            "Training runs on Linux, and on Windows only inside WSL2. "
-            "eval, export, report and load_policy work here."
-        )
+_CORES = "PRONK_CORES"
+_MOST_FILES_ON_MACOS = 10_240
 
 
 @functools.cache
@@ -36,10 +30,28 @@ def cpu_features() -> frozenset[str]:
     return frozenset()
 
 
-def visible_cores() -> int:
+def own_cores() -> list[int]:
+    """The numbers of the cores that this process may run on."""
     if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+        return sorted(os.sched_getaffinity(0))
+    if share := os.environ.get(_CORES):
+        return [int(core) for core in share.split(",")]
+    with contextlib.suppress(AttributeError, psutil.Error):  # macOS has no affinity.
+        return psutil.Process().cpu_affinity() or [0]
+    return list(range(os.cpu_count() or 1))
+
+
+def keep_to_cores(cores: list[int]) -> None:
+    """For this process and its children. On macOS they only size their work for that many."""
+    if hasattr(os, "sched_setaffinity"):
+        return os.sched_setaffinity(0, cores)
+    os.environ[_CORES] = ",".join(map(str, cores))
+    with contextlib.suppress(AttributeError, psutil.Error):
+        psutil.Process().cpu_affinity(cores)
+
+
+def visible_cores() -> int:
+    return len(own_cores())
 
 
 def cpu_quota(root: Path = _CGROUPS, membership: Path = _MEMBERSHIP) -> float | None:
@@ -78,9 +90,39 @@ def queued_seconds() -> float:
     return total / 1e9
 
 
+def own_queued_seconds() -> float:
+    """The same for the calling thread alone."""
+    with contextlib.suppress(OSError), open("/proc/thread-self/schedstat") as file:
+        return int(file.read().split()[1]) / 1e9
+    return 0.0
+
+
+def own_memory() -> int:
+    """The bytes that this process shares with no other, or all of its own where that is unknown."""
+    try:
+        return psutil.Process().memory_full_info().uss
+    except (psutil.Error, OSError):
+        return psutil.Process().memory_info().rss
+
+
+def allow_open_files(wanted: int) -> int:
+    """Raise this process's limit on open files and sockets toward `wanted`, and return it."""
+    try:
+        import resource
+    except ImportError:  # Windows has no such limit on sockets.
+        return wanted
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    ceiling = wanted if hard == resource.RLIM_INFINITY else hard
+    for limit in wanted, min(wanted, _MOST_FILES_ON_MACOS):  # macOS may refuse its own hard limit.
+        with contextlib.suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(ceiling, limit)), hard))
+            break
+    return resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+
+
 def private_folder(needed_bytes: int = 0) -> Path:
     """A new folder for sockets and weights: in memory if there is room, and with a short path."""
-    for parent in "/dev/shm", tempfile.gettempdir(), "/tmp":
+    for parent in ("/dev/shm", tempfile.gettempdir(), "/tmp") if LINUX else ():
         with contextlib.suppress(OSError):
             if len(parent) < 60 and psutil.disk_usage(parent).free > needed_bytes:
                 return Path(tempfile.mkdtemp(prefix="pronk-", dir=parent))
@@ -104,7 +146,7 @@ def _control_groups(controller: str, root: Path, membership: Path) -> Iterator[P
 
 def keep_freed_memory() -> None:
     """Have glibc reuse large blocks. By default it faults each big tensor in afresh, slowly."""
-    if platform.libc_ver()[0] == "glibc":
+    if LINUX and platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
         # Raising M_MMAP_THRESHOLD would not do: glibc 2.34 and older refuse more than 32 MiB.
         # And a trim threshold alone would fix that one at 128 KiB, which is worse than nothing.

@@ -9,3 +9,5 @@ LINUX = sys.platform == "linux" and hasattr(os, "fork")
 Every other system takes the portable path, with spawned actors and loopback TCP. macOS can fork,
 but its system libraries may abort in a forked process.
 """
+
+WINDOWS = sys.platform == "win32"

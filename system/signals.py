@@ -1,13 +1,14 @@
-"""Turning SIGINT, SIGTERM, SIGHUP and SIGUSR1 into a request to save and stop."""
+"""Turning SIGINT, SIGTERM, SIGHUP, SIGUSR1 and Ctrl-Break into a request to save and stop."""
 
 import contextlib
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
 
-_STOPPING = [s for s in signal.Signals if s.name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1")]
+_NAMES = "SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGBREAK"  # No system has all of them.
+_STOPPING: list[signal.Signals] = [getattr(signal, x) for x in _NAMES if hasattr(signal, x)]
 
 
 class Interrupted(BaseException):
@@ -58,6 +59,13 @@ class StopSignals:
         second_ctrl_c = again and number == signal.SIGINT
         if second_ctrl_c or not (again or self._deferred):
             raise Interrupted(number)
+
+
+def on_stop_signals(action: Callable[[], object]) -> None:
+    """For a pool's processes. They pass over SIGUSR1, which a scheduler means for the learner."""
+    for number in _STOPPING:
+        passed_over = number.name == "SIGUSR1"
+        signal.signal(number, (lambda *_: None) if passed_over else lambda *_: action())
 
 
 @contextlib.contextmanager

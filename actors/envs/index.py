@@ -3,10 +3,10 @@
 import contextlib
 import errno
 import socket
-import sys
 from collections.abc import Iterator
 
 from ...system.errors import RunError
+from ...system.platforms import LINUX
 
 _FIRST_PORT, _MOST_INDICES = 23_000, 40_000
 
@@ -14,13 +14,12 @@ _FIRST_PORT, _MOST_INDICES = 23_000, 40_000
 @contextlib.contextmanager
 def claim_index() -> Iterator[int]:
     """Hold the lowest free number, by binding a socket's name. Even a killed process frees that."""
-    linux = sys.platform == "linux"
-    with socket.socket(socket.AF_UNIX if linux else socket.AF_INET, socket.SOCK_DGRAM) as claim:
+    with socket.socket(socket.AF_UNIX if LINUX else socket.AF_INET, socket.SOCK_DGRAM) as claim:
         for index in range(_MOST_INDICES):
             try:
-                claim.bind(f"\0pronk-env-{index}" if linux else ("127.0.0.1", _FIRST_PORT + index))
+                claim.bind(f"\0pronk-env-{index}" if LINUX else ("127.0.0.1", _FIRST_PORT + index))
             except OSError as error:
-                if error.errno != errno.EADDRINUSE:
+                if error.errno not in (errno.EADDRINUSE, errno.EACCES):  # Windows reserves some.
                     raise
             else:
                 yield index

@@ -6,6 +6,7 @@ from collections import Counter
 
 from ...protocol.wire.addresses import Address
 from ...protocol.wire.keys import Key
+from ...protocol.wire.loopback import can_dial
 from ...protocol.wire.messages import SILENCE_SECONDS
 from ...protocol.wire.sockets import Client
 from ...system.errors import ConfigError, RunError
@@ -40,7 +41,7 @@ class LearnerConnection:
         self._dialled, self._dials = time.monotonic(), self._dials + 1
         self._events.clear()
         self._choices = [self._target] if isinstance(self._target, str) else self._target.resolved()
-        if self._choices:
+        if self._choices and self._can_dial():
             self.client = Client(self._choices[(self._dials - 1) % len(self._choices)], self._key)
 
     def heard(self) -> None:
@@ -59,6 +60,8 @@ class LearnerConnection:
         if silent > (SILENCE_SECONDS if self._has_joined else 2) and not self._told:
             self._told = self._diagnosis()
             log.warning("%s Waiting up to %g s (--wait-seconds).", self._told, self.patience)
+        if isinstance(self._target, str) and not self.client:
+            return self._can_dial()
         if self._events["retried"] and not self._events["connected"] and len(self._choices) > 1:
             return now - self._dialled > 0.5
         limit = SILENCE_SECONDS if self._heard > self._dialled else _REDIAL_SECONDS
@@ -68,6 +71,9 @@ class LearnerConnection:
         if self.client:
             self.client.close(linger_seconds)
             self.client = None
+
+    def _can_dial(self) -> bool:
+        return not isinstance(self._target, str) or can_dial(self._target)
 
     def _check_refusal(self) -> None:
         if self._events["denied"] or self._events["hung up"] >= _HANG_UPS_FOR_WRONG_KEY:

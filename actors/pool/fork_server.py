@@ -1,4 +1,4 @@
-"""The process that forks a pool's actors and collects their exit codes.
+"""The process that forks a pool's actors on Linux, and collects their exit codes.
 
 It imports torch once and starts no thread, so an actor starts in milliseconds and shares that
 memory. It and the pool watch each other: whichever outlives the other ends the actors.
@@ -10,14 +10,13 @@ import importlib
 import os
 import shutil
 import signal
-import sys
 import time
 import traceback
-from multiprocessing.connection import Connection
 
 import psutil
 
 from ...system import processes
+from ...system.channel import Channel
 from ...system.child import GRACE_SECONDS, receive_orders
 from ..spec import ActorSpec
 
@@ -25,7 +24,7 @@ _MARK = "PRONK_ACTOR_PID"
 
 
 class ForkServer:
-    def __init__(self, pool: Connection) -> None:
+    def __init__(self, pool: Channel) -> None:
         self._pool = pool
         self._actors: dict[int, int] = {}  # pid to the serial number that the pool gave
         self._deadlines: dict[int, float] = {}
@@ -98,7 +97,7 @@ def _end_children(actor: int) -> None:
 
 
 def _be_actor(spec: ActorSpec, parent: int) -> None:
-    from ..actor import Actor, seed_global_generators
+    from .life import be_actor
 
     os.setpgid(0, 0)
     processes.die_with_parent(parent)
@@ -109,14 +108,7 @@ def _be_actor(spec: ActorSpec, parent: int) -> None:
         log = os.open(spec.log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644)
         os.dup2(log, 1)
         os.dup2(log, 2)
-    if spec.yields_cores:
-        os.nice(10)
-    # Forks share the global generators' state, which careless environments draw from.
-    seed_global_generators(spec.assignment.groups[0].seed)
-    try:
-        Actor(spec).run()
-    finally:
-        sys.stdout.flush()
+    be_actor(spec)
 
 
 def main() -> None:
@@ -127,7 +119,7 @@ def main() -> None:
     gc.disable()
     from ...system.machine import keep_freed_memory
 
-    importlib.import_module("..actor", __package__)  # With torch, once for all actors.
+    importlib.import_module(".life", __package__)  # With torch, once for all actors.
     keep_freed_memory()
     gc.freeze()  # A collection would touch, and so copy, every shared page.
     gc.enable()

@@ -1,19 +1,17 @@
 """The process of a pool that a learner has started, on its own host or on another."""
 
-import signal
 import sys
 import threading
 
 from ...system.child import GRACE_SECONDS, end_with_parent, receive_orders
 from ...system.errors import ConfigError, RunError
+from ...system.signals import on_stop_signals
 from .pool import Pool
 
 if __name__ == "__main__":
     learner, options = receive_orders("pronk-pool")
     stop = threading.Event()
-    for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
-        signal.signal(number, lambda *_: stop.set())
-    signal.signal(signal.SIGUSR1, lambda *_: None)  # Meant for the learner.
+    on_stop_signals(stop.set)
     end_with_parent(learner, grace_seconds=3 * GRACE_SECONDS)
     try:
         Pool(options).run(stop.is_set)

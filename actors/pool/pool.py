@@ -55,8 +55,7 @@ class Pool:
         self._cleanup.callback(shutil.rmtree, self._on_disk, ignore_errors=True)
         self._supervisor = Supervisor([self._folder, self._on_disk])
         self._cleanup.callback(self._supervisor.close)
-        (self._folder / "weights").mkdir()
-        self._store = WeightStore(self._folder / "weights")
+        self._store = WeightStore(self._room_for(0))
         self._actors = Listener(largest_frame=1 << 40)
         self._cleanup.callback(self._actors.close)
         self._actors.bind_private(str(self._folder / "actors"))
@@ -168,7 +167,7 @@ class Pool:
                 f"If you trust it, add {' '.join(f'--allow {name}' for name in refused)}."
             )
         _ = settings.environment  # This refuses a variable that is not set on this host.
-        self._store.clear()
+        self._store.discard()
         self._store = WeightStore(
             self._room_for(
                 (_kept_versions(settings) + 3 + messages.MOST_SNAPSHOTS * settings.self_play)
@@ -180,9 +179,10 @@ class Pool:
         log.info("Joined the learner at %s for %s.", self._options.target, settings.env_name)
 
     def _room_for(self, size: int) -> Path:
-        for folder in self._folder / "weights", self._on_disk:
-            if shutil.disk_usage(folder).free > size:
-                return folder
+        """A new folder for weights."""
+        for folder in self._folder, self._on_disk:
+            if shutil.disk_usage(folder).free >= size:
+                return Path(tempfile.mkdtemp(prefix="weights-", dir=folder))
         raise ConfigError(
             f"The weights need {size / 1e6:,.0f} MB, and neither {self._folder.parent} nor "
             f"{self._on_disk.parent} has that free. Set TMPDIR to a folder with room."

@@ -14,17 +14,19 @@ from ...protocol.wire.messages import Failure
 from ...system import processes
 from ...system.child import GRACE_SECONDS, ChildProcess, log_tail, module_command, trim_log
 from ...system.errors import RunError
+from ...system.platforms import LINUX
 from ..probing.probe import BUILD_SECONDS
 from ..spec import ActorSpec
 
 _KEPT_LOGS = 100
+_SERVER = "actors.pool.fork_server" if LINUX else "actors.pool.spawn_server"
 
 
 @dataclass
 class ActorProcess:
     spec: ActorSpec
     serial: int
-    """Its name in the fork server. Actor ids will not do: a resumed learner uses them again."""
+    """Its name in the server. Actor ids will not do: a resumed learner uses them again."""
     heard: float
     peer: bytes | None = None
     """Its connection, once it is ready for credits."""
@@ -32,25 +34,26 @@ class ActorProcess:
 
 class Supervisor:
     def __init__(self, folders: list[Path]) -> None:
-        """The fork server removes the folders, should this process be killed."""
+        """The fork or spawn server removes the folders, should this process be killed."""
         self.actors: dict[int, ActorProcess] = {}
         self._serials = itertools.count()
         self._pids: dict[int, int] = {}
         self._exits: dict[int, tuple[int, float]] = {}
         self._old_logs: list[Path] = []
-        self._fork_server = ChildProcess(module_command("actors.pool.fork_server"), folders)
+        self._server = ChildProcess(module_command(_SERVER), folders)
 
     def start(self, spec: ActorSpec) -> None:
         process = ActorProcess(spec, next(self._serials), time.monotonic())
         self.actors[spec.assignment.actor] = process
-        self._fork_server.send((process.serial, spec))
+        self._server.send((process.serial, spec))
 
     def stop(self, actor: int) -> None:
         process = self.actors.pop(actor)
         self._old_logs.append(process.spec.log)
         while len(self._old_logs) > _KEPT_LOGS:
-            self._old_logs.pop(0).unlink(missing_ok=True)
-        self._fork_server.send((process.serial, None))
+            with contextlib.suppress(OSError):
+                self._old_logs.pop(0).unlink()
+        self._server.send((process.serial, None))
 
     def failures(self) -> Iterator[Failure]:
         """Actors that have ended or stalled. Read their socket first, or they seem silent."""
@@ -76,29 +79,27 @@ class Supervisor:
                 )
 
     def shared_memory(self) -> int:
-        """The bytes that this process and the fork server hold, without mapped libraries."""
+        """The bytes that this process and the server hold, without mapped libraries."""
         try:
-            infos = [
-                psutil.Process(pid).memory_info() for pid in (os.getpid(), self._fork_server.pid)
-            ]
+            infos = [psutil.Process(pid).memory_info() for pid in (os.getpid(), self._server.pid)]
         except psutil.Error:
             return 0
         return sum(info.rss - getattr(info, "shared", 0) for info in infos)
 
     def trim_logs(self) -> None:
-        self._fork_server.poll()
-        for process in self.actors.values():
+        self._server.poll()
+        for process in self.actors.values() if LINUX else ():  # The spawn server does it itself.
             with contextlib.suppress(OSError), open(process.spec.log, "ab+") as log:
                 trim_log(log)
 
     def close(self) -> None:
-        orphans = list(self._pids.values()) if self._fork_server.poll() is not None else []
-        self._fork_server.close(GRACE_SECONDS + 1 if self._pids else 0)
+        orphans = list(self._pids.values()) if self._server.poll() is not None else []
+        self._server.close(GRACE_SECONDS + 1 if self._pids else 0)
         for pid in orphans:
             processes.kill_group(pid)
 
     def _read_events(self) -> None:
-        server = self._fork_server
+        server = self._server
         try:
             while server.channel.poll():
                 event, serial, number = server.channel.recv()

@@ -8,13 +8,11 @@ from importlib.metadata import version
 from typing import NoReturn
 
 from ...system.errors import ConfigError, RunError, did_you_mean, nearest, printable, scrubbed
-from ...system.machine import require_training_system
 from ...system.signals import Interrupted, Stopped
 from .commands import COMMANDS
 from .flags import Parser
 
 _ONLY_INFORM = (["train"], ["resume"], ["actors"])  # Their result is not what they print.
-_ON_ANY_SYSTEM = ("eval", "report", "export")
 
 
 def run(words: list[str]) -> int:
@@ -30,8 +28,6 @@ def run(words: list[str]) -> int:
         if (command := COMMANDS.get(words[0])) is None:
             hint = did_you_mean(nearest(words[0], COMMANDS), "pronk --help lists them.")
             raise ConfigError(f"There is no command {words[0]!r}. {hint}")
-        if words[0] not in _ON_ANY_SYSTEM:
-            require_training_system()
         return command(Parser(prog=f"pronk {words[0]}", description=command.__doc__), words[1:])
     except (ConfigError, RunError) as error:
         print(printable(str(error) if "\n" in str(error) else f"pronk: {error}"), file=sys.stderr)

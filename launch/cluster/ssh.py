@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Sequence
 
 from ...system.errors import ConfigError
+from ...system.platforms import WINDOWS
 from .pools import POOL_COMMAND
 
 _SSH = [
@@ -20,6 +21,11 @@ _SSH = [
 
 
 def check_ssh(hosts: Sequence[str]) -> None:
+    if WINDOWS:
+        raise ConfigError(
+            "hosts is set, but a learner on Windows cannot start pools by SSH. "
+            "Use --listen, and run pronk actors on each host."
+        )
     if not shutil.which("ssh"):
         raise ConfigError("hosts is set, but there is no ssh command. Install an OpenSSH client.")
     if bad := [host for host in hosts if host.startswith("-") or len(host.split()) != 1]:

@@ -1,27 +1,19 @@
 """Readings of the machine: its cores and its GPU."""
 
 import contextlib
-import os
 from typing import Any
 
 import psutil
 import pynvml
 
+from ...system.machine import own_cores
+
 
 def busy_cpu_seconds() -> float:
     """CPU time that all programs have used on the cores this process may run on."""
     each = psutil.cpu_times(percpu=True)
-    mine = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(len(each))
-    return sum(
-        each[core].user + each[core].system + each[core].nice for core in mine if core < len(each)
-    )
-
-
-def own_queued_seconds() -> float:
-    """How long the calling thread has waited for a core; 0 where the system does not say."""
-    with contextlib.suppress(OSError), open("/proc/thread-self/schedstat") as file:
-        return int(file.read().split()[1]) / 1e9
-    return 0.0
+    mine = [each[core] for core in own_cores() if core < len(each)]
+    return sum(x.user + x.system + getattr(x, "nice", 0) for x in mine)  # Windows has no nice.
 
 
 def machine_has_gpu() -> bool:

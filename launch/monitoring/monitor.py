@@ -12,8 +12,8 @@ from ...learner.algorithms.sac_needs import could_use_sac
 from ...learner.learner import Learner
 from ...learner.server.server import Server
 from ...learner.trainer import is_heavy
-from ...system.machine import cpu_quota, usable_cores, visible_cores
-from .gauges import Gpu, busy_cpu_seconds, machine_has_gpu, own_queued_seconds
+from ...system.machine import cpu_quota, own_queued_seconds, usable_cores, visible_cores
+from .gauges import Gpu, busy_cpu_seconds, machine_has_gpu
 from .learning import judge_learning
 from .steady import SteadyVerdict
 from .verdict import Verdict, judge

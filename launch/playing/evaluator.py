@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import logging
 import math
-import os
 import tempfile
 import time
 from collections import deque
@@ -20,7 +19,7 @@ from ...learner.progress import Progress
 from ...learner.scores.evaluation import Evaluation, chooses_best
 from ...policy.checkpoint import Checkpoint
 from ...system.child import ChildProcess, as_child, module_command
-from ...system.processes import describe_exit
+from ...system.processes import describe_exit, lower_priority
 from .episodes import Plan
 from .evaluate import in_environment, play_tasks, summarise
 
@@ -206,7 +205,7 @@ def _score(orders: _Orders) -> tuple[Evaluation, float]:
 
 if __name__ == "__main__":
     with as_child("pronk-evaluator") as (parent, sent):
-        os.nice(10)
+        lower_priority()
         given_orders = _Orders(*sent)
         while True:
             if given_orders.path.exists():

@@ -3,7 +3,6 @@
 from ...config.settings import Config
 from ...policy.checkpoint import Checkpoint
 from ...system.errors import ConfigError
-from ...system.machine import require_training_system
 from . import prepare
 
 
@@ -11,7 +10,6 @@ def without_policy(config: Config) -> Checkpoint:
     """A checkpoint with no weights, and the settings and spaces that a new run would have."""
     if not config.env:
         raise ConfigError("No run is named, so say where to play, as in --env CartPole-v1.")
-    require_training_system()
     with prepare.start_probe(config, prepare.TRIAL_SECONDS) as probe:
         facts = probe.facts(config.stall_seconds)
         probe.trial(2 * prepare.TRIAL_SECONDS)  # It may find a mask.

@@ -2,13 +2,13 @@
 
 import contextlib
 import logging
-import os
 from collections.abc import Callable
 from typing import Any
 
 from ...config.settings import Config
 from ...system.child import as_child
 from ...system.errors import ConfigError, RunError
+from ...system.machine import keep_to_cores
 from ..run.run import resume_run, start_run
 from .messages import SAVE_SECONDS, SeedOrders
 
@@ -47,5 +47,5 @@ def train(orders: SeedOrders, channel_send: Callable[[object], None]) -> None:
 
 if __name__ == "__main__":
     with as_child("pronk-seed", SAVE_SECONDS) as (parent, given_orders):
-        os.sched_setaffinity(0, given_orders.cores)
+        keep_to_cores(given_orders.cores)
         train(given_orders, parent.send)

@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import os
 import time
 import warnings
 from collections.abc import Callable
@@ -18,7 +17,7 @@ from ...config.fields import BUILT_IN_NETWORKS, given
 from ...config.settings import Config
 from ...system.child import ChildProcess, module_command
 from ...system.errors import ConfigError
-from ...system.machine import free_memory, usable_cores
+from ...system.machine import free_memory, own_cores, usable_cores
 from ...system.processes import describe_exit
 from ..monitoring.gauges import machine_has_gpu
 from ..run import prepare
@@ -91,7 +90,7 @@ def _usable_gpus() -> int:
 
 
 def _sharing_cores(devices: list[str], trials: int) -> list[Slot]:
-    cores = sorted(os.sched_getaffinity(0))
+    cores = own_cores()
     shares = np.array_split(cores, min(len(devices), trials, len(cores)))
     return [Slot(share.tolist(), device) for share, device in zip(shares, devices, strict=False)]
 
@@ -103,7 +102,7 @@ def run_folder(sweep: Path, trial: int, seed: int) -> Path:
 def rescored(config: Config, seed: int, run: Path, allow: frozenset[str]) -> Finished:
     """A finished run's score on fresh episodes. Its environment gets a process of its own."""
     settings = given(config) | dict(seed=seed, run_dir=str(run))
-    orders = Orders(settings, sorted(os.sched_getaffinity(0)), allow, rescore=True)
+    orders = Orders(settings, own_cores(), allow, rescore=True)
     child = ChildProcess(module_command("launch.sweeping.trial"), orders)
     with contextlib.closing(child):
         deadline = time.monotonic() + _RESCORE_SECONDS

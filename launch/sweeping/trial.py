@@ -1,7 +1,6 @@
 """One run of a sweep. This is the process in which it trains."""
 
 import logging
-import os
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -13,6 +12,7 @@ from ...config.settings import Config
 from ...learner.scores.evaluation import chooses_best
 from ...system.child import as_child
 from ...system.errors import ConfigError, RunError
+from ...system.machine import keep_to_cores
 from ..folder import CONFIG
 from ..run.run import Outcome, resume_run, start_run
 from .messages import SAVE_SECONDS, Finished, Orders, Reading, Score
@@ -115,5 +115,5 @@ def _gpu_works(orders: Orders) -> bool:
 
 if __name__ == "__main__":
     with as_child("pronk-trial", SAVE_SECONDS) as (parent, given_orders):
-        os.sched_setaffinity(0, given_orders.cores)
+        keep_to_cores(given_orders.cores)
         (rescore if given_orders.rescore else train)(given_orders, parent.send)

@@ -40,8 +40,9 @@ class EpisodeFile:
         ]
         first = f"{header}\n".encode(errors="replace")
         if next(self._lines(), first) != first:  # The columns have changed.
-            self._path.rename(run / f"episodes-until-{episodes}.csv")
-        kept = itertools.takewhile(self._is_counted, itertools.islice(self._lines(), 1, None))
+            self._path.replace(run / f"episodes-until-{episodes}.csv")
+        # Reading to the end closes the file, which Windows could not replace otherwise.
+        kept = filter(self._is_counted, itertools.islice(self._lines(), 1, None))
         write_atomically(self._path, itertools.chain([first], kept))
 
     def add(self, ended: np.ndarray, steps: int) -> None:

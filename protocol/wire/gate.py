@@ -7,6 +7,8 @@ import threading
 
 import zmq
 
+from ...system.machine import allow_open_files
+
 _KEPT_FOR_THE_RUN = 128  # files, pipes and sockets
 _MOST_UNPROVEN = 4096
 _WANTED_OPEN_FILES = 65536
@@ -17,11 +19,7 @@ class Gate:
 
     def __init__(self, listener: zmq.Socket) -> None:
         """Make it before the socket is bound."""
-        import resource
-
-        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        self._limit = max(soft, min(hard, _WANTED_OPEN_FILES))
-        resource.setrlimit(resource.RLIMIT_NOFILE, (self._limit, hard))
+        self._limit = allow_open_files(_WANTED_OPEN_FILES)
         self._listener = listener
         self._events = listener.get_monitor_socket(zmq.EVENT_ACCEPTED | zmq.EVENT_DISCONNECTED)
         self._unproven: dict[int, None] = {}  # descriptors, oldest first

@@ -1,16 +1,18 @@
 """ZeroMQ sockets with bounded queues, whose calls never block."""
 
 import contextlib
-import logging
 import socket
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import zmq
+from zmq.utils import z85
 from zmq.utils.monitor import recv_monitor_message
 
 from ...system.errors import ConfigError
+from ...system.platforms import LINUX
+from . import loopback
 from .addresses import Address
+from .doorman import Doorman
 from .gate import Gate
 from .keys import Key
 from .messages import MAX_HEADER_BYTES, SILENCE_SECONDS, WEIGHTS_CHUNK_BYTES
@@ -56,22 +58,20 @@ class Listener(_Socket):
         super().__init__(zmq.ROUTER, largest_frame)
         self.socket.router_mandatory = True
         self.socket.backlog = 1024
-        self._authenticator: Any = None
+        self._doorman: Doorman | None = None
         self._gate: Gate | None = None
 
     def bind_private(self, path: str) -> None:
-        """Listen on a Unix socket, which must lie in a folder that only this user can enter."""
-        self.socket.bind(f"ipc://{path}")
+        """Listen for this user's processes. `path` must lie in a folder that no other can enter."""
+        if LINUX:
+            self.socket.bind(f"ipc://{path}")
+        else:
+            key = loopback.fresh_key()
+            loopback.announce(path, self.listen(loopback.ANY_LOOPBACK_PORT, key), key)
 
     def listen(self, address: Address, key: Key) -> Address:
         """Listen on TCP for holders of the key. Return the address, with port 0 filled in."""
-        from zmq.auth.thread import ThreadAuthenticator  # asyncio is slow to import
-
-        quiet = logging.getLogger("pronk-zap")
-        quiet.disabled = True
-        self._authenticator = ThreadAuthenticator(self._context, log=quiet)
-        self._authenticator.start()
-        self._authenticator.configure_curve_callback("pronk", _OnlyKey(key.pair("pool")[0]))
+        self._doorman = Doorman(self._context, z85.decode(key.pair("pool")[0]))
         self.socket.curve_publickey, self.socket.curve_secretkey = key.pair("learner")
         self.socket.curve_server = True
         self.socket.zap_domain = b"pronk"
@@ -110,29 +110,23 @@ class Listener(_Socket):
     def close(self, linger_seconds: float = 0.0) -> None:
         if self._gate:
             self._gate.close()
-        if self._authenticator:
-            self._authenticator.stop()
+        if self._doorman:
+            self._doorman.close()
         super().close(linger_seconds)
 
 
-class _OnlyKey:
-    def __init__(self, public: bytes) -> None:
-        self._public = public
-
-    def callback(self, _domain: str, key: bytes) -> bool:
-        return key == self._public
-
-
 class Client(_Socket):
-    """The dialling side. `target` is a numeric address, or the path of a Unix socket."""
+    """The dialling side. `target` is a numeric address, or a path given to `bind_private`."""
 
     def __init__(self, target: Address | str, key: Key | None = None) -> None:
         super().__init__(zmq.DEALER, WEIGHTS_CHUNK_BYTES)
         self._monitor = None
         self.socket.reconnect_ivl = 20 if isinstance(target, str) else 250
         if isinstance(target, str):
-            self.socket.connect(f"ipc://{target}")
-            return
+            if LINUX:
+                self.socket.connect(f"ipc://{target}")
+                return
+            target, key = loopback.announced(target)
         if key:
             self.socket.curve_serverkey = key.pair("learner")[0]
             self.socket.curve_publickey, self.socket.curve_secretkey = key.pair("pool")

@@ -1,59 +1,17 @@
 """Other systems than the one that the tests run on."""
 
 import gc
+import os
 import platform
+import resource
 import subprocess
 import sys
 from pathlib import Path
 
+import psutil
 import pytest
+from pronk.system import files as _files
 from pronk.system import machine as _machine
-
-STORED = Path(__file__).parents[1] / "stored" / "format-1" / "run"
-# Libraries come first, since each has its own code for Windows. Then what Windows lacks goes.
-AS_ON_WINDOWS = """
-import ctypes, enum, mmap, os, signal, sys
-import gymnasium, matplotlib.figure, onnxruntime, onnxscript, psutil, torch._dynamo, torch.onnx
-
-for name in "fcntl", "resource", "pwd", "grp", "termios":
-    sys.modules[name] = None
-for name in "fork killpg setpgid nice sched_getaffinity getuid O_DIRECTORY".split():
-    delattr(os, name)
-kept = {name: getattr(signal, name).value for name in ("SIGINT", "SIGTERM")}
-for name in signal.Signals.__members__.keys() - kept:
-    delattr(signal, name)
-signal.Signals = enum.IntEnum("Signals", kept)
-del mmap.PROT_READ
-os.environ["USERNAME"] = "someone"
-real_open, real_library = os.open, ctypes.CDLL
-
-def open_no_folder(path, *more, **named):
-    if os.path.isdir(path) and not named:  # shutil, imported earlier, still passes dir_fd.
-        raise PermissionError(13, "Permission denied")
-    return real_open(path, *more, **named)
-
-os.open = open_no_folder
-ctypes.CDLL = lambda name, *more, **named: real_library(os.fspath(name), *more, **named)
-
-from pronk.launch.cli.main import run
-from pronk.policy import load_policy
-
-folder = sys.argv[1]
-assert load_policy(folder).act([0, 1, 0], greedy=True) == 1
-assert run(["eval", folder]) == 0
-assert run(["export", folder, "--onnx", "policy.onnx"]) == 0
-assert run(["report", folder, "--output", "report.html"]) == 0
-for words in "train CartPole-v1", "resume run", "actors a:1", "check a", "tune a":
-    assert run(words.split()) == 2
-"""
-
-
-def test_policies_and_reports_need_nothing_that_windows_lacks_and_training_says_so():
-    command = [sys.executable, "-c", AS_ON_WINDOWS, STORED]
-    result = subprocess.run(command, capture_output=True, text=True, timeout=250)
-    assert result.returncode == 0, result.stderr
-    assert result.stderr.count("on Windows only inside WSL2") == 5
-    assert Path("policy.onnx").exists() and Path("report.html").exists()
 
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="another C library")
@@ -90,3 +48,40 @@ def test_pausing_the_collector_leaves_it_as_it_was():
     with _machine.without_collections():
         assert not gc.isenabled()
     assert gc.isenabled() and gc.get_freeze_count() == frozen
+
+
+def test_a_limit_on_open_files_that_is_refused_gives_way_to_a_lower_one(monkeypatch):
+    limits = [256, resource.RLIM_INFINITY]  # as on macOS
+
+    def set_limit(_, asked):
+        if asked[0] > 10_240:
+            raise ValueError("current limit exceeds maximum limit")
+        limits[:] = asked
+
+    monkeypatch.setattr(resource, "getrlimit", lambda _: limits)
+    monkeypatch.setattr(resource, "setrlimit", set_limit)
+    assert _machine.allow_open_files(65_536) == 10_240
+
+
+def test_without_affinity_a_process_still_knows_its_share_of_the_cores(monkeypatch):
+    for owner, name in (os, "sched_getaffinity"), (os, "sched_setaffinity"):
+        monkeypatch.delattr(owner, name)
+    monkeypatch.delattr(psutil.Process, "cpu_affinity")
+    monkeypatch.setenv("PRONK_CORES", "")
+    assert _machine.visible_cores() == os.cpu_count()
+    _machine.keep_to_cores([3, 4, 5])
+    assert _machine.own_cores() == [3, 4, 5]
+
+
+def test_on_windows_a_file_that_a_reader_holds_is_replaced_once_it_lets_go(monkeypatch):
+    refusals, replace = [PermissionError(13, "Access is denied")] * 3, os.replace
+
+    def held(source, target):
+        if refusals:
+            raise refusals.pop()
+        replace(source, target)
+
+    monkeypatch.setattr(_files, "WINDOWS", True)
+    monkeypatch.setattr(os, "replace", held)
+    _files.write_atomically(Path("file"), b"new")
+    assert Path("file").read_bytes() == b"new" and not refusals
