@@ -25,7 +25,7 @@ UPDATES = {
     "cheap-wide": ("CartPole-v1", dict(rows=1024, minibatch_steps=4096, **CHEAP)),
     "lstm": ("CartPole-v1", dict(rows=16, unroll_steps=64, lstm=True)),
     "continuous": ("Pendulum-v1", dict(rows=16, unroll_steps=128, preset="continuous")),
-    "sac": ("Pendulum-v1", dict(rows=1, unroll_steps=16, **SAC)),
+    "sac": ("Pendulum-v1", dict(rows=8, unroll_steps=32, samples_per_step=8, **SAC)),
 }
 RUNS = {"default": "CartPole-v1", "lstm": "CartPole-v1 --lstm", "two-policies": "games:Crowd"}
 

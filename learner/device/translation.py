@@ -97,16 +97,23 @@ def _called(call: dict[str, Any], args: list[Any], kwargs: dict[str, Any]) -> An
 
 def _fused_adam(*lists: list[Tensor], lr: Tensor, **options: Any) -> None:
     """torch's kernel as arithmetic that can be fused, for the options that `Optimiser` uses."""
+    from torch._inductor.inductor_prims import force_stride_order
+
     weights, gradients, firsts, seconds, _, counts = lists
     betas, skipped = (options["beta1"], options["beta2"]), options["found_inf"] > 0
-    for weight, gradient, first, second, count in zip(
-        weights, gradients, firsts, seconds, counts, strict=True
+    shares = [-(torch.stack(counts) * math.log(beta)).expm1() for beta in betas]
+    shrink = options["grad_scale"].reciprocal().expand(len(counts))
+    # Fixing their layout has these computed once, and not again for each weight.
+    factors = force_stride_order(
+        torch.stack([shrink, lr / shares[0], shares[1].rsqrt()], 1), (3, 1)
+    )
+    for weight, gradient, first, second, (scale, rate, correction) in zip(
+        weights, gradients, firsts, seconds, factors, strict=True
     ):
-        gradient = gradient / options["grad_scale"]
+        gradient = gradient * scale
         first.copy_(first.where(skipped, first.lerp(gradient, 1 - betas[0])))
         second.copy_(second.where(skipped, second.lerp(gradient.square(), 1 - betas[1])))
-        first_share, second_share = (-(count * math.log(beta)).expm1() for beta in betas)
-        step = lr / first_share * first / (second.sqrt() / second_share.sqrt() + options["eps"])
+        step = rate * first / (second.sqrt() * correction + options["eps"])
         weight.copy_(weight.where(skipped, weight - step))
 
 
