@@ -43,7 +43,12 @@ class Piece:
 
     def give_up(self, why: str, level: int = logging.WARNING) -> None:
         self.runner, self.in_use, self.given_up = None, False, True
-        log.log(level, "The update's %s stays uncompiled, because %s.", self.name, why.rstrip("."))
+        log.log(
+            level,
+            "A part of the update (%s) stays uncompiled, because %s.",
+            self.name,
+            why.rstrip("."),
+        )
 
     def plainly(self, work: Work, inputs: list[Tensor]) -> Results:
         start, results = time.perf_counter(), work(inputs)

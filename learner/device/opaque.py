@@ -1,6 +1,7 @@
 """An operator through which compiled code calls one of torch's own, exactly as it was recorded.
 
-torch's compiler knows oneDNN's LSTM only for inference. It would not keep what the gradient needs.
+torch's compiler knows oneDNN's operators only for inference. It needs constant weights for a
+product, and would not keep what an LSTM's gradient needs.
 """
 
 import functools
@@ -11,7 +12,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-OPERATIONS = ("aten.mkldnn_rnn_layer.default", "aten.mkldnn_rnn_layer_backward.default")
+PRODUCT = "mkldnn._linear_pointwise.default"
+OPERATIONS = (PRODUCT, "aten.mkldnn_rnn_layer.default", "aten.mkldnn_rnn_layer_backward.default")
 
 
 def call_opaquely(call: dict[str, Any], args: list[Any]) -> list[Tensor]:
@@ -31,7 +33,8 @@ def _run(text: str, tensors: list[Tensor]) -> list[Tensor]:
     for place, tensor in zip(places, tensors, strict=True):
         args[place] = tensor.contiguous()
     with torch.set_grad_enabled(with_gradients):
-        results = [x for x in operation(name)(*args) if x is not None]
+        found = operation(name)(*args)
+    results = [found] if isinstance(found, Tensor) else [x for x in found if x is not None]
     # Compiled code may write over any result, so no two may be one tensor.
     return [x.clone() if any(x is y for y in results[:i]) else x for i, x in enumerate(results)]
 

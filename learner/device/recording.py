@@ -18,7 +18,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 Results = dict[Any, Tensor]
 Work = Callable[[list[Tensor]], Results]
 
-_MOST_CALLS = 3000  # Compiling takes about a minute for each thousand.
+_MOST_CALLS = 3000  # More would take very long to compile.
 
 
 @dataclass(frozen=True)

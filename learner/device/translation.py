@@ -13,6 +13,7 @@ from .. import products
 from . import opaque
 
 _NARROW = 16
+_WORTH_ONEDNN = 1.5e7  # multiplications, for a call that passes through Python
 _OPTIONS: dict[str, Any] = {
     "cpp.threads": 1,
     "compile_threads": 1,
@@ -118,8 +119,14 @@ def _fused_adam(*lists: list[Tensor], lr: Tensor, **options: Any) -> None:
 
 
 def _mm(a: Tensor, b: Tensor) -> Tensor:
-    if a.is_contiguous() and a.dtype == torch.float32:
-        return products.product(a, b)
+    if a.is_contiguous():
+        rows, columns = len(a), b.shape[1]
+        large = a.numel() * columns >= _WORTH_ONEDNN and a.dtype == torch.float32
+        if not (large and products.onednn_is_faster()):
+            return a @ b
+        results = [[[rows, columns], [columns, 1], "float32"]]
+        call = {"op": opaque.PRODUCT, "grad": False, "results": results}
+        return opaque.call_opaquely(call, [a, b.T, None, "none", [], ""])[0]
     # MKL is slow on a weight's gradient that has few columns, but not on one that has few rows.
     return (b.T @ a.T).T.contiguous() if b.shape[1] < min(len(a), _NARROW) else a @ b
 

@@ -14,6 +14,7 @@ from pronk.learner.device.graph import disagreement
 from pronk.learner.device.library_cache import LIBRARY, LibraryCache
 from pronk.learner.device.recording import record
 from pronk.learner.device.translation import run_program
+from pronk.learner.products import product
 from running import Command, marked_processes, wait_for
 from torch.testing import assert_close
 from updates import state_of
@@ -86,6 +87,17 @@ def any_speed(monkeypatch):
 def test_the_recorded_programs_train_as_the_plain_update_does(name):
     pieces = train_both_ways(rig_for(name))
     assert "step" in {x.name for x in pieces} and all(x.in_use for x in pieces)
+
+
+def test_large_products_are_translated_rightly():
+    def work(x):
+        return {"ours": product(x[0], x[1].T), "torch's": x[0] @ x[1], "narrow": x[0].T @ x[2]}
+
+    expected, recording = record(
+        work, inputs := [*map(torch.randn, [(4096, 64), (64, 64), (4096, 4)])]
+    )
+    found = translated(recording.program)([inputs[i] for i in recording.read] + recording.held)
+    assert_close(found, [*expected.values()], rtol=1e-3, atol=1e-3)
 
 
 def test_a_callbacks_overrides_reach_the_compiled_step():
