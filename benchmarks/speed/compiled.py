@@ -1,7 +1,7 @@
 """The compiled update beside the plain one. It compiles what the user's cache lacks.
 
 It prints the CPU time of one update on one thread, as the median of interleaved updates. With
---runs it times whole runs in place of that, and those need idle cores.
+--runs it times whole runs in place of that, and those need idle cores. Two policies need mpe2.
 """
 
 import argparse
@@ -27,7 +27,11 @@ UPDATES = {
     "continuous": ("Pendulum-v1", dict(rows=16, unroll_steps=128, preset="continuous")),
     "sac": ("Pendulum-v1", dict(rows=8, unroll_steps=32, samples_per_step=8, **SAC)),
 }
-RUNS = {"default": "CartPole-v1", "lstm": "CartPole-v1 --lstm", "two-policies": "games:Crowd"}
+RUNS = {
+    "default": "CartPole-v1",
+    "lstm": "CartPole-v1 --lstm",
+    "two-policies": "mpe2:mpe/simple_speaker_listener-v4",
+}
 
 
 def update_times(name, repeats):

@@ -1,15 +1,12 @@
 """The child process that compiles one program into the cache."""
 
-import contextlib
 import os
 import shutil
-import sys
 import tempfile
 from pathlib import Path
 
-import psutil
-
 from ...system.child import as_child
+from ...system.processes import lower_priority
 
 PROGRAM = "program.json"
 
@@ -33,9 +30,8 @@ def build(draft: Path, entry: Path) -> None:
 
 def main() -> None:
     with as_child("pronk-compile") as (channel, (draft, entry, in_background)):
-        with contextlib.suppress(psutil.Error):
-            if in_background:
-                psutil.Process().nice(psutil.IDLE_PRIORITY_CLASS if sys.platform == "win32" else 19)
+        if in_background:
+            lower_priority()
         try:
             build(draft, entry)
             problem = None

@@ -12,11 +12,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import filelock
 import torch
 
 from ...config.resolved import Settings
 from ...system.child import ChildProcess, module_command
+from ...system.locks import folder_lock
 from ...system.machine import free_memory
 from . import opaque  # noqa: F401  # Compiled code may call its operator.
 from .build import PROGRAM
@@ -50,8 +50,8 @@ def runs_compiler() -> "Compiler | None":
 class _Build:
     piece: Piece
     child: ChildProcess
-    draft: Path
-    lock: filelock.BaseFileLock
+    undo: contextlib.ExitStack
+    """It ends the child, removes its files and releases the cache's lock."""
 
 
 class Compiler:
@@ -123,9 +123,7 @@ class Compiler:
     def close(self) -> None:
         if build := self._build:
             self._build = None
-            build.child.close(patience_seconds=0)
-            shutil.rmtree(build.draft, ignore_errors=True)
-            build.lock.release()
+            build.undo.close()
 
     def _lacking(self) -> list[Piece]:
         """The pieces without code. Those of the most common batches, and the largest, are first."""
@@ -160,17 +158,15 @@ class Compiler:
             self._announced = True
             meanwhile = "Training waits for that" if self._waiting else "Training goes on meanwhile"
             log.info("The update is being compiled into %s. %s.", self._cache.folder, meanwhile)
-        lock = filelock.FileLock(self._cache.folder / "lock", timeout=0)
-        with contextlib.suppress(filelock.Timeout), contextlib.ExitStack() as undo:
-            undo.enter_context(lock)
+        with contextlib.ExitStack() as undo:
+            if not undo.enter_context(folder_lock(self._cache.folder)):
+                return
             undo.callback(shutil.rmtree, draft := self._cache.new_draft(), ignore_errors=True)
             (draft / PROGRAM).write_text(piece.recording.program)
-            child = ChildProcess(
-                module_command("learner.device.build"),
-                (draft, self._entries[piece], not self._waiting),
-            )
-            self._build = _Build(piece, child, draft, lock)
-            undo.pop_all()
+            orders = draft, self._entries[piece], not self._waiting
+            child = ChildProcess(module_command("learner.device.build"), orders)
+            undo.callback(child.close, patience_seconds=0)
+            self._build = _Build(piece, child, undo.pop_all())
 
     def _collect(self, build: _Build) -> None:
         """Take the build's result, if it has one."""

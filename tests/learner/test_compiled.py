@@ -277,4 +277,4 @@ def test_a_run_really_compiles_its_step_and_takes_it_from_the_cache(monkeypatch)
     words = f"train CartPole-v1 {small} --steps 256 --device cpu --compile first --run-dir run"
     said = Command(words).finish(seconds=1000)
     assert said.count("being compiled") == 1 and "now runs compiled code" in said
-    assert [x.name.startswith("draft") for x in LibraryCache().folder.glob("*-*")] == [False]
+    assert [(x / LIBRARY).exists() for x in LibraryCache().folder.glob("*-*")] == [True]

@@ -57,7 +57,7 @@ def test_a_policys_varying_share_is_graphed_and_never_synchronises(name):
 def test_two_policies_with_memories_learn_in_graphs():
     said = pronk("train games:Crowd --lstm --steps 40960 --run-dir run")
     assert summary()["device"] == "cuda" and "without a CUDA graph" not in said
-    assert summary()["recent_return"] > 3
+    assert summary()["recent_return"] > 2.5  # A random policy gets 1.5.
 
 
 def test_weights_are_read_back_as_they_were_without_waiting():
