@@ -16,7 +16,7 @@ NAVIGATION = {
     "agents atari steering parts remote failures sharing",
     "Reference": "api/commands api/settings api/presets api/metrics api/python",
     "Background": "learning performance architecture protocol",
-    "Project": "../CHANGELOG ../CONTRIBUTING",
+    "Project": "../CHANGELOG ../CONTRIBUTING ../benchmarks/README",
 }
 
 _PYPROJECT = Path(__file__).parents[1] / "pyproject.toml"

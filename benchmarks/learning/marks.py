@@ -25,6 +25,17 @@ TASKS = {
     "half-cheetah": ("HalfCheetah-v5", 4000, "1M"),
     "spread": ("spread:Spread", -18, "1M"),
     "repeat-previous": ("popgym:popgym-RepeatPreviousEasy-v0 --lstm", 0.9, "1M"),
+    "textbook-ppo-hopper": ("Hopper-v5 --preset textbook-ppo", 2383, "1M"),
+    "textbook-ppo-cartpole": ("CartPole-v1 --preset textbook-ppo", 475, "500k"),
+    "textbook-impala-cartpole": ("CartPole-v1 --preset textbook-impala", 475, "2M"),
+    "cue-lstm": ("awkward_envs:CueThenDelay --memory lstm", 0.95, "100k"),
+    "cue-gru": ("awkward_envs:CueThenDelay --memory gru", 0.95, "100k"),
+    "cue-transformer": ("awkward_envs:CueThenDelay --memory transformer", 0.95, "100k"),
+    "repeat-previous-medium": (
+        "popgym:popgym-RepeatPreviousMedium-v0 --memory transformer",
+        0.5,
+        "3M",
+    ),
     "cartpole-memory": ("tasks:cartpole_without_velocities --lstm", 475, "1M"),
     "minigrid-memory": (
         "tasks:minigrid_memory --lstm --entropy-weight 0.05 --optimiser muon",

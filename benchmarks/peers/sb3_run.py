@@ -1,10 +1,8 @@
 """Stable-Baselines3's PPO, set up as its users do.
 
-Usage: python sb3_run.py reference|cheap|breakout SECONDS. The last line printed is the trained
-steps per second or, for breakout, the steps made and the mean score of the last 100 games.
+Usage: python sb3_run.py reference|cheap SECONDS. It prints the trained steps per second.
 """
 
-import statistics
 import sys
 import time
 
@@ -29,26 +27,6 @@ def cheap():
     return PPO("MlpPolicy", envs, n_steps=32, batch_size=256, n_epochs=1, device="cpu")
 
 
-def breakout(seconds):
-    """With the RL Zoo's settings for Atari, whose schedules span 10M steps."""
-    deadline = time.monotonic() + seconds
-    envs = VecFrameStack(make_atari_env("BreakoutNoFrameskip-v4", n_envs=8, seed=0), 4)
-    model = PPO(
-        "CnnPolicy",
-        envs,
-        n_steps=128,
-        batch_size=256,
-        n_epochs=4,
-        ent_coef=0.01,
-        seed=0,
-        learning_rate=lambda left: 2.5e-4 * left,
-        clip_range=lambda left: 0.1 * left,
-        device="cpu",
-    )
-    model.learn(10_000_000, callback=lambda *_: time.monotonic() < deadline)
-    return model.num_timesteps, statistics.mean(game["r"] for game in model.ep_info_buffer)
-
-
 def rate(model, seconds):
     batch = model.n_steps * model.n_envs
     model.learn(batch)
@@ -69,5 +47,4 @@ def best_rate(workload, seconds):
 
 
 if __name__ == "__main__":
-    workload, seconds = sys.argv[1], float(sys.argv[2])
-    print(*breakout(seconds) if workload == "breakout" else [best_rate(workload, seconds)])
+    print(best_rate(sys.argv[1], float(sys.argv[2])))
