@@ -3,7 +3,15 @@
 from collections.abc import Mapping
 from typing import Any
 
-_A2C_VECTOR = dict(learning_rate=2e-3, unroll_steps=16, batch_steps=256)
+_A2C_VECTOR = dict(
+    learning_rate=2e-3,
+    unroll_steps=16,
+    batch_steps=256,
+    max_lag=2,
+    hidden=(64, 64),
+    activation="relu",
+    max_grad_norm=0.5,
+)
 _A2C_IMAGE = dict(learning_rate=5e-4, unroll_steps=16, batch_steps=512)
 
 _NOT_PPO = dict(two_traces=False, refresh_targets=False, entropy_floor=0.0)

@@ -48,28 +48,22 @@ _BASE: dict[str, Any] = dict(
     uneven_start=False,
     attend_to_motion=False,
 )
-PLAIN_PPO: dict[str, Any] = dict(
-    two_traces=False, refresh_targets=False, entropy_floor=0.0, critic_norm=False
-)
-"""What self-play does without."""
-_DISCRETE = _BASE | dict(
+_RECIPE: dict[str, Any] = dict(
+    hidden=(128, 128),
+    activation="tanh",
     critic_norm=True,
     gamma=0.997,
-    gae_lambda=0.95,
     two_traces=True,
     refresh_targets=True,
     entropy_floor=0.5,
-)
-_CONTINUOUS = _DISCRETE | dict(
-    hidden=(128, 128),
-    anneal_std=True,
     max_grad_norm=1.0,
     epochs=5,
-    activation="tanh",
     unroll_steps=128,
     batch_steps=2048,
     max_lag=1,
 )
+_DISCRETE = _BASE | _RECIPE | dict(gae_lambda=0.97)
+_CONTINUOUS = _BASE | _RECIPE | dict(gae_lambda=0.95, anneal_std=True)
 _MUJOCO = _BASE | dict(
     hidden=(128, 128),
     initial_std=0.4,

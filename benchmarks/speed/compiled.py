@@ -17,7 +17,9 @@ from benchmarks.harness import machine, release, train
 # isort: split
 from parts import Rig
 
-CHEAP = dict(unroll_steps=32, epochs=1, normalise_observations=False)
+CHEAP = dict(
+    preset="mujoco", hidden=(64, 64), unroll_steps=32, epochs=1, normalise_observations=False
+)
 SAC = dict(algo="sac", critic="separate", distribution="squashed")
 UPDATES = {
     "default": ("CartPole-v1", dict(rows=16, unroll_steps=64)),

@@ -28,9 +28,10 @@ PEERS = {
     "rejax": ("rejax_run.py", [["rejax==0.1.3", "gymnax==0.0.9"]]),  # A later gymnax breaks rejax.
 }
 OFFLINE = ["unshare", "--net", "--map-root-user", "sh", "-c", 'ip link set lo up && "$0" "$@"']
+# The preset mujoco is plain PPO, which is what the peers run.
 CARTPOLES = (
     "gymnasium.envs.classic_control.cartpole:CartPoleVectorEnv --unroll-steps 32 --epochs 1 "
-    "--no-normalise-observations --actors 1"
+    "--no-normalise-observations --actors 1 --preset mujoco --hidden 64,64 --max-lag 2"
 )
 # pronk's settings, and the peers that have a script for the same.
 WORKLOADS = {

@@ -4,14 +4,20 @@ import math
 from typing import Any
 
 from ...actors.probing.probe import EnvFacts
-from ...config.presets import PLAIN_PPO, PRESETS, TEXTBOOK
+from ...config.presets import PRESETS, TEXTBOOK
 from ...config.settings import Config
 from ...protocol.spaces.space import Spaces
 from ...system.machine import usable_cores
 
 _ENVS_FOR_A_CORE, _MOST_FOR_A_CPU, _MOST_FOR_A_GPU = 4, 32, 1024
 _AGENT_SIZES = dict(envs=64, unroll_steps=32, batch_steps=1024)
-_SELF_PLAY = PLAIN_PPO | dict(
+_SELF_PLAY = dict(
+    two_traces=False,
+    refresh_targets=False,
+    entropy_floor=0.0,
+    critic_norm=False,
+    activation="relu",
+    max_lag=2,
     entropy_weight=0.09,
     anneal_entropy=True,
     gamma=0.96,

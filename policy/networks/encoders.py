@@ -35,7 +35,7 @@ def orthogonal(layer: Layer, gain: float = math.sqrt(2)) -> Layer:
 
 
 def mlp(inputs: int, widths: Sequence[int], activation: str, norm: bool) -> nn.Sequential:
-    """ReLU is the default, because on centred inputs tanh is slow to fit an even function."""
+    """With `norm` the activation is ReLU, because tanh is slow to fit an even function."""
     pairs = itertools.pairwise([inputs, *widths])
     bend = nn.Tanh() if activation == "tanh" and not norm else nn.ReLU(True)
     layers = ([nn.Linear(a, b), *[nn.LayerNorm(b)] * norm, bend] for a, b in pairs)

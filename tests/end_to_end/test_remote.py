@@ -203,7 +203,8 @@ def test_light_clients_are_served_fairly_in_flat_memory(count):
 
     limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(limit, 65536), limit))
-    learner = Command(f"train CartPole-v1 --listen 127.0.0.1:0 {ALONE} --steps 1B --epochs 1")
+    cheap = "--epochs 1 --hidden 8 --unroll-steps 16 --max-lag 2"
+    learner = Command(f"train CartPole-v1 --listen 127.0.0.1:0 {ALONE} --steps 1B {cheap}")
     address, key = Address.parse(learner.address()), read_key("key")
     clients = [LightClient(address, key) for _ in range(count)]
 
@@ -242,7 +243,7 @@ def test_deterministic_weights_do_not_depend_on_the_actors(env):
     pool.finish()
     assert one["weights_sha256"] == three["weights_sha256"] == summary()["weights_sha256"]
     assert one["mean_return"] == summary()["mean_return"]
-    assert one["reproducible"] and one["lag_max"] == 2
+    assert one["reproducible"] and one["lag_max"] == 1
 
 
 @pytest.mark.slow
