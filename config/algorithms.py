@@ -17,6 +17,7 @@ _A2C_IMAGE = dict(learning_rate=5e-4, unroll_steps=16, batch_steps=512)
 _NOT_PPO = dict(two_traces=False, refresh_targets=False, entropy_floor=0.0)
 _SAC: dict[str, Any] = _NOT_PPO | dict(
     anneal_std=False,
+    final_value_weight=1.0,
     steps=200_000,
     envs=8,
     max_lag=2,

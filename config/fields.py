@@ -497,6 +497,12 @@ class Fields:
     """Their 1 - lambda are 6 and 0.2 times that of `gae_lambda`. The long trace is first shrunk to
     the short one's spread. Setting `gae_lambda` turns this off, unless you also set this.
     """
+    final_value_weight: float = _setting(
+        "learning", "how far a time limit bootstraps from its own final value", least=0, most=1
+    )
+    """The rest of the value after a time limit is the batch's mean value. At 1, values are those of
+    episodes that never end. Setting `gamma` makes this 1, unless you also set this.
+    """
     refresh_targets: bool = _setting("learning", "compute PPO's targets anew for each epoch")
     anneal_std: bool = _setting(
         "learning", "keep a Gaussian's spread in a band that falls with the budget"

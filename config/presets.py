@@ -40,6 +40,7 @@ _BASE: dict[str, Any] = dict(
     activation="relu",
     entropy_floor=0.0,
     two_traces=False,
+    final_value_weight=1.0,
     refresh_targets=False,
     anneal_std=False,
     samples_per_step=256.0,
@@ -54,6 +55,7 @@ _RECIPE: dict[str, Any] = dict(
     critic_norm=True,
     gamma=0.997,
     two_traces=True,
+    final_value_weight=0.5,
     refresh_targets=True,
     entropy_floor=0.5,
     max_grad_norm=1.0,
@@ -229,6 +231,8 @@ def resolve(config: Config, preset: str, adapted: Mapping[str, Any] = {}) -> Set
     base["lag_penalty"] = (
         (base | chosen)["algo"] == "ppo" and lag > _LAG_WITHOUT_PENALTY and not replay
     )
+    if "gamma" in chosen:
+        base["final_value_weight"] = 1.0
     if "gae_lambda" in chosen:
         base["two_traces"] = False
     if config.init_from or config.imitate:  # The band would widen a spread that has been learned.

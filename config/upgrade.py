@@ -36,6 +36,7 @@ def added_settings(table: dict[str, Any]) -> dict[str, Any]:
         "samples_per_step": 256.0,
         "replay_steps": 1_000_000,
         "two_traces": False,
+        "final_value_weight": 1.0,
         "refresh_targets": False,
         "anneal_std": False,
         "entropy_floor": 0.0,

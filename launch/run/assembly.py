@@ -11,7 +11,6 @@ from ...actors.envs.group import with_policies
 from ...actors.probing.probe import EnvFacts
 from ...config.resolved import Settings
 from ...learner.checkpoints import resumed_progress
-from ...learner.device.graph import capture_cuda_graph
 from ...learner.learner import Learner
 from ...learner.progress import Progress
 from ...learner.server.server import Server
@@ -54,8 +53,7 @@ def assemble(
         torch.set_num_threads(1)  # The first weights must not depend on the machine's cores.
         models = starting_models(settings, spaces, source)
         torch.set_num_threads(first_threads(settings, models[0], choice.device))
-        capture = None if spaces.other_policies else capture_cuda_graph
-        trainers = [Trainer(settings, model, choice.device, capture) for model in models]
+        trainers = [Trainer(settings, model, choice.device) for model in models]
         progress = Progress()
         if source and resumed:
             for policy, trainer in enumerate(trainers):

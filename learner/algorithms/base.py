@@ -104,12 +104,13 @@ class Algorithm(nn.Module):
         """
         settings, head = self.settings, self.model.value_head
         log_ratios = prediction.log_probs - unrolls.log_probs
+        next_values = _after_time_limits(unrolls, prediction, settings.final_value_weight)
         factors = _TRACE_FACTORS if settings.two_traces else (1.0,)
         traces = [
             vtrace(
                 rewards=self.rewards(unrolls),
                 values=prediction.values,
-                next_values=prediction.next_values,
+                next_values=next_values,
                 ends=unrolls.ends,
                 log_ratios=log_ratios,
                 gamma=settings.gamma,
@@ -292,6 +293,20 @@ class Algorithm(nn.Module):
             name: _one_number(x, f"For {name}, algo {algo} logged", device).detach()
             for name, x in statistics.items()
         }
+
+
+def _after_time_limits(unrolls: Unrolls, prediction: Prediction, weight: float) -> Tensor:
+    """The next values [B, T], with those of final observations drawn towards the mean value.
+
+    No target ever checks a final observation's value. If episodes are much shorter than the
+    horizon, its errors pass back to the episode's start, and on through many more episodes.
+    """
+    if weight == 1:
+        return prediction.next_values
+    mean, tasks = moments(prediction.values, unrolls.live_by_task())[0], unrolls.tasks()
+    mean = mean if tasks is None else mean[tasks]
+    drawn = mean + weight * (prediction.next_values - mean)
+    return torch.where(unrolls.truncated, drawn, prediction.next_values)
 
 
 def _blended(

@@ -106,3 +106,15 @@ def test_a_larger_reward_at_the_end_is_preferred():
 )
 def test_an_action_of_many_numbers_starts_with_less_noise_on_each(env, std):
     assert in_one_process(env, steps=1, batch_steps=128).settings.initial_std == std
+
+
+def test_a_time_limit_bootstraps_partly_from_the_mean_value():
+    settings = dict(gamma=0.9, gae_lambda=0.0, final_value_weight=0.25)
+    rig = Rig("awkward_envs:ThreeRooms", **settings).with_opinions()
+    trainer = rig.trainer()
+    unrolls = trainer.prepare(rig.batch(), torch.default_generator)
+    _, values, following, *_ = prediction = trainer.algorithm.predict(unrolls)
+    assert unrolls.truncated.any() and values.std() > 0
+    following = torch.where(unrolls.truncated, following / 4 + 0.75 * values.mean(), following)
+    found = trainer.algorithm.estimate(unrolls, prediction, again=True).advantages
+    assert_close(found, unrolls.rewards + 0.9 * following - values)
