@@ -200,6 +200,16 @@ def _scaled(base: Mapping[str, Any], chosen: Mapping[str, Any]) -> dict[str, Any
     return values | ({"schedule": "kl"} if endless else {})
 
 
+def _for_tight_sizes(chosen: Mapping[str, Any]) -> dict[str, Any]:
+    """Shorter unrolls and more lag, if the recipe's leave no room for the sizes that were set."""
+    unroll, usual = _RECIPE["unroll_steps"], _RECIPE["batch_steps"]
+    batch = chosen.get("batch_steps", usual)
+    envs = max(chosen.get("envs", 0), chosen["envs_per_actor"] or 0)
+    if batch < usual or batch % unroll or envs * unroll > (_RECIPE["max_lag"] + 1) * batch:
+        return {name: _BASE[name] for name in ("unroll_steps", "batch_steps", "max_lag")}
+    return {}
+
+
 def resolve(config: Config, preset: str, adapted: Mapping[str, Any] = {}) -> Settings:
     """Fill every setting left out. The preset's sizes give way to the sizes that were set.
 
@@ -207,7 +217,8 @@ def resolve(config: Config, preset: str, adapted: Mapping[str, Any] = {}) -> Set
     """
     chosen = given(config)
     chosen["preset"] = preset if config.preset == "auto" else config.preset
-    base: dict[str, Any] = PRESETS[chosen["preset"]] | dict(adapted)
+    tight = _for_tight_sizes(chosen) if chosen["preset"] in ("discrete", "continuous") else {}
+    base: dict[str, Any] = PRESETS[chosen["preset"]] | tight | dict(adapted)
     if chosen["preset"] == "atari" and config.algo == "a2c":
         base = dict(_NATURE)  # The recipe is PPO's.
     elif chosen["preset"] in _SCALED:

@@ -20,7 +20,8 @@ def page() -> Iterator[str]:
     yield (
         f"A preset fills every setting that you leave out. {setting_link('preset')} says what each "
         "is for. Sizes that you leave out give way to those that you set, and a run's "
-        "`config.toml` shows the outcome."
+        "`config.toml` shows the outcome. With a smaller batch or more environments than theirs "
+        "can hold, `discrete` and `continuous` have unrolls of 64 and a `max_lag` of 2."
     )
     yield "## Values"
     for start in range(0, len(presets), _COLUMNS):

@@ -132,7 +132,7 @@ def test_a_fast_path_that_disagrees_falls_back_and_says_so(monkeypatch):
     rig, told = Rig("CartPole-v1"), []
     arguments = rig.model, rig.settings, rig.group.observations, told.append
     assert type(fastest_inference(*arguments)) is NumpyInference
-    monkeypatch.setattr(NumpyInference, "features", lambda *_: torch.ones(4, 64))
+    monkeypatch.setattr(NumpyInference, "features", lambda *_: torch.ones(4, 128))
     assert type(fastest_inference(*arguments)) is Inference
     assert "differs" in told[0]
 

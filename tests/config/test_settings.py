@@ -261,3 +261,17 @@ def test_arguments_are_merged_by_key(name):
     assert from_flags(f"--config settings.toml --{name} size=3") == {name: merged}
     with _asked(Config(**read_settings("settings.toml")), None, {name: "size=3"}) as config:
         assert getattr(config, name) == merged
+
+
+@pytest.mark.parametrize(
+    ("asked", "sizes"),
+    [
+        (dict(envs=32), (32, 128, 2048, 1)),
+        (dict(envs=48), (48, 64, 1024, 2)),
+        (dict(batch_steps=192), (9, 64, 192, 2)),
+        (dict(batch_steps=4096), (16, 128, 4096, 1)),
+    ],
+)
+def test_the_recipes_unrolls_and_lag_give_way_to_the_sizes_that_were_set(asked, sizes):
+    found = resolve(Config(**asked), "discrete")
+    assert (found.envs, found.unroll_steps, found.batch_steps, found.max_lag) == sizes

@@ -137,7 +137,7 @@ def test_a_settings_file_cut_anywhere_gives_the_checkpoints_settings(folder, rel
 
 def test_an_edited_settings_file_is_honoured(folder):
     saved, path = load_checkpoint("run").settings, folder / "config.toml"
-    edited = path.read_text().replace("gamma = 0.997", "gamma = 0.5")
+    edited = path.read_text().replace("gamma = 0.995", "gamma = 0.5")
     for text in edited, edited[: edited.index("learning_rate = 0.0") + 19]:
         path.write_text(text)
         found = stored_config(folder, saved)

@@ -15,7 +15,7 @@ from windows import host, window_of
 
 def verdict(hosts, update, machine=None, averages=None, busy=0, **settings):
     window = window_of(hosts, update, busy)
-    config = resolve(Config(env="any", **settings), "discrete")
+    config = resolve(Config(env="any", **{"batch_steps": 1024} | settings), "discrete")
     return judge(window, config, machine or Machine(8, 8), averages or {})
 
 

@@ -207,7 +207,7 @@ def test_a_slow_actor_is_dropped_rather_than_waited_for():
     ],
 )
 def test_environments_are_divided_and_surplus_actors_parked(wanted, cpu_share, at_work, size):
-    placement = Placement(resolve(Config(), "discrete"), cpu_share, 0)
+    placement = Placement(resolve(Config(batch_steps=1024), "discrete"), cpu_share, 0)
     plan = placement.plan([host(count) for count in wanted])
     assert ([len(actors) for actors in plan.values()], placement.size) == (at_work, size)
     seeds = [
@@ -217,7 +217,7 @@ def test_environments_are_divided_and_surplus_actors_parked(wanted, cpu_share, a
 
 
 def test_a_deterministic_run_keeps_versions_that_are_published_in_a_burst():
-    rig = Rig("CartPole-v1", deterministic=True)
+    rig = Rig("CartPole-v1", deterministic=True, max_lag=2)
     server = Server(rig.settings, rig.spaces, rig.device, Progress(), 1.0)
     for version in range(3):
         server.publish(version, lambda: b"weights")

@@ -202,10 +202,10 @@ class Narrow(Memory):
 
 class Forgetful(Narrow):
     def step(self, x, state):
-        return x + state[:, :1], state + 1
+        return x[:, :64] + state[:, :1], state + 1
 
     def unroll(self, x, state, resets):
-        return x
+        return x[..., :64]
 
 
 class Unsound(Beta):
