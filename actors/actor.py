@@ -29,7 +29,8 @@ from .spec import ActorSpec
 from .weight_store import WeightStore
 
 _MOST_SPOILT_UNROLLS = 20
-_LONGEST_MEMORY_SECONDS = 60.0  # A reading takes about 10 ms, so they grow rarer.
+# Measuring memory takes about 10 ms, so the gaps between measurements grow up to this.
+_LONGEST_MEMORY_SECONDS = 60.0
 
 
 def seed_global_generators(seed: int) -> None:
@@ -147,7 +148,8 @@ class Actor:
     def _call_envs(self, message: messages.Calls) -> None:
         self._timer.enter("env")
         for plan in self._spec.assignment.groups:
-            if self._groups[plan.id].stands_in:  # The calls are meant for single environments.
+            # A callback's calls need single environments, so a vector implementation is replaced.
+            if self._groups[plan.id].stands_in:
                 self._groups.pop(plan.id).close()
                 self._open(plan, repeatable=True)
         for call in message.calls:
@@ -170,8 +172,10 @@ class Actor:
     def _collect(
         self, collector: Collector | AgentCollector, ticket: int
     ) -> tuple[UnrollData, int]:
-        """An unroll and the steps left out. A deterministic batch has no spare rows, so there a
-        spoilt unroll is made again."""
+        """Return an unroll, and the number of steps that were left out for a NaN or an infinity.
+
+        A deterministic batch has no spare rows, so in such a run the unroll is collected again.
+        """
         settings, invalid = self._spec.settings, 0
         while self._spoilt_unrolls < _MOST_SPOILT_UNROLLS:
             data = collector.collect(self._networks, self._timer, ticket)

@@ -51,7 +51,10 @@ class Collector:
         return self.unroll(networks.inference(0, self.group.observations), timer, ticket)
 
     def unroll(self, inference: Inference, timer: PhaseTimer, ticket: int = 0) -> UnrollData:
-        """The result is valid until the next call. It lacks each row that held a bad number."""
+        """Collect an unroll, which is valid until the next call.
+
+        Rows that held a NaN or an infinity are left out.
+        """
         group, rows = self.group, self._rows
         timer.enter("inference")
         noise = self._sampler.noise(self._rng, self._steps, group.size)

@@ -13,7 +13,9 @@ from ..system.errors import ProtocolError, RunError
 from ..system.files import WriteError, replace
 
 _SNAPSHOT = "snapshot-"
-_LISTINGS = 100  # One may miss both a version that is being added and the one that it replaces.
+# Listing the folder is tried this often, since a listing may miss both a version that is being
+# added and the one that it replaces.
+_LISTINGS = 100
 
 
 class WeightStore:

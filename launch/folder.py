@@ -59,7 +59,8 @@ def new_folder(settings: Fields) -> Iterator[Path]:
                         (run / name).unlink()
                 for folder in [run / "checkpoints", run / "logs", run / "snapshots"] + [run] * made:
                     _remove_if_empty(folder)
-                if made and (run / LOCK_FILE).exists():  # That goes only with the lock.
+                # The lock's file is removed only when the lock is released.
+                if made and (run / LOCK_FILE).exists():
                     last.callback(_remove_if_empty, run)
 
 

@@ -29,7 +29,7 @@ log = logging.getLogger("pronk")
 class Evaluated(NamedTuple):
     policy: Checkpoint
     evaluation: Evaluation | None
-    """On the fixed seeds."""
+    """Its evaluation on the fixed seeds, if it has had one."""
 
 
 def resumed_progress(source: Checkpoint, settings: Settings) -> Progress:
@@ -64,7 +64,7 @@ class Checkpoints:
         self._written: Checkpoint | None = None
         self._chosen: Evaluated | None = None
         self.champion: Evaluated | None = None
-        """The policy with the highest held-out evaluation. A stored one may yet need one."""
+        """The policy with the highest held-out evaluation. One from disk may still lack a score."""
         self._folder.mkdir(exist_ok=True)
         for draft in self._folder.glob(f".*{DRAFT_SUFFIX}"):
             draft.unlink()
@@ -87,7 +87,8 @@ class Checkpoints:
                 self._contest.champion = best, Standing(then.best_choosing, score)
         elif then.evaluation and then.evaluation.steps == then.steps:
             self.champion = self._chosen = Evaluated(best, then.evaluation)
-        elif "eval_return" in then.best_scores:  # It was chosen, but on other seeds.
+        # It was chosen as the best, but was scored on other seeds.
+        elif "eval_return" in then.best_scores:
             self.champion = self._chosen = Evaluated(best, None)
 
     def _stored_best(self) -> Checkpoint | None:
@@ -137,7 +138,8 @@ class Checkpoints:
     def save(self) -> Path:
         self.note_best()
         earlier, record = self._judge()
-        if earlier and earlier is not self._written:  # It is sound, even if the latest is not.
+        # An earlier policy is written even if the latest weights have overflowed.
+        if earlier and earlier is not self._written:
             self._write_best(earlier, record)
         for trainer in self._trainers:
             trainer.require_sound()

@@ -43,7 +43,8 @@ class League:
                 log.warning("%s Self-play goes on without it.", error)
                 continue
             if (then := Progress.stored(stored.progress)).version > progress.version:
-                path.unlink()  # It is of work that a resumed run has lost.
+                # The snapshot is newer than the checkpoint that the run resumed from.
+                path.unlink()
             elif then.rating:
                 self._keep(then.version, then.rating.value, stored, path)
         for lost in self._ratings.keys() - self._blocks.keys() - {RANDOM_PLAYER}:

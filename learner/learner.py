@@ -53,7 +53,8 @@ class Learner:
         self._compiler = compiler = runs_compiler()
         if compiler:
             compiler.serve({x.compiled: x.family for x in trainers if not x.why_not_compiled()})
-            started += compiler.seconds_waited  # They are no part of the budget.
+            # Waiting for the compiler does not count towards the budget of seconds.
+            started += compiler.seconds_waited
         self._clock_origin = started - progress.seconds
         self._first_version = progress.version
         self._last_update = started

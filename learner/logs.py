@@ -57,7 +57,8 @@ class Logs:
         Those lines move to a file of their own.
         """
         self._run, self._first_steps = run, steps
-        self._wandb: Any = _start_wandb(run, settings) if settings.wandb else None  # It may refuse.
+        # Starting W&B may fail, so it comes before any file is changed.
+        self._wandb: Any = _start_wandb(run, settings) if settings.wandb else None
         dropped = (line for at, line in metric_lines(run) if at > steps)
         if first := next(dropped, None):
             earlier = (line for _, line in metric_lines(run, DROPPED_METRICS))

@@ -31,7 +31,7 @@ def _by_onednn(a: Tensor, b: Tensor) -> Tensor:
 
 @functools.cache
 def onednn_is_faster() -> bool:
-    """It goes by the processor and not by a clock, so that a deterministic run stays so."""
+    """This goes by the processor and not by a timing, so that a deterministic run repeats."""
     return {"AuthenticAMD", "avx512f"} <= cpu_features() and _onednn_agrees()
 
 

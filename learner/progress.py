@@ -36,10 +36,10 @@ class Progress:
     resumes: int = 0
     timed_steps: int = 0
     timed_seconds: float = 0.0
-    """These two leave out start-up and the first two batches, of each resumption too."""
+    """The timed steps and seconds leave out each start-up and the two batches after it."""
     episodes: int = 0
     longest_episode: float = 0.0
-    """These two are of all that have ended. Scores count only those that the ledger released."""
+    """This and `episodes` cover all ended episodes. Scores use only those the ledger released."""
     returns: list[float] = field(default_factory=list)
     lengths: list[float] = field(default_factory=list)
     best_return: float | None = None

@@ -72,10 +72,10 @@ class Trainer:
         graph: bool = True,
         autograd: bool = False,
     ) -> None:
-        """`capture` stands in for CUDA's, and has any device do as a GPU does.
+        """A `capture` replaces CUDA's graph capture, and makes any device take the GPU's path.
 
-        Without `graph`, the update is never captured. With `autograd`, a CPU does without any
-        gradient that is written out by hand.
+        Without `graph`, the update is never captured. With `autograd`, a CPU uses autograd in place
+        of any gradient that is written out by hand.
         """
         self.settings, self.model, self.device = settings, model, device
         capture = capture or capture_cuda_graph
@@ -149,7 +149,7 @@ class Trainer:
         return repr([settings.algo, settings.unroll_steps, settings.minibatch_steps, shapes])
 
     def load(self, state: Mapping[str, Tensor]) -> None:
-        """What is missing starts afresh, as with a best policy. So does another optimiser."""
+        """Load the stored state. Whatever is missing, or is another optimiser's, starts afresh."""
         ours = self.optimiser.state.keys() - {"learning_rate"}
         unfit = set() if ours <= state.keys() else ours
         for name, tensor in self.state.items():
@@ -171,7 +171,7 @@ class Trainer:
         self._overrides = values
 
     def require_sound(self) -> None:
-        """The weights and their norm must be finite. The statistics guard themselves."""
+        """Raise unless the weights and their norm are finite."""
         if not torch.nn.utils.get_total_norm(self.optimiser.parameters).isfinite():
             raise RunError(
                 "An update made the weights overflow, so they were neither published nor saved. "
@@ -204,7 +204,8 @@ class Trainer:
         if "learning_rate" in self._overrides:
             self.optimiser.learning_rate.fill_(self._overrides["learning_rate"])
         weight = self._overrides.get("entropy_weight", entropy_weight(self.settings, fraction_done))
-        if self.graph or self.compiled.active:  # Either would keep a Python number for good.
+        # A graph or compiled code would take a Python number for a constant.
+        if self.graph or self.compiled.active:
             self.algorithm.entropy_weight = self._entropy_weight.fill_(weight)
         else:
             self.algorithm.entropy_weight = weight

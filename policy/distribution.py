@@ -161,7 +161,8 @@ class Sampler:
         logits, rest = outputs[:, : self._logits], torch.from_numpy(outputs[:, self._logits :])
         if not isinstance(noise, np.ndarray):
             return np.hstack([logits.astype(float), self._distribution.greedy(rest).numpy()])
-        state = torch.get_rng_state()  # An environment or the caller may rely on it.
+        # The global generator is put back, since an environment or the caller may rely on it.
+        state = torch.get_rng_state()
         try:
             torch.default_generator.manual_seed(int(noise[0, -1]))
             return np.hstack([logits + noise[:, :-1], self._distribution.sample(rest).numpy()])

@@ -114,8 +114,8 @@ class Model(nn.Module):
     def initialise(self, *, uneven: bool = False) -> None:
         """Draw the first weights. This is slow for large layers, so only the learner does it.
 
-        With `uneven`, an MLP's choices depend on its observation from the start. Partners need
-        that: a signal that means nothing is not heeded, and one that is not heeded is not learned.
+        With `uneven`, an MLP's choices depend on its observation from the start. An agent can learn
+        to read its partner's actions only if they already carry information.
         """
         for encoder in (self.encoder, self.value_encoder) if self.built_in else ():
             for layer in encoder.modules() if encoder is not None else ():
@@ -130,10 +130,10 @@ class Model(nn.Module):
             self.policy_head.weight.data[: self.distribution.logits] *= 200
 
     def _initialise_identity(self) -> None:
-        """Agents that see and do the same get equal gradients, so they must start apart.
+        """Give agents that see the same different first weights, or they would get equal gradients.
 
-        Others start alike. They then differ only as far as that pays, and so lose less in a
-        program that does not say which agent is playing.
+        Other agents start alike. They then differ only as far as that raises the return, and so
+        play better in a program that does not say which agent is playing.
         """
         encoder, apart = self.encoder, self.spaces.look_alike
         if encoder.gate is not None and apart:

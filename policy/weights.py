@@ -53,7 +53,7 @@ class WeightsLayout:
                 scales_view.copy_(scales[:, None])
             view.copy_(tensor)
             if view.dtype == torch.float16:
-                view.clamp_(-65504, 65504)  # Beyond that, it would hold infinities.
+                view.clamp_(-65504, 65504)  # A larger weight would be infinite in float16.
         return self._block
 
     def unpack(self, block: np.ndarray) -> None:

@@ -52,7 +52,7 @@ class ChildProcess:
         *,
         learner: bool = False,
     ) -> None:
-        """Only a `learner` may have threads and see the GPUs."""
+        """Only a `learner` may use several threads and see the GPUs."""
         self.started = time.monotonic()
         self._log = open(log, "a+b") if log else tempfile.TemporaryFile()  # noqa: SIM115
         self._mark = f"PRONK_CHILD_{secrets.token_hex(8).upper()}"
@@ -144,7 +144,7 @@ def trim_log(log: IO[bytes]) -> None:
 
 
 def log_tail(log: IO[bytes], size: int = 2000) -> str:
-    """This leaves the file's position alone, since the process that writes to it shares that."""
+    """The last `size` bytes as text. The file's position, which the writer shares, is kept."""
     end = os.fstat(log.fileno()).st_size
     start, data = max(0, end - size), b""
     if hasattr(os, "pread"):

@@ -32,7 +32,7 @@ def name_for_good(function: Callable[..., Any]) -> str:
 
 @contextlib.contextmanager
 def named(function: Callable[..., Any]) -> Iterator[str]:
-    """The same for as long as the context lasts, since an environment may capture much data."""
+    """Like `name_for_good`, but only within the context, as a callable may capture much data."""
     known = set(PICKLED)
     name = name_for_good(function)
     try:

@@ -15,7 +15,7 @@ LOCK_FILE = ".lock"
 
 @contextlib.contextmanager
 def folder_lock(folder: Path) -> Iterator[bool]:
-    """Yields False if another has it. Some network file systems have no locks, and give True."""
+    """Yields False if another process holds it, and True on a file system without locks."""
     with _folder_itself(folder) if fcntl else _file_lock(folder / LOCK_FILE) as taken:
         yield taken
 

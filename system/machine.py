@@ -91,7 +91,7 @@ def queued_seconds() -> float:
 
 
 def own_queued_seconds() -> float:
-    """The same for the calling thread alone."""
+    """How long the calling thread has waited for a core, or 0 where the system does not say."""
     with contextlib.suppress(OSError), open("/proc/thread-self/schedstat") as file:
         return int(file.read().split()[1]) / 1e9
     return 0.0

@@ -23,7 +23,7 @@ def _prctl(option: int, value: int | bytes) -> None:
 
 
 def die_with_parent(parent: int) -> None:
-    """Only Linux can do this."""
+    """Have this process killed when its parent ends. Only Linux can do this."""
     _prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
     if os.getppid() != parent:
         os._exit(1)
@@ -85,7 +85,7 @@ def kill_all(processes: Iterable[psutil.Process]) -> None:
 
 
 def kill_group(leader: int) -> None:
-    """Windows has no such groups. There, a child's job ends its processes along with it."""
+    """Kill a process group. Windows has none, and there a child's job object does this."""
     if hasattr(os, "killpg"):
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(leader, signal.SIGKILL)

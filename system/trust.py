@@ -42,7 +42,7 @@ class Trust:
             else:  # A lone file may lie among the user's own code, where they work.
                 path = None if Path.cwd().is_relative_to(path.parent) else path.parent
         if path and (path.parent / SEEDS).is_file():
-            path = path.parent  # The folder around the seeds came with them.
+            path = path.parent  # A seed's parent folder came from the same source.
         return Trust(path, allowed_modules(allow))
 
     def holds(self, file: str) -> bool:

@@ -27,7 +27,7 @@ from .rows import Row, RowBuffer
 from .scripted import Script
 from .seats import Seat, SeatGroup
 
-_MOST_GAMES = 10_000  # in one header
+_MOST_GAMES = 10_000  # The header of one unroll reports at most this many.
 
 
 class _Start(NamedTuple):
@@ -37,11 +37,11 @@ class _Start(NamedTuple):
     moment: float
     """The games that begin in one step share it."""
     mark: float
-    """It is a little later in each world, which lets the learner tell the games apart."""
+    """The start time plus a small offset for each world, so that no two games have the same."""
 
 
 class AgentCollector:
-    """An unroll holds rows of one policy. The others' rows answer the next credits."""
+    """Each unroll holds the rows of one policy. Other policies' rows wait for later credits."""
 
     def __init__(
         self,
@@ -63,7 +63,7 @@ class AgentCollector:
         self._ready: list[list[Row]] = [[] for _ in layouts]
         self._episodes: deque[list[float]] = deque(maxlen=group.size * layouts[0].steps)
         self._ticket = self._steps = self._steps_before = 0
-        self._starts: list[_Start] = []  # Of each world's present game.
+        self._starts: list[_Start] = []  # When each world's present game began.
         self.oldest: float | None = None
         """As in the header of the latest unroll."""
         self._matches: list[Match | None] = [None] * len(group.worlds)
@@ -71,7 +71,7 @@ class AgentCollector:
         """Those against opponents. Whoever reads them clears them."""
 
     def collect(self, networks: Networks, timer: PhaseTimer, ticket: int = 0) -> UnrollData:
-        """It lacks each row that held a bad number."""
+        """Play until an unroll is full. Rows that held a NaN or an infinity are left out."""
         self._ticket, self._steps_before = ticket, self._steps
         if self._opponents:
             self._opponents.rotate(self._rng)
@@ -139,7 +139,11 @@ class AgentCollector:
         return networks if match is None or seat.agent in match.side else match.player
 
     def _start(self, world: int) -> _Start:
-        """An unroll takes no fixed number of steps here, so its share only tends to 1."""
+        """The start of a game that begins now, as the ticket plus a fraction below 1.
+
+        An unroll with several agents takes no fixed number of steps, so the fraction only
+        approaches 1 as steps go by.
+        """
         steps, usual = self._steps - self._steps_before, self._layouts[0].steps
         own = steps + world / len(self.group.worlds)
         return _Start(self._steps, *(self._ticket + x / (x + usual) for x in (steps, own)))

@@ -11,7 +11,8 @@ from ..weight_store import WeightStore
 from .players import Player
 from .scripted import Script
 
-_SNAPSHOT_SHARE, _RANDOM_SHARE = 0.35, 0.25  # of the games. In the rest it plays itself.
+# These are shares of all games. In the remaining games the policy plays itself.
+_SNAPSHOT_SHARE, _RANDOM_SHARE = 0.35, 0.25
 _NEWEST = 3
 
 
@@ -30,14 +31,14 @@ class ScriptedOpponent:
         self._script = script
 
     def rotate(self, rng: np.random.Generator) -> None:
-        """It is always in turn."""
+        """Do nothing, since the script is the only opponent."""
 
     def draw(self, sides: list[frozenset[int]], rng: np.random.Generator) -> Match:
         return Match(sides[rng.integers(len(sides))], None, self._script)
 
 
 class Opponents:
-    """One snapshot is in turn at a time, so that its moves share their calls of the network."""
+    """New games meet one snapshot at a time, so that its moves can be computed in one batch."""
 
     def __init__(self, store: WeightStore, build: Callable[[], Networks]) -> None:
         self._store, self._build = store, build
@@ -45,7 +46,10 @@ class Opponents:
         self._in_turn = RANDOM_PLAYER
 
     def rotate(self, rng: np.random.Generator) -> None:
-        """Half of the time it is one of the newest, which say the most about the rating."""
+        """Choose the snapshot that new games meet.
+
+        Half of the time it is one of the newest, since those say the most about the rating.
+        """
         versions = self._store.snapshots()
         self._loaded = {x: networks for x, networks in self._loaded.items() if x in versions}
         self._in_turn = RANDOM_PLAYER

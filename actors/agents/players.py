@@ -18,7 +18,7 @@ Player = Networks | Script | None
 
 
 class Moves(NamedTuple):
-    """Of the seats that one policy of one player moved for, with a row for each."""
+    """The moves that one policy of one player made, with a row for each seat."""
 
     player: Player
     seats: list[Seat]
@@ -27,7 +27,7 @@ class Moves(NamedTuple):
     continuous: np.ndarray
     outputs: np.ndarray
     states: np.ndarray
-    """Before the move. These two are empty unless the player is a network."""
+    """The memory before the move. This and `outputs` are empty unless the player is a network."""
 
 
 class Mover:

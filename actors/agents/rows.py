@@ -12,7 +12,7 @@ from .seats import Outcome, Seat
 
 class Row(NamedTuple):
     arrays: Rows[np.ndarray]
-    """With one row."""
+    """Each array has a first axis of length 1."""
     finals: list[list[np.ndarray]]
 
     @property
@@ -43,7 +43,7 @@ class RowBuffer:
         self._moved = True
 
     def add_outcome(self, outcome: Outcome) -> Row | None:
-        """Return the row if that completes it. What comes before a move teaches nothing."""
+        """Return the row if this outcome completes it. An outcome without a move is ignored."""
         if not self._moved:
             return None
         row, t = self._row, self._length

@@ -43,7 +43,8 @@ class Script:
             return random_actions(spaces, count, masks, rng)
         observations = observations[: len(spaces.observation.leaves)]
         if self._frames > 1 and not (spaces.stacked_frames or spaces.wrapped_ale_frames):
-            observations = [x[:, -1] for x in observations]  # The stack is the network's affair.
+            # A script sees only the newest frame of a stack.
+            observations = [x[:, -1] for x in observations]
         leaves = list(map(_as_declared, spaces.observation.leaves, observations))
         if masks is None and spaces.choice_counts and self._takes_mask:
             masks = np.ones((count, sum(spaces.choice_counts)), bool)

@@ -68,7 +68,7 @@ class Outcome(NamedTuple):
     reward: float
     flags: int
     observation: list[np.ndarray]
-    """The next one, or the final one. After a termination, the one before."""
+    """The next observation, or the final one. After a termination, the previous one stands in."""
 
 
 class Episode(NamedTuple):

@@ -91,7 +91,7 @@ class TurnBasedWorld:
         return self._until_a_move()
 
     def _until_a_move(self) -> list[Sight]:
-        """Agents that are done take their turns too, to hear of it."""
+        """Advance to the next move. An agent that is done also gets a turn, to see its ending."""
         sights: dict[Hashable, Sight] = {}
         while self.env.agents:
             agent = self.env.agent_selection

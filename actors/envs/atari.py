@@ -139,7 +139,8 @@ class AtariGroup(EnvGroup):
         self._beat()
         starts = _game_starts(info)
         reset, self._game_starts = starts != self._game_starts, starts
-        for index in np.flatnonzero(reset).tolist():  # Their info is already of the next game.
+        # After a reset, `info` already describes the next game.
+        for index in np.flatnonzero(reset).tolist():
             self.info.end_episode(index)
         for key in self.info.keys:
             for index, value in enumerate(

@@ -25,7 +25,8 @@ def without_blend_table() -> Iterator[bool]:
         yield False
         return
     pointer, target = found
-    pointer.value = ctypes.cast(ctypes.CDLL(None).getpid, ctypes.c_void_p).value  # It is harmless.
+    # getpid is harmless.
+    pointer.value = ctypes.cast(ctypes.CDLL(None).getpid, ctypes.c_void_p).value
     try:
         yield True
     finally:

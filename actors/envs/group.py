@@ -190,7 +190,7 @@ def _whole(part: Any, leaf: Space, path: str) -> np.ndarray:
 
 
 def copied_leaves(space: Space, observation: Any) -> list[np.ndarray]:
-    """The same, safe from an environment that reuses its buffer."""
+    """Copies of the observation's leaves, since an environment may reuse its buffer."""
     parts = zip(space.leaves, leaves_of(space, observation), strict=True)
     return [np.array(part, leaf.stored_dtype) for leaf, part in parts]
 

@@ -128,7 +128,8 @@ class GymGroup(EnvGroup):
             return None
 
     def close(self) -> None:
-        with contextlib.ExitStack() as stack:  # One that raises does not spare the others.
+        # Every environment is closed, even if one of them raises.
+        with contextlib.ExitStack() as stack:
             while self.envs:
                 stack.callback(close_env, self.envs.pop())
 

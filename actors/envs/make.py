@@ -22,7 +22,8 @@ from .pools import PREFIX, find_pool, is_pool, load_opengl, reseeded
 
 EnvFactory = Callable[..., Any]
 _CLAIMS: dict[int, contextlib.ExitStack] = {}  # each live environment's hold on its `env_index`
-_LEAST_FOR_A_TWIN = 32  # With fewer, the learner is the limit anyway.
+# An id's vector implementation is used from this size on. Below it, the learner is the limit.
+_LEAST_FOR_A_TWIN = 32
 _PETTINGZOO_FAMILIES = ("classic/", "butterfly/", "sisl/", "atari/")
 OLD_API = (
     "The environment follows the old Gym API ({}). Port it to Gymnasium: reset(*, seed=None, "
@@ -106,7 +107,8 @@ def make_env(
     try:
         env = finish(_wrapped(env, settings))
         if calls:
-            env.reset()  # A method may count on that. The group's own reset follows the calls.
+            # A called method may need a reset first. The group resets again afterwards.
+            env.reset()
         for call in calls:
             call_env(env, call)
     except BaseException:
@@ -128,7 +130,8 @@ def vector_twin(settings: EnvSettings, source: EnvSpec | EnvFactory, size: int) 
     if not (source.vector_entry_point and isinstance(single, type)) or takes(single, "env_index"):
         return None
     if any(not name.startswith("_") for name in set(dir(single)) - set(dir(gym.Env))):
-        return None  # Such as `action_masks`, or a method that a callback may call.
+        # The vector implementation may lack `action_masks`, or a method that a callback calls.
+        return None
     with contextlib.suppress(TypeError, gym.error.Error):  # It may take fewer arguments.
         return gym.make_vec(source, size, "vector_entry_point", **settings.env_kwargs)
 

@@ -73,7 +73,7 @@ class VectorGroup(EnvGroup):
             raise
         self._decoder = ActionDecoder(self.spaces.action)
         self._resetting = np.zeros(0, np.int64)
-        # These keep to their mode, although a wrapper may add a reward to their reset steps.
+        # These classes obey their autoreset mode, even if a wrapper adds a reward to a reset step.
         self._trusted = self._pool or isinstance(env.unwrapped, SyncVectorEnv | AsyncVectorEnv)
         if not mode:
             self.notices["autoreset"] = (

@@ -29,6 +29,6 @@ class Inference:
         return self.model.encoder([leaf(x) for leaf, x in pairs])
 
     def _arranged(self, observations: Observations) -> list[Tensor]:
-        """Only the leaves that the policy reads. So the others may be those of another run."""
+        """Arrange only the leaves that the policy reads. The others may belong to another run."""
         pairs = zip(self.model.policy_leaves, self.model.policy_inputs(observations), strict=True)
         return [leaf.arrange(torch.from_numpy(array)) for leaf, array in pairs]

@@ -46,7 +46,7 @@ def known_keeper(envs: Iterable[Any]) -> str | None:
 
 
 class Tapes:
-    """Tapes the other wrappers of these environments while someone plays in them."""
+    """Records the calls of these environments' wrappers during play, to replay them later."""
 
     def __init__(self, envs: Iterable[Any]) -> None:
         self._patches = contextlib.ExitStack()
@@ -66,7 +66,7 @@ class Tapes:
                 with contextlib.suppress(Exception):
                     tape.add_reset()
         for tape in self._tapes:
-            with contextlib.suppress(Exception):  # A wrapper that cannot be replayed is let be.
+            with contextlib.suppress(Exception):  # A wrapper that cannot be replayed is accepted.
                 if tape.shows_statistics():
                     return type(tape.wrapper).__name__
         return None
@@ -99,7 +99,7 @@ class _Tape:
                 return False  # It adds noise.
             counters = {key: x for key, x in first.items() if _is_whole(learned.get(key, x)[1])}
             if _same(self._replay(learned | counters), fresh):
-                return False  # It follows a schedule by counting.
+                return False  # Only its counters matter, so it follows a schedule.
             self._replay(first, _altered)
             # A schedule in floats, or noise with a memory, does not depend on the data.
             return not _same(_values(_state(self.wrapper)), _values(learned))
@@ -207,7 +207,7 @@ def _is_helper(value: Any) -> bool:
 
 
 def _is_numeric(value: Any) -> bool:
-    """None counts, since statistics often start as None."""
+    """None is taken for numeric, since statistics often start as None."""
     if isinstance(value, list | tuple | deque):
         return len(value) <= _LONGEST_LIST and all(map(_is_numeric, value))
     if isinstance(value, np.ndarray):

@@ -61,9 +61,9 @@ def examine(orders: ProbeOrders, send: Callable[[object], None]) -> None:
         for part in _parts(group):
             if isinstance(part, GymGroup) and not trial.problems:
                 trial.remarks.extend(_space_remarks(part.envs[0], part))
-        if thorough:  # In training, the actors tell of these.
+        if thorough:  # In training, the actors report these notices themselves.
             trial.remarks.extend((notices | group.notices).values())
-        elif "atari" in notices:  # The actors know only what was decided, and not why.
+        elif "atari" in notices:  # Only the probe knows why the game is played in this way.
             trial.remarks.append(notices["atari"])
     finally:
         handler = signal.signal(signal.SIGTERM, signal.SIG_IGN)

@@ -134,7 +134,7 @@ def evaluate(parser: Parser, words: list[str]) -> int:
         options["wrappers"] = flag_value("wrappers", options["wrappers"])
     as_json, several = options.pop("json"), len(options["run"]) > 1
     options["run"] = options["run"] if several else options["run"][0]
-    os.environ.setdefault("OMP_NUM_THREADS", "1")  # More only slow so small a batch.
+    os.environ.setdefault("OMP_NUM_THREADS", "1")  # More threads only slow down such small batches.
     with StopSignals(), output_discarded():
         result = api.evaluate(**options)
     text = comparison_text if several else evaluation_text

@@ -12,7 +12,8 @@ from ...system.signals import Interrupted, Stopped
 from .commands import COMMANDS
 from .flags import Parser
 
-_ONLY_INFORM = (["train"], ["resume"], ["actors"])  # Their result is not what they print.
+# What these commands print is only progress. Their result lies elsewhere.
+_ONLY_INFORM = (["train"], ["resume"], ["actors"])
 
 
 def run(words: list[str]) -> int:
@@ -64,7 +65,10 @@ def _print_traceback(_kind: object, error: BaseException, _trace: object) -> Non
 
 
 def _open_closed_streams() -> None:
-    """Or the next file opened would take such a stream's number, and get what is printed."""
+    """Open the null device for each standard stream that is closed.
+
+    Otherwise the next file to be opened would take its descriptor, and receive what is printed.
+    """
     for name in "stdin", "stdout", "stderr":
         if getattr(sys, name) is None:
             setattr(sys, name, open(os.devnull, "r" if name == "stdin" else "w"))  # noqa: SIM115

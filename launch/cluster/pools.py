@@ -15,7 +15,8 @@ from ...system.errors import ConfigError, RunError
 from ...system.processes import describe_exit
 
 POOL_COMMAND = module_command("actors.pool.launched")
-REMOTE_STABLE_SECONDS = 2 * FIRST_WAIT_SECONDS  # One that cannot reach us gives up only slowly.
+# A pool that cannot reach the learner waits a while before it ends, which must not count as stable.
+REMOTE_STABLE_SECONDS = 2 * FIRST_WAIT_SECONDS
 _MOST_REMOTE_RESTARTS = 30  # With their pauses, these outlast a host's reboot.
 _MOST_FIRST_TRIES = 5  # If none has ever worked, the set-up is wrong.
 log = logging.getLogger("pronk")

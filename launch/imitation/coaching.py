@@ -28,7 +28,7 @@ class Coach:
     steps: int = 0
     other_choices: int = 0
     squared_distance: float = 0.0
-    """These three say how far the student's actions were from the teacher's."""
+    """With `steps` and `other_choices`, it measures how far the student was from the teacher."""
 
     def note(self, student: Actions, teacher: Actions) -> Actions:
         """Count the difference, and return the actions to take."""

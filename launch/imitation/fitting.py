@@ -15,7 +15,7 @@ _NEAR_A_BOUND = 0.99
 class Cloning(Algorithm):
     """Raises the likelihood of the unrolls' actions, which are the teacher's.
 
-    The actions are blurred, since a policy that is sure of itself could learn nothing further.
+    Noise is added to the actions, since a deterministic policy could not explore afterwards.
     """
 
     stray_share = 0.0

@@ -104,7 +104,8 @@ class Lesson:
         self._group.close()
 
     def rehearse(self, teacher: Networks | Script | None) -> None:
-        """Play one round, in which the teacher and any opponent may show an illegal action."""
+        """Play one round, so that an illegal action of the teacher or an opponent is found
+        early."""
         for _ in self._rounds(Coach(teacher, teacher_acts=True))():
             pass
 

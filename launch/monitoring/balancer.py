@@ -30,7 +30,7 @@ def first_threads(settings: Settings, model: Model, device: torch.device) -> int
 
 
 def _threads(cores: float, learner_share: float) -> int:
-    """Few to spare: a thread without a core to itself stalls the others at every operation."""
+    """The learner's threads. Few are spare, since one without its own core stalls the others."""
     return max(1, min(int(cores), round(cores * learner_share * _HEADROOM)))
 
 

@@ -16,8 +16,8 @@ from ...learner.scores.sums import Sums
 from ...protocol.spaces.space import Spaces
 from ..display.numbers import as_flags, score
 
-_LEAST_BATCHES = 20  # Before these, a run that has not risen has hardly begun.
-_LEAST_BATCHES_OF_IMAGES = 200  # Healthy Atari runs have taken over 100 to rise.
+_LEAST_BATCHES = 20  # A run with fewer batches is too young to be called flat.
+_LEAST_BATCHES_OF_IMAGES = 200  # A healthy Atari run can take over 100 batches to improve.
 _LIKE_A_SLOW_START = ("short_horizon", "values_explain_nothing", "no_memory", "unclear")
 _URGENCY: tuple[State, ...] = ("falling", "improving", "unknown", "flat")
 
@@ -123,7 +123,7 @@ def _judge_training(
 def _diagnoses(
     trend: Trend, progress: Progress, settings: Settings, spaces: Spaces
 ) -> Iterator[_Diagnosis]:
-    """Those that the evidence supports. Causes come before what they lead to."""
+    """The diagnoses that the evidence supports, with causes before their effects."""
     signs = defaultdict[str, float](float, progress.signs)
     length = fmean(progress.lengths) if progress.lengths else math.inf
     horizon = 1 / max(1 - settings.gamma, 1e-6)
@@ -167,7 +167,7 @@ def _diagnoses(
         collapsed = lost > 2 * spaces.continuous_size and not settings.anneal_std
     else:
         collapsed = lost > 0.85 * signs["first_entropy"] > 0
-    if collapsed and not off_policy_kind(settings):  # That tunes its own entropy.
+    if collapsed and not off_policy_kind(settings):  # SAC tunes its own entropy.
         evidence = f"The entropy is gone ({signs['entropy']:.2g}), so the policy no longer explores"
         yield _Diagnosis("no_entropy", evidence, more_entropy)
     if settings.entropy_weight >= 0.1 and lost < 0.1 * abs(signs["first_entropy"]):

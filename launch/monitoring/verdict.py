@@ -127,7 +127,7 @@ class _Case:
         return Verdict("actors", cause, evidence, advice)
 
     def _use_for_an_idle_learner(self) -> str:
-        """It saves steps and makes none faster, so it stands beside the advice on speed."""
+        """Advice to use each step more often. That saves steps, but does not raise the speed."""
         settings = self.settings
         if off_policy_kind(settings):
             more = 2 * settings.samples_per_step
@@ -214,8 +214,10 @@ class _Case:
         return Verdict("learner", "learner", evidence, advice)
 
     def _less_reuse(self) -> tuple[str, float, float] | None:
-        """The setting that says how often a step is used, half of it, and in its units the part
-        of an update's cost that does not depend on it."""
+        """The setting that says how often a step is trained on, and half of its value.
+
+        The third item is the fixed part of an update's cost, in the units of that setting.
+        """
         settings = self.settings
         if off_policy_kind(settings):
             return "samples_per_step", settings.samples_per_step / 2, 0.0

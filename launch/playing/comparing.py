@@ -65,10 +65,10 @@ def lead(ours: np.ndarray, theirs: np.ndarray) -> dict[str, Any]:
 
 
 def _interval(values: np.ndarray, *tables: np.ndarray) -> list[float] | None:
-    """At 95%, for the mean of values [tasks, episodes] that come from those tables' seeds.
+    """The 95% confidence interval of the mean of `values` [tasks, episodes].
 
-    The variances over episodes and over seeds add up, with the degrees of freedom of
-    Welch and Satterthwaite.
+    `tables` hold the seeds that the values come from. The variances over episodes and over seeds
+    add up, with the degrees of freedom of Welch and Satterthwaite.
     """
     tasks, count = values.shape
     if count < 2:

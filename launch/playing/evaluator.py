@@ -57,7 +57,8 @@ class Evaluator:
         self._waiting: deque[Checkpoint] = deque()
         self._kept_at = progress.steps or -1
         self._ended: list[Evaluation] = []
-        self._loads_once = settings.envs_per_actor == 1  # Its simulator may, in a process.
+        # With this setting, the simulator may be one that loads only once in a process.
+        self._loads_once = settings.envs_per_actor == 1
         self._log = run / "logs" / "evaluation.log"
         self._child: ChildProcess | None = None
         self._under_way: Checkpoint | None = None

@@ -35,7 +35,7 @@ def open_to_play(
     wrappers: tuple[str, ...] | None = None,
     max_entities: int | None = None,
 ) -> Checkpoint:
-    """The last five are the user's, and change what is stored."""
+    """Open a stored policy. The last five arguments change the settings stored with it."""
     checkpoint = open_policy(run, best=best, allow=allow)
     stored = checkpoint.settings
     with contextlib.suppress(ConfigError):  # The checkpoint holds all that is needed.

@@ -201,9 +201,8 @@ def _verdict(run: Run, colour: str) -> str:
     parts = [f"<h3>{_label(run.name, colour)}</h3>"]
     parts += [f"<p>{escape(text)}</p>" for text in (verdict.learning.text, verdict.text) if text]
     parts += [f'<p class="warning">{escape(text)}</p>' for text in verdict.warnings.values()]
-    lines = [
-        line for line in run.lines if line.get("steps")
-    ] or run.lines  # Start-up, if it is all.
+    # Lines from before the first step are used only if there are no others.
+    lines = [line for line in run.lines if line.get("steps")] or run.lines
     for side, key, phases in (
         ("learner", "learner", LEARNER_PHASES),
         ("actors", "actor", ACTOR_PHASES),

@@ -12,5 +12,5 @@ def without_policy(config: Config) -> Checkpoint:
         raise ConfigError("No run is named, so say where to play, as in --env CartPole-v1.")
     with prepare.start_probe(config, prepare.TRIAL_SECONDS) as probe:
         facts = probe.facts(config.stall_seconds)
-        probe.trial(2 * prepare.TRIAL_SECONDS)  # It may find a mask.
+        probe.trial(2 * prepare.TRIAL_SECONDS)  # The trial may add an action mask to the spaces.
     return Checkpoint(prepare.complete(config, facts), facts.spaces, {}, {}, {"steps": 0})

@@ -85,7 +85,10 @@ class Control:
             self._requests.logged[name] = float(number)
 
     def set(self, **settings: Any) -> None:
-        """Change the learning rate or the entropy weight from now on, also after a resumption."""
+        """Change the `settings` that are given, which may be `learning_rate` or `entropy_weight`.
+
+        They override the schedule from then on, also after a resumption.
+        """
         for name in settings:
             check_name(name)
             if name not in OVERRIDABLE:

@@ -107,7 +107,8 @@ def _with_a_group_size(
     config: Config, preset: str, adapted: dict[str, Any], sizes: list[int | None]
 ) -> Settings:
     for size in sizes[:-1]:
-        with contextlib.suppress(ConfigError):  # It may not fit the sizes that the user set.
+        # This size may conflict with those that the user set.
+        with contextlib.suppress(ConfigError):
             return resolve(dataclasses.replace(config, envs_per_actor=size), preset, adapted)
     return resolve(dataclasses.replace(config, envs_per_actor=sizes[-1]), preset, adapted)
 

@@ -214,7 +214,8 @@ def _run(
             with prepare.start_probe(
                 config, seconds, expected=expected, trust=origin.trust
             ) as probe:
-                local = None if teaches else start_pool()  # It would not wait out a lesson.
+                # A pool would give up waiting during a lesson, so it is started afterwards.
+                local = None if teaches else start_pool()
                 facts = probe.facts(config.stall_seconds)
                 prepare.complete(config, facts)  # to refuse bad settings before torch is imported
                 prepare.check_evaluation(config, facts, origin.trust)
@@ -225,7 +226,8 @@ def _run(
                     from .session import Session
 
                 trial = probe.trial(patience_seconds=2 * seconds)
-            if trial and config.opponent:  # Its mean return does say something.
+            # Against a fixed opponent, the mean return is meaningful even in a zero-sum game.
+            if trial and config.opponent:
                 trial = dataclasses.replace(trial, game=None)
             sized = functools.partial(prepare.complete, config, facts)
             for remark in prepare.remarks(config, trial):

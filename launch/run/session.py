@@ -97,12 +97,14 @@ class Session:
             if ending != "signal" and (chooses_best(settings) or settings.eval_steps):
                 self._save()
                 self._evaluator.finish(lambda: self._signals.received is not None)
-                ending = "signal" if self._signals.received else ending  # `resume` evaluates.
+                # If a signal cut the last evaluation short, `resume` will do it.
+                ending = "signal" if self._signals.received else ending
         except BaseException as error:
             if isinstance(error, CallError):
                 self._steering.withdraw(error.method)
             if not isinstance(error, Interrupted):  # A second Ctrl-C does not wait for a save.
-                with contextlib.suppress(Exception):  # The first error says the most.
+                # A failure to save must not hide the first error.
+                with contextlib.suppress(Exception):
                     _despite_a_lack_of_files(lambda: self._finish("error", report=False))
             raise
         self._finished = ending != "signal"
@@ -165,7 +167,7 @@ class Session:
             self._local.kill()
 
     def _watch_launchers(self, hosts: dict[str, Any]) -> None:
-        """They may fail for good, so long as the run has another source of steps."""
+        """Launchers may fail for good, as long as the run has another source of steps."""
         self._a_host_has_worked |= any(host["steps_per_second"] for host in hosts.values())
         if hosts or self._local:
             return

@@ -47,7 +47,7 @@ def stored_config(run: Path, saved: Settings | None) -> dict[str, Any]:
                 return upgraded_settings(table)
         whole_lines = text.rpartition("\n")[0]
         if not _missing(table := parse_settings(whole_lines.encode(), path)):
-            # Nothing is lost, so the last line is a mistake to name.
+            # No setting is missing, so the last line is a user's mistake, and is reported.
             return read_settings(path, with_secrets=True)
     log.warning("%s is incomplete, so what it lacks is taken from the checkpoint.", path)
     return given(saved) | table

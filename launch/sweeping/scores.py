@@ -28,7 +28,7 @@ def score_of(figures: Mapping[str, Any], *, held_out: bool) -> Score | None:
 
 
 def score_of_evaluation(result: Mapping[str, Any]) -> Score:
-    """The same for what `score_policy` returns."""
+    """The score in a result of `score_policy`."""
     if "tasks" not in result:
         return result.get("win_rate", result["mean_return"])
     return {

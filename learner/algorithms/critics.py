@@ -26,7 +26,8 @@ class TwinCritics(nn.Module):
         self._norm = norm
         shapes = list(itertools.pairwise([inputs, *hidden, heads * BINS]))
         for depth, (a, b) in enumerate(shapes):
-            bound = 0.0 if depth == len(hidden) else 1 / math.sqrt(a)  # Every first value is 0.
+            # The last layer starts at 0, so every first value is 0.
+            bound = 0.0 if depth == len(hidden) else 1 / math.sqrt(a)
             for name, rows in ("weight", a), ("bias", 1):
                 drawn = torch.empty(2, rows, b).uniform_(-1, 1) * bound
                 self.register_parameter(f"{name}_{depth}", nn.Parameter(drawn))

@@ -35,7 +35,7 @@ _STEPS_HELD, _TAUGHT_TEMPERATURE = 2000, 1e-3
 
 
 class PolicyLoss(NamedTuple):
-    """Each has a number for each sample."""
+    """Each field has one number for each sample."""
 
     losses: Tensor
     entropies: Tensor
@@ -90,7 +90,8 @@ class SAC(OffPolicy):
         rewards = rewards * (flags & FILLER == 0)
         after_a_glitch = self.passes.reward_scale.observe(rewards.abs().view(1, -1))[0] > 0
         self.scale.observe(rewards, flags & (TERMINATED | RESET) > 0, after_a_glitch)
-        for tensor in head.linear.parameters():  # The head's values stay as they were.
+        # The value head is rescaled to the new unit, so that its predictions stay the same.
+        for tensor in head.linear.parameters():
             tensor.mul_(torch.where(head.std > 0, head.std / self.scale.unit, 1.0).clamp(max=1))
         head.mean.zero_()
         head.std.copy_(self.scale.largest)

@@ -23,7 +23,7 @@ class Delivery:
     version: int
     host: str = ""
     header: Unroll | None = None
-    """With what the environments reported."""
+    """The unroll's header, which holds what the environments reported."""
 
     def __len__(self) -> int:
         return len(self.data)
@@ -132,7 +132,7 @@ def task_members(tasks: Tensor, count: int) -> Tensor:
 
 
 def random_unroll(layout: UnrollLayout, rows: int) -> UnrollData:
-    """Noise. An update costs the same whatever the numbers are."""
+    """An unroll of random numbers. An update costs the same whatever the numbers are."""
     rng, data = np.random.default_rng(0), layout.allocate(rows)
     for array in data.rows.rewards, *data.rows.observations:
         if array.dtype.kind != "i":

@@ -136,7 +136,7 @@ class Passes:
         unrolls = dataclasses.replace(unrolls, final_values=values)
         if filled == fresh:
             return unrolls
-        # Repeated unrolls keep every mean as it is expected to be, which empty ones would not.
+        # The batch is padded with repeated unrolls, since empty ones would bias every mean.
         own = torch.arange(filled, device=steps.device) % fresh
         starts = torch.arange(0, len(rows.flags), fresh, device=steps.device)
         return unrolls.of_rows((starts[:, None] + own).flatten())

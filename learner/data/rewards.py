@@ -7,8 +7,10 @@ again in the time that it is due, the statistics that it inflated start afresh.
 import torch
 from torch import Tensor
 
-_ALIKE = 100.0  # Rewards within this factor of each other are of one size.
-_LEAST_PATIENCE, _MOST_PATIENCE, _GAPS = 10, 100, 3  # in batches; and in gaps between sightings
+_ALIKE = 100.0  # Rewards within this factor of each other count as having the same size.
+# A peak reward that stays away is forgotten after `_GAPS` times its longest gap so far. That wait
+# is held between these two numbers of batches.
+_LEAST_PATIENCE, _MOST_PATIENCE, _GAPS = 10, 100, 3
 
 
 class RewardScale:
@@ -28,9 +30,10 @@ class RewardScale:
         )
         self._table = torch.zeros(len(names), tasks, device=device)
         self.state = {"rewards/scale": self._table}
-        # The largest reward believed, the batches since one of its size, and the largest in those.
+        # The peak reward, the batches since one of its size came, the largest reward in those
+        # batches, and how many batches may pass before the peak is forgotten.
         self._peak, self._quiet, self._lesser, self._patience = self._table[:4]
-        # The same first two for the peak that was last given up, in case it returns.
+        # The peak that was last forgotten and the batches since it came, in case it returns.
         self._lost_peak, self._lost_quiet, self._variance, self._count = self._table[4:8]
         self._rewarded = self._table[8]
         self.worst_outlier = torch.zeros(tasks, device=device)

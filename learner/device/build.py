@@ -23,7 +23,8 @@ def build(draft: Path, entry: Path) -> None:
     (kept := draft / "kept").mkdir()
     compile_program((draft / PROGRAM).read_text(), made / LIBRARY)
     (made / LIBRARY).rename(kept / LIBRARY)
-    for calls in made.glob("*.wrapper.json"):  # It describes the operators that are called by name.
+    # This file describes the operators that the library calls by name.
+    for calls in made.glob("*.wrapper.json"):
         calls.rename((kept / LIBRARY).with_suffix(".json"))
     LibraryCache().add(kept, entry)
 

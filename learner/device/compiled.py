@@ -17,10 +17,11 @@ from .recording import Recording, Results, Work, record
 
 Runner = Callable[[list[Tensor]], list[Tensor]]
 
-_CHECKS = 3  # Rounding may put a sample on the other side of a clip, and so fail one by chance.
+# Rounding may put a sample on the other side of a clip, so one check can fail by chance.
+_CHECKS = 3
 _TOLERANCE = 0.05
 _TIMED_CALLS, _MOST_SLOWDOWN = 20, 1.2
-_LEAST_SHARE = 0.1  # of a policy's updates, for a kind of batch to be worth compiling
+_LEAST_SHARE = 0.1  # A kind of batch is compiled only if it makes up this share of the updates.
 log = logging.getLogger("pronk")
 
 
@@ -59,7 +60,8 @@ class Piece:
         assert self.runner
         start, recording = time.perf_counter(), self.recording
         outputs = self.runner([inputs[i].contiguous() for i in recording.read] + recording.held)
-        if self._timed < _TIMED_CALLS:  # Many threads can make a large network's plain way faster.
+        # With many threads, a large network can be faster uncompiled.
+        if self._timed < _TIMED_CALLS:
             self._timed += 1
             self._seconds = min(self._seconds, time.perf_counter() - start)
             if self._timed == _TIMED_CALLS and self._seconds > _MOST_SLOWDOWN * self._plain_seconds:
@@ -69,10 +71,10 @@ class Piece:
     def check(
         self, inputs: list[Tensor], again: Callable[[], tuple[Results, Recording]]
     ) -> Results:
-        """Do the work both ways from one state, and keep the plain way's results.
+        """Do the work compiled and uncompiled from one state, and keep the uncompiled results.
 
-        The plain way is recorded `again`. That shows any number or tensor of Python's which the
-        first recording took for fixed, and which has changed since.
+        `again` runs the uncompiled work and records it anew. That reveals any Python number or
+        tensor which the first recording took for a constant, and which has changed since.
         """
         state = self.recording.written
         before, found = _copied(state), None
@@ -99,13 +101,13 @@ class Piece:
 
 
 class Compiled:
-    """One policy's pieces. Until it is made `active`, all work is done in the plain way."""
+    """The pieces of one policy's update. Until it is made `active`, all work runs uncompiled."""
 
     def __init__(self, model: Model) -> None:
         self.active = False
         self.pieces: dict[Hashable, Piece] = {}
         self.updates = Counter[Kind]()
-        """How many there have been of each kind, since it became active."""
+        """The number of updates of each kind since it became active."""
         self._memory, self._kind = model.memory, Kind()
 
     def begin(self, flags: Tensor | None) -> None:

@@ -23,7 +23,9 @@ from .build import PROGRAM
 from .compiled import Compiled, Piece, Runner
 from .library_cache import LibraryCache
 
-_SECONDS_SPENT, _SECONDS_LEFT = 15.0, 120.0  # in updates, before a run compiles in the background
+# A run compiles in the background once it has spent the first of these times on updates, and
+# expects to spend at least the second.
+_SECONDS_SPENT, _SECONDS_LEFT = 15.0, 120.0
 _LONGEST_WAIT_SECONDS = 900.0
 _POLL_SECONDS = 0.25
 _NEEDED_BYTES = 1500 << 20
@@ -51,11 +53,11 @@ class _Build:
     piece: Piece
     child: ChildProcess
     undo: contextlib.ExitStack
-    """It ends the child, removes its files and releases the cache's lock."""
+    """Closing it ends the child, removes its files and releases the cache's lock."""
 
 
 class Compiler:
-    """It compiles one piece at a time, and so do all of a user's runs together."""
+    """Compiles one piece at a time. The cache's lock extends that to all of a user's runs."""
 
     def __init__(self, settings: Settings) -> None:
         self._first, self._cache = settings.compile == "first", LibraryCache()
@@ -69,13 +71,13 @@ class Compiler:
         self.seconds_waited = 0.0
 
     def serve(self, families: Mapping[Compiled, str]) -> None:
-        """Each policy's pieces come with a text that is equal for runs that may share them."""
+        """Take each policy's pieces and their family, which is equal where code may be shared."""
         self._families, self._entries = dict(families), {}
         for compiled, family in families.items():
             compiled.active = self._first or self._cache.has_any(family)
 
     def spent(self, seconds: float, fraction_done: float) -> None:
-        """Count an update. A run without a budget is taken to last as long again."""
+        """Count an update's time. A run without a budget is expected to last as long again."""
         if self._first_fraction is None:
             self._first_fraction = fraction_done
         self._spent, share = self._spent + seconds, fraction_done - self._first_fraction

@@ -29,7 +29,7 @@ class LibraryCache:
         self.folder = Path(os.path.expanduser(FOLDER))
 
     def has_any(self, family: str) -> bool:
-        """Whether a run of this family has left anything, so that recording may pay."""
+        """Whether an earlier run of this family left a library, so that recording is worthwhile."""
         try:
             return any(self.folder.glob(f"{_digest(family)}-*"))
         except OSError:
@@ -77,7 +77,10 @@ class LibraryCache:
                 shutil.rmtree(folder, ignore_errors=True)
 
     def _require_private(self) -> None:
-        """Loading a library runs its code. On Windows a home folder is private already."""
+        """Refuse a folder that others can write to, since loading a library runs its code.
+
+        On Windows, a home folder is private already.
+        """
         found = self.folder.stat()
         if os.name == "posix" and (
             found.st_uid != os.getuid() or found.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
@@ -97,7 +100,8 @@ def _checksum(folder: Path) -> bytes:
 @functools.cache
 def _maker() -> str:
     """All that decides a library besides its program: torch, the processor and our translation."""
-    flags = sorted(word for word in cpu_features() if word[0].isalpha())  # Clock rates vary.
+    # Numbers such as the clock rate vary, so they are left out.
+    flags = sorted(word for word in cpu_features() if word[0].isalpha())
     system = platform.system(), platform.machine(), *platform.libc_ver()
     sources = (Path(__file__).with_name(x).read_text() for x in ("translation.py", "opaque.py"))
     capability = torch.backends.cpu.get_cpu_capability()

@@ -71,7 +71,7 @@ def _name(constant: Any) -> str:
 
 
 class _Recorder(TorchDispatchMode):
-    """It knows a tensor by its place in memory, since autograd gives one tensor several objects."""
+    """Identifies a tensor by its address, since autograd gives one tensor several objects."""
 
     def __init__(self, inputs: list[Tensor]) -> None:
         super().__init__()
@@ -82,7 +82,7 @@ class _Recorder(TorchDispatchMode):
         self._written: set[int] = set()
         self._owners: dict[int, dict[str, int]] = {}
         self._known: dict[tuple[Any, ...], dict[str, int]] = {}
-        self._values: list[Tensor] = []  # Keeping them alive keeps their addresses apart.
+        self._values: list[Tensor] = []  # They are kept alive so that no address is used twice.
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:

@@ -13,12 +13,14 @@ from .. import products
 from . import opaque
 
 _NARROW = 16
-_WORTH_ONEDNN = 1.5e7  # multiplications, for a call that passes through Python
+# A product needs this many multiplications to be worth a call through Python.
+_WORTH_ONEDNN = 1.5e7
 _OPTIONS: dict[str, Any] = {
     "cpp.threads": 1,
     "compile_threads": 1,
     "cpp.vec_isa_ok": True,  # Trying the compiler on each set of instructions takes ten seconds.
-    "pattern_matcher": False,  # It would put each bias back into its product.
+    # The pattern matcher would merge each bias back into its matrix product.
+    "pattern_matcher": False,
     "aot_inductor.precompile_headers": False,
     "aot_inductor.enable_line_tables": False,
 }
@@ -31,9 +33,10 @@ def compile_program(text: str, library: Path) -> None:
     program = json.loads(text)
     described = [*program["inputs"]["given"], *program["inputs"]["held"]]
     examples = tuple(torch.zeros(shape, dtype=getattr(torch, dtype)) for shape, dtype in described)
-    known = config.get_config_copy()  # They differ between versions of torch.
+    known = config.get_config_copy()  # The options differ between versions of torch.
     options = {name: value for name, value in _OPTIONS.items() if name in known}
-    products.onednn_is_faster()  # It tries real numbers, which it could not do while being traced.
+    # This check computes real numbers, which is impossible during tracing, so it is cached now.
+    products.onednn_is_faster()
     with torch.no_grad():
         graph = make_fx(lambda *inputs: run_program(program, inputs), tracing_mode="fake")(
             *examples
@@ -104,7 +107,7 @@ def _fused_adam(*lists: list[Tensor], lr: Tensor, **options: Any) -> None:
     betas, skipped = (options["beta1"], options["beta2"]), options["found_inf"] > 0
     shares = [-(torch.stack(counts) * math.log(beta)).expm1() for beta in betas]
     shrink = options["grad_scale"].reciprocal().expand(len(counts))
-    # Fixing their layout has these computed once, and not again for each weight.
+    # With a fixed layout these are computed once, and not again for each weight.
     factors = force_stride_order(
         torch.stack([shrink, lr / shares[0], shares[1].rsqrt()], 1), (3, 1)
     )

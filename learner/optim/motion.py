@@ -11,7 +11,7 @@ from ...config.resolved import Settings
 from ...policy.model import Model
 
 _STILL_SHARE = 0.15
-_FIRST_GAIN = 1.5  # It makes up for some of the signal that is lost.
+_FIRST_GAIN = 1.5  # The first weights are scaled by this, to make up for the part that is shrunk.
 
 
 def first_filters(settings: Settings, model: Model) -> Tensor | None:

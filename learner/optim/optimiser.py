@@ -23,7 +23,7 @@ class Optimiser:
     """
 
     counts_steps = True
-    """It is false within compiled work, which has no Python to count. That calls `count_step`."""
+    """It is false in compiled work, which runs no Python. Its caller then uses `count_step`."""
 
     def __init__(
         self,

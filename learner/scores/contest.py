@@ -77,6 +77,9 @@ class Contest(Generic[Policy]):
 
 
 def most_redundant(times: list[int]) -> int:
-    """The one whose neighbours are closest, so that the rest span the run. Never the newest."""
+    """The time whose neighbours are closest together, and which is thus the best to drop.
+
+    It is never the newest.
+    """
     gaps = [later - earlier for earlier, later in itertools.pairwise([0, *times])]
     return times[min(range(len(times) - 1), key=lambda i: gaps[i] + gaps[i + 1])]

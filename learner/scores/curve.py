@@ -39,7 +39,7 @@ class Stretch(NamedTuple):
 
     episodes: Sums
     choosing: Sums
-    """Every second one of them. Only these may choose a policy."""
+    """Every second one of the episodes. Only these are used to choose the best policy."""
     complete: bool = False
     """Whether there are enough, and every episode that began in those blocks is among them."""
 
@@ -49,7 +49,7 @@ class Stretch(NamedTuple):
 
     @property
     def reported(self) -> float | None:
-        """The mean of those that do not choose."""
+        """The mean return of the episodes that play no part in choosing the best policy."""
         count = self.episodes.count - self.choosing.count
         return (self.episodes.total - self.choosing.total) / count if count > 0 else None
 
@@ -61,7 +61,7 @@ class Curve:
     from_scratch: bool = True
     block_steps: int = 0
     steps: int = 0
-    """How far beyond `start` it is complete."""
+    """For how many steps after `start` every episode has been counted."""
     blocks: list[Sums] = field(default_factory=list)
     first: Sums = field(default_factory=Sums)
     start: int = 0

@@ -120,7 +120,10 @@ class Ledger:
         return entries[~waited_for & ((lots < self._kept_share) | (began > self._thinned_until))]
 
     def _forget_silent_groups(self) -> None:
-        """What ended while a lost group's oldest episode was open is too short to be typical."""
+        """Drop the episodes that a lost group ended while an older one was still open.
+
+        They are shorter than typical ones, and would bias the scores.
+        """
         for key, group in list(self._groups.items()):
             if self._batches - group.heard >= self._patience:
                 own = self._held[:, _GROUP] == group.number

@@ -16,7 +16,7 @@ def latest(kept: list[float], new: np.ndarray) -> list[float]:
 @dataclass
 class LatestReturns:
     weight: int = 1
-    """In the run's own mean: a role's number of agents."""
+    """Its weight in the run's mean return, which for a role is its number of agents."""
     steps: int = 0
     episodes: int = 0
     returns: list[float] = field(default_factory=list)

@@ -31,7 +31,8 @@ class Credits:
         self._queued = self._promised = self._at_work = self._tickets = 0
         self._spare_rows = 0.0
         self._usual_seconds: float | None = None
-        # Actors by their number of credits, longest-waiting first. A second credit hides the link.
+        # Actors by their number of credits, longest-waiting first. With a second credit, an actor
+        # keeps working while its last unroll is in transit.
         self._holding: list[dict[ActorState, None]] = [{}, {}, {}]
 
     def admit(self, actor: ActorState) -> None:
@@ -49,7 +50,7 @@ class Credits:
         self, version: int, version_for: VersionFor, now: float
     ) -> list[tuple[ActorState, Credit]]:
         granted = []
-        # One batch beyond what the actors can hold keeps both sides busy. More is only lag.
+        # One batch beyond what the actors can hold keeps both sides busy. More would only add lag.
         lead = min(self._max_lag, -(-self._at_work // self._width) + 1)
         for held in 0, 1:
             chosen = []

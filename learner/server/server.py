@@ -74,7 +74,7 @@ class Server:
         self._stagers = [Stager(x, settings.batch_unrolls, device) for x in intake.layouts]
         rows = settings.envs_per_actor or min(settings.env_capacity, max(settings.envs, 4))
         self._largest_frame = max(layout.largest_frame(rows) for layout in intake.layouts)
-        self._listeners: dict[Listener, bool] = {}  # to whether it is the local one
+        self._listeners: dict[Listener, bool] = {}  # The value says whether it is the local one.
         # `step` stages no batch beyond the next, so this holds two at most.
         self._ready: queue.SimpleQueue[list[Batch] | BaseException] = queue.SimpleQueue()
         # Likewise it holds two versions at most, and a request that its sender waits for.

@@ -137,7 +137,8 @@ class BuiltInEncoder(nn.Module):
         self.sequences = list(sequences)
         self.flat = [i for i in range(len(inputs)) if i not in self.images + self.sequences]
         if identified and len(self.images) == len(inputs) - 1:
-            self.flat = []  # The gate is then enough.
+            # With only images beside it, the identity enters through the gate alone.
+            self.flat = []
         name = "small-cnn" if network == "auto" else network
         towers = [cnn(name, *inputs[i].shape) for i in self.images]
         self.cnns = nn.ModuleList(tower for tower, _ in towers)

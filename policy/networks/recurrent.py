@@ -13,7 +13,7 @@ class Lstm(Memory):
     """Its state is one tensor [N, 2 * size]: the hidden state, then the cell."""
 
     most_resets: int | None = None
-    """If set, no unroll has more, and the shapes do not depend on where episodes end."""
+    """If set, no unroll has more resets, and the shapes do not depend on where episodes end."""
 
     def __init__(self, inputs: int, settings: Settings) -> None:
         super().__init__(inputs, settings)

@@ -7,7 +7,9 @@ from ...config.resolved import Settings
 from ..memory import Memory
 
 _HEADS = 8
-_LAG_GAIN = 30.0  # A head must favour one lag by several units, and a step moves a weight by 0.001.
+# The position biases are scaled up by this. A head must favour one lag by several units, while a
+# gradient step moves a weight by only about 0.001.
+_LAG_GAIN = 30.0
 
 
 class Transformer(Memory):
