@@ -116,3 +116,21 @@ def test_a_stored_sweep_is_reported_and_known_to_be_finished():
     shutil.copy(examples / "own_environment.py", ".")
     result = sweep(Config(**read_settings(examples / "market.toml")), trials=8, run_dir="sweep")
     assert (result["best"]["gamma"], len(result["trials"])) == (0.9731, 8)
+
+
+@pytest.mark.parametrize("name", ["gru", "sac"])
+def test_a_run_of_format_2_acts_as_it_did_and_resumes(name, capsys):
+    folder = STORED.with_name("format-2")
+    expected = json.loads((folder / "expected.json").read_text())[name]
+    policy = load_policy(shutil.copytree(folder / name, "run"))
+    for _ in range(2):
+        action = policy.act(expected["observation"], greedy=True)
+    assert np.ravel(action).tolist() == pytest.approx(expected["action"], abs=1e-4)
+    assert policy.value(expected["observation"]) == pytest.approx(expected["value"], 1e-3)
+    assert run(["resume", "run", "--steps", "512", "--allow", "awkward_envs"]) == 0
+    assert summary()["steps"] == 512 and "refills" not in capsys.readouterr().err
+    assert (
+        Path("run/episodes.csv")
+        .read_text()
+        .startswith((folder / name / "episodes.csv").read_text())
+    )
