@@ -64,6 +64,7 @@ _RECIPE: dict[str, Any] = dict(
     batch_steps=2048,
     max_lag=1,
 )
+_SHORT_BUDGET = 100_000
 _DISCRETE = _BASE | _RECIPE | dict(gae_lambda=0.97)
 _CONTINUOUS = _BASE | _RECIPE | dict(gae_lambda=0.95, anneal_std=True)
 _MUJOCO = _BASE | dict(
@@ -201,11 +202,14 @@ def _scaled(base: Mapping[str, Any], chosen: Mapping[str, Any]) -> dict[str, Any
 
 
 def _for_tight_sizes(chosen: Mapping[str, Any]) -> dict[str, Any]:
-    """Shorter unrolls and more lag, if the recipe's leave no room for the sizes that were set."""
+    """Smaller batches of shorter unrolls, with more lag, if the recipe's sizes leave no room for
+    those that were set, or would spend the budget in a few updates."""
     unroll, usual = _RECIPE["unroll_steps"], _RECIPE["batch_steps"]
     batch = chosen.get("batch_steps", usual)
     envs = max(chosen.get("envs", 0), chosen["envs_per_actor"] or 0)
-    if batch < usual or batch % unroll or envs * unroll > (_RECIPE["max_lag"] + 1) * batch:
+    crowded = envs * unroll > (_RECIPE["max_lag"] + 1) * batch
+    short = (chosen.get("steps") or math.inf) < _SHORT_BUDGET
+    if batch < usual or batch % unroll or crowded or short:
         return {name: _BASE[name] for name in ("unroll_steps", "batch_steps", "max_lag")}
     return {}
 

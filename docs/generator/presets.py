@@ -20,8 +20,9 @@ def page() -> Iterator[str]:
     yield (
         f"A preset fills every setting that you leave out. {setting_link('preset')} says what each "
         "is for. Sizes that you leave out give way to those that you set, and a run's "
-        "`config.toml` shows the outcome. With a smaller batch or more environments than theirs "
-        "can hold, `discrete` and `continuous` have unrolls of 64 and a `max_lag` of 2."
+        "`config.toml` shows the outcome. `discrete` and `continuous` have unrolls of 64, batches "
+        "of 1,024 and a `max_lag` of 2 if you set a budget under 100k steps, a smaller batch than "
+        "theirs, or more environments than theirs can hold."
     )
     yield "## Values"
     for start in range(0, len(presets), _COLUMNS):

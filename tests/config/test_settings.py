@@ -269,6 +269,7 @@ def test_arguments_are_merged_by_key(name):
         (dict(envs=32), (32, 128, 2048, 1)),
         (dict(envs=48), (48, 64, 1024, 2)),
         (dict(batch_steps=192), (9, 64, 192, 2)),
+        (dict(steps=30_000), (16, 64, 1024, 2)),
         (dict(batch_steps=4096), (16, 128, 4096, 1)),
     ],
 )

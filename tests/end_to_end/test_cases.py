@@ -92,11 +92,7 @@ def test_memory_is_needed_for_the_cue():
 )
 def test_true_values_are_learned(name, values):
     policy = load_policy(
-        saved(
-            in_one_process(
-                f"awkward_envs:{name}", gamma=0.9, steps="50k", epochs=2, batch_steps=1024
-            )
-        )
+        saved(in_one_process(f"awkward_envs:{name}", gamma=0.9, steps="50k", epochs=2))
     )
     learned = [policy.value(room) for room in np.eye(3)[: len(values)]]
     assert learned == pytest.approx(values, abs=0.03 * max(values))

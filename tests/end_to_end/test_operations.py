@@ -32,7 +32,8 @@ def test_cartpole_is_learned_and_eval_agrees():
 
 
 def test_stop_and_resume_keep_everything():
-    run = Command(f"train awkward_envs:Plain {ENDLESS} --checkpoint-seconds 0.3")
+    sizes = "--batch-steps 1024 --epochs 4"
+    run = Command(f"train awkward_envs:Plain {ENDLESS} {sizes} --checkpoint-seconds 0.3")
     run.until_it_has_learned()
     run.until(lambda: len(checkpoint_paths(Path("run"))) >= 3, "three checkpoints")
     assert "in use" in pronk("resume run", status=2)
@@ -94,8 +95,8 @@ def test_after_sigkill_nothing_is_left_and_a_damaged_checkpoint_is_passed_over()
     data[-5] ^= 1
     newest.write_bytes(data)
     steps = int(sound.stem.removeprefix("step-"))
-    said = pronk(f"resume run --steps {steps + 1024}")
-    assert f"{newest} is damaged" in said and summary()["steps"] == steps + 1024
+    said = pronk(f"resume run --steps {steps + 2048}")
+    assert f"{newest} is damaged" in said and summary()["steps"] == steps + 2048
     counts = [line["steps"] for line in read_metrics(Path("run"))]
     assert counts == sorted(counts)
 

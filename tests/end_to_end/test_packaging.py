@@ -13,7 +13,8 @@ FOLDERS = ("actors", "config", "launch", "learner", "policy", "protocol", "syste
 
 
 @pytest.mark.parametrize("way", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
-def test_installed_outside_the_checkout_it_trains(way, tmp_path):
+def test_installed_outside_the_checkout_it_trains(way, tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTHONPATH")
     source, pip = tmp_path / "source", [sys.executable, "-m", "pip", "--quiet"]
     for folder in FOLDERS:
         shutil.copytree(ROOT / folder, source / folder)

@@ -63,7 +63,7 @@ def test_pools_join_early_and_late_and_outlive_a_killed_learner():
     late.stop(signal.SIGTERM)
     learner.until_it_says("#2 was stopped")
     learner.kill()
-    steps = load_checkpoint("run").progress["steps"] + 5120
+    steps = load_checkpoint("run").progress["steps"] + 4096
     pronk(f"resume run --steps {steps}")
     assert summary()["steps"] == steps and summary()["recent_return"] > 8
     assert early.finish(0).count("Joined the learner") >= 2
@@ -243,7 +243,7 @@ def test_deterministic_weights_do_not_depend_on_the_actors(env):
     pool.finish()
     assert one["weights_sha256"] == three["weights_sha256"] == summary()["weights_sha256"]
     assert one["mean_return"] == summary()["mean_return"]
-    assert one["reproducible"] and one["lag_max"] == 1
+    assert one["reproducible"] and one["lag_max"] == 2
 
 
 @pytest.mark.slow
