@@ -1,4 +1,4 @@
-"""Brings what earlier releases stored up to date. No other module knows of those releases.
+"""Brings what earlier releases stored up to date.
 
 Each function takes plain data, and leaves data of this release as it is.
 """

@@ -172,7 +172,7 @@ class Progress:
     @property
     def steps_per_second(self) -> float:
         """In a run too short to be timed apart from its start-up, that is included."""
-        if self.timed_steps:
+        if self.timed_steps and self.timed_seconds:  # Windows' clock may not have ticked yet.
             return self.timed_steps / self.timed_seconds
         return self.steps / self.seconds if self.seconds else 0.0
 

@@ -191,7 +191,7 @@ class Evaluator:
 
 def _score(orders: _Orders) -> tuple[Evaluation, float]:
     """Also return the seconds that each episode took."""
-    started, policy = time.monotonic(), Checkpoint.load(orders.path)
+    started, policy = time.perf_counter(), Checkpoint.load(orders.path)
     orders.path.unlink()
     policy = in_environment(policy, env_kwargs=orders.env_kwargs, wrappers=orders.wrappers)
     plan = Plan(**policy.progress["plan"])
@@ -201,7 +201,7 @@ def _score(orders: _Orders) -> tuple[Evaluation, float]:
         [[episode.total for episode in episodes] for episodes in played.values()],
         summarise(played)["confidence_interval"],
     )
-    return evaluation, (time.monotonic() - started) / plan.episodes
+    return evaluation, (time.perf_counter() - started) / plan.episodes
 
 
 if __name__ == "__main__":

@@ -141,6 +141,8 @@ def _run_all(
         log.warning("Stopping and saving. To go on: pronk resume %s", shell_word(run))
         raise stopped_by(interruption.number) from None
     finally:
+        for each in running.values():  # All are asked first, so that they save at the same time.
+            each.child.ask_to_end()
         for each in running.values():
             each.child.close(SAVE_SECONDS)
     if failed := [name for name, result in results.items() if isinstance(result, Exception)]:

@@ -1,4 +1,4 @@
-"""Doing pieces of a CPU's update by compiled code, once that has been checked against the plain."""
+"""Running pieces of a CPU's update as compiled code, once that agrees with the uncompiled."""
 
 import logging
 import math
