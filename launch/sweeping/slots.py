@@ -154,6 +154,9 @@ class RunningTrial:
         self.problem = f"{self._child.output()}\nIts process {describe_exit(code)}.".strip()
         return "failed"
 
+    def ask_to_end(self) -> None:
+        self._child.ask_to_end()
+
     def close(self) -> None:
         self._child.close(SAVE_SECONDS)
 

@@ -148,6 +148,8 @@ class _Sweep:
                         trials = itertools.chain([each.trial], trials)
                         slots = self._without_gpu(slots, index, count, each.problem)
         finally:
+            for each in running.values():  # All are asked first, so that they save at once.
+                each.ask_to_end()
             for each in running.values():
                 each.close()
 

@@ -26,7 +26,7 @@ from .library_cache import LibraryCache
 # A run compiles in the background once it has spent the first of these times on updates, and
 # expects to spend at least the second.
 _SECONDS_SPENT, _SECONDS_LEFT = 15.0, 120.0
-_LONGEST_WAIT_SECONDS = 900.0
+_LONGEST_WAIT_SECONDS, _LONGEST_BUILD_SECONDS = 900.0, 3600.0
 _POLL_SECONDS = 0.25
 _NEEDED_BYTES = 1500 << 20
 _RUNS_COMPILER: ContextVar["Compiler | None"] = ContextVar("compiler", default=None)
@@ -54,6 +54,7 @@ class _Build:
     child: ChildProcess
     undo: contextlib.ExitStack
     """Closing it ends the child, removes its files and releases the cache's lock."""
+    deadline: float
 
 
 class Compiler:
@@ -153,8 +154,6 @@ class Compiler:
             raise FileNotFoundError(
                 f"the C++ compiler {name} is not installed. Install it, or name another in CXX"
             )
-        if free_memory() < _NEEDED_BYTES:
-            raise OSError(f"compiling needs {_NEEDED_BYTES >> 20:,} MB of free memory")
         self._cache.create()
         if not self._announced:
             self._announced = True
@@ -163,19 +162,25 @@ class Compiler:
         with contextlib.ExitStack() as undo:
             if not undo.enter_context(folder_lock(self._cache.folder)):
                 return
+            if free_memory() < _NEEDED_BYTES:
+                raise OSError(f"compiling needs {_NEEDED_BYTES >> 20:,} MB of free memory")
             undo.callback(shutil.rmtree, draft := self._cache.new_draft(), ignore_errors=True)
             (draft / PROGRAM).write_text(piece.recording.program)
             orders = draft, self._entries[piece], not self._waiting
             child = ChildProcess(module_command("learner.device.build"), orders)
             undo.callback(child.close, patience_seconds=0)
-            self._build = _Build(piece, child, undo.pop_all())
+            self._build = _Build(
+                piece, child, undo.pop_all(), time.monotonic() + _LONGEST_BUILD_SECONDS
+            )
 
     def _collect(self, build: _Build) -> None:
         """Take the build's result, if it has one."""
         problem = "its process ended"
         with contextlib.suppress(EOFError, OSError):
             if build.child.poll() is None and not build.child.channel.poll():
-                return
+                if time.monotonic() < build.deadline:
+                    return
+                problem = "it took more than an hour"
             if build.child.channel.poll():
                 problem = build.child.channel.recv()
         self.close()

@@ -85,6 +85,9 @@ def started(monkeypatch):
         def poll(self):
             return 0
 
+        def ask_to_end(self):
+            pass
+
         def close(self, patience):
             pass
 
