@@ -99,6 +99,10 @@ def _judge_training(
     before, now = score(trend.before), score(trend.now)
     if trend.state == "unknown" or (stuck[index] and progress.version < _LEAST_BATCHES):
         return LearningVerdict("unknown", "Too few episodes have ended to judge the learning.")
+    if trend.state == "improving" and (loose := _loose_bounds(settings, spaces, least=100)):
+        # The return then rises as the exploration narrows, whether or not the policy learns.
+        text = f"{what} rose from {before} to {now}. {loose.evidence}. {loose.otherwise}"
+        return LearningVerdict("improving", text, loose.cause, loose.change)
     if trend.doubtful:
         text = f"{what} rose from {before} to {now}, and may still be rising."
         return LearningVerdict("improving", f"{text} The latest episodes are too few to tell.")
@@ -133,13 +137,8 @@ def _diagnoses(
         evidence = f"Updates move the policy too far (a KL of up to {signs['highest_kl']:.2g})"
         rate = _rounded(min(settings.learning_rate / 5, 1e-3))
         yield _Diagnosis("large_kl", evidence, {"learning_rate": rate})
-    if (bound := _placeholder_bound(spaces)) and settings.initial_std * bound > 3:
-        yield _Diagnosis(
-            "loose_bounds",
-            f"The action's bounds of ±{bound:g} look like placeholders, and exploration spans them",
-            {"initial_std": _rounded(1 / bound)},
-            "Narrow the bounds to the actions that make sense, or make them infinite.",
-        )
+    if loose := _loose_bounds(settings, spaces, least=10):
+        yield loose
     if trend.constant and not settings.self_play:
         yield _Diagnosis(
             "no_reward",
@@ -187,11 +186,19 @@ def _diagnoses(
     yield _Diagnosis("unclear", "No one cause stands out", {}, "Try pronk sweep on this task.")
 
 
-def _placeholder_bound(spaces: Spaces) -> float:
-    """The largest bound of 10 or more whose negative is the lower bound, or else 0."""
+def _loose_bounds(settings: Settings, spaces: Spaces, least: float) -> _Diagnosis | None:
+    """The diagnosis, if exploration spans an action's symmetric bounds of `least` or more."""
     boxes = (leaf for leaf in spaces.action.leaves if leaf.kind == "box")
     pairs = (pair for leaf in boxes for pair in zip(leaf.low, leaf.high, strict=True))
-    return max((high for low, high in pairs if high and high >= 10 and low == -high), default=0.0)
+    bound = max((high for low, high in pairs if high and low == -high), default=0.0)
+    if bound < least or settings.initial_std * bound <= 0.3 * least:
+        return None
+    return _Diagnosis(
+        "loose_bounds",
+        f"The action's bounds of ±{bound:g} look like placeholders, and exploration spans them",
+        {"initial_std": _rounded(1 / bound)},
+        "Narrow the bounds to the actions that make sense, or make them infinite.",
+    )
 
 
 def _rounded(value: float) -> float:
