@@ -123,9 +123,8 @@ def test_the_defaults_follow_the_spaces_and_nothing_else():
 
 def test_very_wide_bounds_are_named_even_while_the_return_rises():
     rig, progress = Rig("planted:Loose", preset="continuous"), Progress()
-    progress.version = 100
+    progress.version, progress.curves = 100, [curve := Curve()]
     for level in range(40):
-        (curve,) = progress.curves
         curve.add(np.full(50, curve.steps), level + np.linspace(-1, 1, 50), curve.steps + 1024)
     verdict = judge_learning(progress, rig.settings, rig.spaces)
     assert (verdict.state, verdict.cause) == ("improving", "loose_bounds")
