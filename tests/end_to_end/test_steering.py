@@ -1,7 +1,10 @@
 """Callbacks that steer a run, through real pools."""
 
+import contextlib
+
 import gymnasium as gym
 import numpy as np
+import psutil
 import pytest
 import torch
 import user_envs
@@ -40,7 +43,11 @@ def test_a_curriculum_reaches_replacements_late_joiners_and_a_resumed_run():
         elif len(stages) == 2:
             assert metrics["mean_return"] == 30 and metrics.get("learning_rate", 2**-11) == 2**-11
             working = [host["steps_per_second"] > 0 for host in metrics["hosts"].values()]
-            if working == [True, True] and metrics["actor_restarts"]:
+            if not metrics["actor_restarts"]:  # That actor was being replaced anyway.
+                for process in marked_processes("pronk-actor")[:1]:
+                    with contextlib.suppress(psutil.NoSuchProcess):
+                        process.kill()
+            elif working == [True, True]:
                 run.stop()
 
     result = train(

@@ -41,9 +41,9 @@ def test_the_interquartile_mean_and_its_interval():
 
 def test_runs_that_differ_only_in_their_seed_are_one_curve():
     names = [made_up(f"a{seed}", level, seed=seed) for seed, level in enumerate([1, 2, 4, 100])]
-    names.append(made_up("b", 9, gamma=0.5, seed=7))
+    names.append(made_up("b", 9, clip=0.5, seed=7))
     first, second = grouped(read_all(names)[0])
-    assert (first.name, len(first.runs), second.name) == ("gamma=0.997", 4, "gamma=0.5")
+    assert (first.name, len(first.runs), second.name) == ("clip=0.2", 4, "clip=0.5")
     curve = band(first.runs, "steps", "recent_return")
     assert curve.middle == pytest.approx(3 * curve.x / 100) and (curve.high > curve.middle).all()
     page = write_report(names, Path("page.html")).read_text()
