@@ -14,8 +14,8 @@ _A2C_VECTOR = dict(
 )
 _A2C_IMAGE = dict(learning_rate=5e-4, unroll_steps=16, batch_steps=512)
 
-_NOT_PPO = dict(two_traces=False, refresh_targets=False, entropy_floor=0.0)
-_SAC: dict[str, Any] = _NOT_PPO | dict(
+WITHOUT_PPO_EXTRAS = dict(two_traces=False, refresh_targets=False, entropy_floor=0.0)
+_SAC: dict[str, Any] = WITHOUT_PPO_EXTRAS | dict(
     anneal_std=False,
     final_value_weight=1.0,
     steps=200_000,
@@ -63,7 +63,7 @@ def for_algorithm(chosen: Mapping[str, Any], preset: Mapping[str, Any]) -> dict[
     if chosen.get("algo") != "a2c":
         return {}
     sizes = _A2C_IMAGE if preset["entropy_weight"] else _A2C_VECTOR
-    return sizes | _NOT_PPO | dict(epochs=1, replay=0, gae_lambda=1.0, schedule="linear")
+    return sizes | WITHOUT_PPO_EXTRAS | dict(epochs=1, replay=0, gae_lambda=1.0, schedule="linear")
 
 
 def _for_sac(chosen: Mapping[str, Any]) -> dict[str, Any]:

@@ -103,12 +103,12 @@ class Algorithm(nn.Module):
         2016), unless it is called `again` for the same batch.
         """
         settings, head = self.settings, self.model.value_head
-        log_ratios = prediction.log_probs - unrolls.log_probs
+        rewards, log_ratios = self.rewards(unrolls), prediction.log_probs - unrolls.log_probs
         next_values = _after_time_limits(unrolls, prediction, settings.final_value_weight)
         factors = _TRACE_FACTORS if settings.two_traces else (1.0,)
         traces = [
             vtrace(
-                rewards=self.rewards(unrolls),
+                rewards=rewards,
                 values=prediction.values,
                 next_values=next_values,
                 ends=unrolls.ends,
