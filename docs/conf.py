@@ -5,9 +5,8 @@ on the site. A link to a file that is no page, such as an example, becomes a dow
 """
 
 import shutil
-import tomllib
-from pathlib import Path
 
+from pronk.system import RELEASE
 from sphinx.application import Sphinx
 
 NAVIGATION = {
@@ -19,9 +18,8 @@ NAVIGATION = {
     "Project": "../CHANGELOG ../CONTRIBUTING ../benchmarks/README",
 }
 
-_PYPROJECT = Path(__file__).parents[1] / "pyproject.toml"
 project = "pronk"
-release = tomllib.loads(_PYPROJECT.read_text(encoding="utf-8"))["project"]["version"]
+release = RELEASE
 
 extensions = ["myst_parser"]
 root_doc = "README"

@@ -1,1 +1,3 @@
 """Errors, the machine, files, clocks, imports and processes."""
+
+RELEASE = "0.2.0"

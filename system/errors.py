@@ -41,11 +41,11 @@ class ProtocolError(ValueError):
 
 
 class VersionError(ProtocolError):
-    """A message is of another protocol version."""
+    """A message is from another release of pronk."""
 
-    def __init__(self, theirs: object) -> None:
-        super().__init__(f"the message is of protocol {theirs!r:.20}")
-        self.theirs = f"{theirs!r:.20}"
+    def __init__(self, release: object) -> None:
+        self.theirs = f"pronk {ascii(str(release))[1:-1]:.20}" if release else "an earlier pronk"
+        super().__init__(f"the message is from {self.theirs}")
 
 
 def nearest(word: str, choices: Iterable[str]) -> str | None:

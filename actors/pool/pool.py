@@ -21,6 +21,7 @@ from ...protocol.wire import messages
 from ...protocol.wire.addresses import Address
 from ...protocol.wire.keys import Key
 from ...protocol.wire.sockets import Frame, Listener, wait
+from ...system import RELEASE
 from ...system.errors import ConfigError, ProtocolError, RunError, VersionError, scrubbed
 from ...system.machine import free_memory, private_folder, usable_cores
 from ..spec import ActorSpec
@@ -94,8 +95,8 @@ class Pool:
                 self._from_learner(frames)
             except VersionError as error:
                 raise ConfigError(
-                    f"The learner speaks protocol {error.theirs}, but this pool speaks "
-                    f"{messages.PROTOCOL_VERSION}. Install the same pronk on both hosts."
+                    f"The learner runs {error.theirs}, but this pool runs pronk {RELEASE}. "
+                    "Install the same pronk on both hosts."
                 ) from None
             except ProtocolError as error:
                 log.warning("Dropped a message from the learner: %s.", error)

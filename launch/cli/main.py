@@ -4,9 +4,9 @@ import errno
 import os
 import sys
 import traceback
-from importlib.metadata import version
 from typing import NoReturn
 
+from ...system import RELEASE
 from ...system.errors import ConfigError, RunError, did_you_mean, nearest, printable, scrubbed
 from ...system.signals import Interrupted, Stopped
 from .commands import COMMANDS
@@ -24,7 +24,7 @@ def run(words: list[str]) -> int:
             print("\n".join(f"  {name:8}{command.__doc__}" for name, command in COMMANDS.items()))
             return 0 if words else 2
         if words[0] == "--version":
-            print(f"pronk {version('pronk')}")
+            print(f"pronk {RELEASE}")
             return 0
         if (command := COMMANDS.get(words[0])) is None:
             hint = did_you_mean(nearest(words[0], COMMANDS), "pronk --help lists them.")

@@ -12,6 +12,7 @@ from ...policy.layouts import unroll_layouts
 from ...protocol.spaces.space import Spaces
 from ...protocol.wire import messages
 from ...protocol.wire.sockets import Frame, Listener
+from ...system import RELEASE
 from ...system.errors import (
     CallError,
     ConfigError,
@@ -79,8 +80,8 @@ class Intake:
                 self._renew_credits(host)
             if isinstance(error, VersionError):
                 reason = (
-                    f"This pool speaks protocol {error.theirs}, but the learner speaks "
-                    f"{messages.PROTOCOL_VERSION}. Install the same pronk on both hosts."
+                    f"This pool runs {error.theirs}, but the learner runs pronk {RELEASE}. "
+                    "Install the same pronk on both hosts."
                 )
                 listener.send(peer, [messages.encode(messages.Stop(2, reason))])
 

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
+from ...system import RELEASE
 from ...system.errors import ProtocolError, VersionError
 from ..spaces.space import Finite, Spaces
 
@@ -182,7 +183,7 @@ _ANY_MESSAGE: Any = functools.reduce(operator.or_, Message.__subclasses__())
 
 
 def encode(message: Message, incarnation: str = "") -> bytes:
-    envelope = {"protocol": PROTOCOL_VERSION, "incarnation": incarnation}
+    envelope = {"protocol": PROTOCOL_VERSION, "release": RELEASE, "incarnation": incarnation}
     return msgspec.msgpack.encode(envelope | msgspec.to_builtins(message))
 
 
@@ -194,8 +195,8 @@ def decode(header: bytes | memoryview) -> tuple[Message, str]:
         plain = msgspec.msgpack.decode(header)
         if not isinstance(plain, dict) or "protocol" not in plain:
             raise msgspec.DecodeError("it names no protocol version")
-        if plain["protocol"] != PROTOCOL_VERSION:
-            raise VersionError(plain["protocol"])
+        if (plain["protocol"], plain.get("release")) != (PROTOCOL_VERSION, RELEASE):
+            raise VersionError(plain.get("release"))
         return msgspec.convert(plain, _ANY_MESSAGE), msgspec.convert(plain.get("incarnation"), str)
     except (msgspec.DecodeError, TypeError, OverflowError, RecursionError) as error:
         raise ProtocolError(f"the header is malformed: {error!s:.200}") from None

@@ -113,8 +113,8 @@ def test_a_pool_names_a_learner_of_another_protocol_version():
         peer, _ = pool.until(
             lambda: wait([server], 0.05)[0] and next(server.receive(), None), "Hello"
         )
-        server.send(peer, [msgpack.packb({"protocol": 99})])
-        assert "learner speaks protocol 99" in pool.finish(2)
+        server.send(peer, [msgpack.packb({"protocol": 2, "release": "9.1.0"})])
+        assert "learner runs pronk 9.1.0" in pool.finish(2)
     finally:
         server.close()
 

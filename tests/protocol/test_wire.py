@@ -11,6 +11,7 @@ from parts import Rig
 from pronk.learner.data.batch import Delivery
 from pronk.protocol.wire import messages
 from pronk.protocol.wire.unroll import TRUNCATED, is_sound
+from pronk.system import RELEASE
 from pronk.system.errors import ProtocolError, VersionError
 
 
@@ -38,7 +39,7 @@ def test_messages_survive_the_wire(rig):
 
 def test_headers_are_those_of_protocol_2():
     roster = {"actors": [{"actor": 1, "groups": [{"id": 0, "envs": 4, "seed": 7}]}]}
-    plain = {"protocol": 2, "type": "Roster", "incarnation": "i"} | roster
+    plain = {"protocol": 2, "release": RELEASE, "type": "Roster", "incarnation": "i"} | roster
     message = messages.Roster((messages.Assignment(1, (messages.Group(0, 4, 7),)),))
     assert msgpack.unpackb(messages.encode(message, "i")) == plain
     assert messages.decode(msgpack.packb(plain | {"added later": 0})) == (message, "i")
@@ -59,8 +60,14 @@ def test_a_damaged_header_is_a_message_or_a_protocol_error(rig):
 
 
 def test_another_version_and_a_huge_header_are_refused():
-    with pytest.raises(VersionError):
-        messages.decode(msgpack.packb({"protocol": 99}))
+    for header, name in (
+        ({"protocol": 1}, "an earlier pronk"),
+        ({"protocol": 2, "release": "0.2.99"}, "pronk 0.2.99"),
+        ({"protocol": 3, "release": "\x1b[2J"}, "pronk \\x1b[2J"),
+    ):
+        with pytest.raises(VersionError) as refusal:
+            messages.decode(msgpack.packb(header))
+        assert refusal.value.theirs == name
     with pytest.raises(ProtocolError, match="limit"):
         messages.decode(b"\x80" * (messages.MAX_HEADER_BYTES + 1))
 
