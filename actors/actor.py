@@ -50,7 +50,8 @@ def collector_for(
         return AgentCollector(
             group, layouts, seed, opponents, whole=networks.settings.deterministic
         )
-    return Collector(group, networks.models[0], layouts[0], seed)
+    stagger = networks.settings.stagger_episodes
+    return Collector(group, networks.models[0], layouts[0], seed, stagger=stagger)
 
 
 class Actor:

@@ -22,7 +22,8 @@ from ..protocol.wire.unroll import (
     UnrollLayout,
 )
 from ..system.timing import PhaseTimer
-from .envs.group import INVALID, EnvGroup, stacked_finals
+from .envs.group import GIVEN_UP, INVALID, EnvGroup, stacked_finals
+from .envs.stagger import Stagger
 from .inference.plain import Inference
 from .networks import Networks
 
@@ -30,7 +31,15 @@ from .networks import Networks
 class Collector:
     """Makes one group's unrolls, carrying its memory and running scores from each to the next."""
 
-    def __init__(self, group: EnvGroup, model: Model, layout: UnrollLayout, seed: int) -> None:
+    def __init__(
+        self,
+        group: EnvGroup,
+        model: Model,
+        layout: UnrollLayout,
+        seed: int,
+        *,
+        stagger: bool = False,
+    ) -> None:
         self.group, self._model, self._steps = group, model, layout.steps
         self._rows = layout.allocate(group.size).rows
         self._rows.tasks[:] = group.tasks
@@ -38,6 +47,9 @@ class Collector:
         self.rows_made = group.size
         self._sampler = Sampler(model.distribution)
         self._rng = np.random.default_rng([seed, 1])
+        self._stagger = (
+            Stagger(group, layout.steps, np.random.default_rng([seed, 2])) if stagger else None
+        )
         self._state = torch.zeros(group.size, model.state_size)
         self._outputs = np.zeros((group.size, self._steps, model.policy_head.out_features), "f4")
         self._rewards = np.zeros((group.size, self._steps))
@@ -56,6 +68,7 @@ class Collector:
         Rows that held a NaN or an infinity are left out.
         """
         group, rows = self.group, self._rows
+        stagger = self._stagger if self._stagger and not self._stagger.done else None
         timer.enter("inference")
         noise = self._sampler.noise(self._rng, self._steps, group.size)
         finals: dict[tuple[int, int], list[np.ndarray]] = {}
@@ -72,6 +85,8 @@ class Collector:
 
             timer.enter("env")
             group.step(discrete, continuous)
+            if stagger:
+                stagger.after_step()
 
             timer.enter("inference")
             self._rewards[:, t], rows.flags[:, t] = group.rewards, group.flags
@@ -109,8 +124,10 @@ class Collector:
         sound = (self._rows.flags & INVALID).max(1) == 0
         kept = [final for (row, _), final in sorted(finals.items()) if sound[row]]
         leaves = stacked_finals(kept, self.group.spaces.observation)
+        episodes = self._episodes(ticket)
+        self._rows.flags[:] &= ~np.uint8(GIVEN_UP)
         rows = self._rows if sound.all() else self._rows.map(lambda array: array[sound])
-        return UnrollData(rows, leaves, self._episodes(ticket))
+        return UnrollData(rows, leaves, episodes)
 
     def _episodes(self, ticket: int) -> np.ndarray:
         """The table of episodes: the sound ones that ended, and the long ones still open."""
@@ -118,7 +135,7 @@ class Collector:
         # A row holds its open episode so far, each step, and a blank for the next one to start on.
         amounts = np.zeros((len(flags), self._steps + 2, 2))
         amounts[:, 0], amounts[:, 1:-1, 1] = self._running, 1
-        amounts[:, 1:-1, 0] = np.where(flags & INVALID, np.nan, self._rewards)
+        amounts[:, 1:-1, 0] = np.where(flags & (INVALID | GIVEN_UP), np.nan, self._rewards)
         starts = np.zeros(amounts.shape[:2], bool)
         starts[:, 0], starts[:, 2:] = True, flags & RESET
         firsts = np.flatnonzero(starts)

@@ -10,11 +10,18 @@ _A2C_VECTOR = dict(
     max_lag=2,
     hidden=(64, 64),
     activation="relu",
+    value_weight=0.5,
     max_grad_norm=0.5,
 )
-_A2C_IMAGE = dict(learning_rate=5e-4, unroll_steps=16, batch_steps=512)
+_A2C_IMAGE = dict(optimiser="adam", learning_rate=5e-4, unroll_steps=16, batch_steps=512)
 
-WITHOUT_PPO_EXTRAS = dict(two_traces=False, refresh_targets=False, entropy_floor=0.0)
+WITHOUT_PPO_EXTRAS = dict(
+    two_traces=False,
+    refresh_targets=False,
+    entropy_floor=0.0,
+    novelty_weight=0.0,
+    critic_rate_factor=1.0,
+)
 _SAC: dict[str, Any] = WITHOUT_PPO_EXTRAS | dict(
     anneal_std=False,
     final_value_weight=1.0,

@@ -526,6 +526,10 @@ class Fields:
     learning_rate: float = _setting(
         "learning", "learning rate at the start", above=0, most=_FLOAT32
     )
+    critic_rate_factor: float = _setting(
+        "learning", "a separate critic learns this many times as fast", above=0, most=100
+    )
+    """It has no effect where the policy and the critic share their network."""
     schedule: Literal["constant", "linear", "kl"] = _setting(
         "learning", "how the learning rate changes"
     )
@@ -606,6 +610,21 @@ class Fields:
     )
     """An entropy bonus applies only while the entropy is under the floor, with a weight of at
     most 0.05. The floor falls to 0 at 80% of the budget. It needs the `linear` schedule.
+    """
+    novelty_weight: float = _setting(
+        "learning", "weight of PPO's bonus for rare observations", least=0, most=100
+    )
+    """At 1 it pulls the policy as strongly as the rewards do. It applies until a task's first
+    reward, and early in a run while training stands still. Returns and values do not include it.
+    It is 0 by default with `init_from` and `imitate`. See docs/learning.md#novelty.
+    """
+    stagger_episodes: bool = _setting(
+        "learning", "put episodes of equal length out of step with each other"
+    )
+    """If most of a group's first episodes end at the same step, and outlast an unroll, each of its
+    environments is reset early once. That episode is trained on as if a time limit had cut it, and
+    is not scored. This applies to single environments, and to EnvPool's and Gymnasium's vector
+    environments without wrappers around them. It does not apply to several tasks or agents.
     """
     anneal_entropy: bool = _setting("learning", "let entropy_weight fall with a linear schedule")
     """The weight reaches 0 at 80% of the budget. Early play then varies, and the policy has time

@@ -39,6 +39,9 @@ _BASE: dict[str, Any] = dict(
     algo="ppo",
     activation="relu",
     entropy_floor=0.0,
+    novelty_weight=0.0,
+    stagger_episodes=False,
+    critic_rate_factor=1.0,
     two_traces=False,
     final_value_weight=1.0,
     refresh_targets=False,
@@ -58,6 +61,10 @@ _RECIPE: dict[str, Any] = dict(
     final_value_weight=0.5,
     refresh_targets=True,
     entropy_floor=0.5,
+    novelty_weight=0.6,
+    stagger_episodes=True,
+    critic_rate_factor=3.0,
+    value_weight=2.0,
     max_grad_norm=1.0,
     epochs=5,
     unroll_steps=128,
@@ -157,7 +164,7 @@ TEXTBOOK: dict[str, dict[str, Any]] = {
 PRESETS: dict[str, dict[str, Any]] = TEXTBOOK | {
     "discrete": _DISCRETE,
     "continuous": _CONTINUOUS,
-    "image": _IMAGE,
+    "image": _IMAGE | dict(optimiser="muon"),
     "mujoco": _MUJOCO,
     "atari": _ATARI,
     "atari-fast": _ATARI | dict(steps=300_000),
@@ -250,8 +257,8 @@ def resolve(config: Config, preset: str, adapted: Mapping[str, Any] = {}) -> Set
         base["final_value_weight"] = 1.0
     if "gae_lambda" in chosen:
         base["two_traces"] = False
-    if config.init_from or config.imitate:  # The band would widen a spread that has been learned.
-        base["anneal_std"] = False
+    if config.init_from or config.imitate:  # These two would undo what the policy has learned.
+        base["anneal_std"], base["novelty_weight"] = False, 0.0
     base["memory"] = "lstm" if config.lstm else "none"
     base["advantage_scale"] = "batch" if (base | chosen)["clip_rewards"] else "running"
     settings = base | chosen

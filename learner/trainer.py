@@ -15,6 +15,7 @@ from .algorithms.named import BUILT_IN, build_algorithm, off_policy_kind
 from .algorithms.off_policy import OffPolicy
 from .data.batch import Batch
 from .data.passes import Passes
+from .data.standstill import scheduled_share
 from .data.unrolls import Unrolls
 from .device.choice import threads_help
 from .device.compiled import Compiled
@@ -59,6 +60,13 @@ def remedy_for_overflow(settings: Settings) -> str:
     return f"Lower learning_rate{f', or check {own} for NaNs' * bool(own)}."
 
 
+def _rate_factors(settings: Settings, model: Model) -> dict[str, float]:
+    if model.value_encoder is None or settings.critic_rate_factor == 1:
+        return {}
+    critic = (name for name, _ in model.named_parameters() if name.startswith("value_"))
+    return dict.fromkeys(critic, settings.critic_rate_factor)
+
+
 class Trainer:
     """Nothing here reads a tensor's content, so a GPU is never waited for."""
 
@@ -94,6 +102,7 @@ class Trainer:
             rmsprop=settings.optimiser == "rmsprop",
             flat=algorithm.writes_gradients,
             frame_filters=first_filters(settings, model),
+            rate_factors=_rate_factors(settings, model),
         )
         self.compiled = algorithm.compiled = Compiled(model)
         self.bf16 = use_bf16(settings, model, device)
@@ -118,7 +127,8 @@ class Trainer:
     def state(self) -> dict[str, Tensor]:
         """What a checkpoint holds beside the model."""
         own = self.algorithm.state_dict(prefix="algorithm/")
-        return self.optimiser.state | self.passes.reward_scale.state | own
+        rewards = self.passes.reward_scale.state | self.passes.standstill.state
+        return self.optimiser.state | rewards | own
 
     def why_not_compiled(self) -> str | None:
         settings, model = self.settings, self.model
@@ -188,6 +198,8 @@ class Trainer:
             self.compiled.begin(None)  # Its steps are alike, whatever the batch is.
             return self._replay(self.algorithm, batch)
         unrolls = self.prepare(batch, self._generator)
+        share = scheduled_share(fraction_done, version * self.settings.batch_steps)
+        unrolls = self.passes.with_novelty(unrolls, share)
         self.compiled.begin(unrolls.rows.flags)
         if self.graph:
             found = self.graph(lambda x: self._optimise(unrolls.holding(x)), unrolls.tensors())

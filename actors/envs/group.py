@@ -17,6 +17,8 @@ from .make import OLD_API
 
 INVALID = 128
 """A flag that never reaches the wire: the step held a NaN or an infinity."""
+GIVEN_UP = 64
+"""Another such flag: pronk itself cut the episode here, so its return does not count."""
 
 Beat = Callable[[], None]
 
@@ -66,6 +68,8 @@ class EnvGroup(Group):
     The attributes describe the latest step, and the next step overwrites them.
     """
 
+    can_cut = False
+
     def __init__(self, spaces: Spaces, size: int, log_info: Sequence[str] = ()) -> None:
         super().__init__(spaces, size, log_info)
         self.observations = [
@@ -90,6 +94,10 @@ class EnvGroup(Group):
 
     @abstractmethod
     def step(self, discrete: np.ndarray, continuous: np.ndarray) -> None: ...
+
+    def cut(self, index: int) -> None:
+        """Give up an environment's episode, and begin its next. This needs `can_cut`."""
+        raise NotImplementedError
 
     def _set_mask(self, index: int, mask: Any) -> None:
         if self._masks is not None:

@@ -30,6 +30,8 @@ from .make import OLD_API, close_env
 
 
 class GymGroup(EnvGroup):
+    can_cut = True
+
     def __init__(
         self,
         first: Any,
@@ -113,7 +115,6 @@ class GymGroup(EnvGroup):
             self._flag_invalid()
 
     def cut(self, index: int) -> None:
-        """Give up an environment's episode, and begin its next."""
         self._store(index, *self.envs[index].reset())
         self._flag_invalid()
 

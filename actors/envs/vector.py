@@ -75,6 +75,8 @@ class VectorGroup(EnvGroup):
         self._resetting = np.zeros(0, np.int64)
         # These classes obey their autoreset mode, even if a wrapper adds a reward to a reset step.
         self._trusted = self._pool or isinstance(env.unwrapped, SyncVectorEnv | AsyncVectorEnv)
+        # A wrapper or another class may not know how to reset one environment alone.
+        self.can_cut = self._trusted and env is env.unwrapped
         if not mode:
             self.notices["autoreset"] = (
                 "The vector environment declares no autoreset mode, so it is taken to reset "
@@ -125,6 +127,17 @@ class VectorGroup(EnvGroup):
                     self._log_each(key, table[key], table.get(f"_{key}"))
         for index in ended.tolist() if self.info.keys else ():
             self.info.end_episode(index)
+        self._flag_invalid()
+
+    def cut(self, index: int) -> None:
+        rows = np.array([index], np.int32)
+        if self._pool:
+            observations, info = self.env.reset(rows)
+        else:
+            observations, info = self.env.reset(
+                options={"reset_mask": np.arange(self.size) == index}
+            )
+        self._store_first(index, observations, info)
         self._flag_invalid()
 
     def restart(self) -> None:
@@ -182,6 +195,18 @@ class VectorGroup(EnvGroup):
                 self._set_mask(index, masks[index] if masks is not None and gave_one else None)
         elif self._could_be_masked and info.get("action_mask") is not None:
             self._note_late_mask()
+
+    def _store_first(self, index: int, observations: Any, info: dict[str, Any]) -> None:
+        """For one environment's reset. A pool returns only that row, and Gymnasium all of them."""
+        row, count = (0, 1) if self._pool else (index, self.size)
+        parts = [x[row] for x in leaves_of(self._frame, observations, count)]
+        parts = self._stack.pushed(None, parts) if self._stack else parts
+        for array, part in zip(self.observations, parts, strict=True):
+            array[index] = part
+        if self._mask_source:
+            self._set_mask(index, self._mask_source()[index])
+        else:
+            self._set_mask(index, info["action_mask"][row] if "action_mask" in info else None)
 
     def _log_each(self, key: str, values: Any, present: Any) -> None:
         if not isinstance(values, np.ndarray | list | tuple) or np.shape(values)[:1] != (

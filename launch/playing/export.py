@@ -57,7 +57,8 @@ class _Greedy(nn.Module):
         distribution = model.distribution
         mask = named.get("mask")
         if observed := [
-            raw[i].reshape(raw[i].shape[0], -1).float() for i in model.spaces.mask_leaves
+            raw[i].reshape(raw[i].shape[0], -1)[:, -size:].float()
+            for i, size in model.spaces.mask_sizes.items()
         ]:
             mask = torch.cat(observed, 1)
         means = distribution.greedy(outputs[:, distribution.logits :])

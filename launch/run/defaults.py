@@ -14,6 +14,7 @@ _ENVS_FOR_A_CORE, _MOST_FOR_A_CPU, _MOST_FOR_A_GPU = 4, 32, 1024
 _AGENT_SIZES = dict(envs=64, unroll_steps=32, batch_steps=1024)
 _SELF_PLAY = WITHOUT_PPO_EXTRAS | dict(
     critic_norm=False,
+    value_weight=0.5,
     activation="relu",
     max_lag=2,
     entropy_weight=0.09,
@@ -24,13 +25,14 @@ _SELF_PLAY = WITHOUT_PPO_EXTRAS | dict(
     optimiser="muon",
 )
 _MOST_CELLS = 19 * 19
+_MOST_NUMBERS_IN_A_GRID = 1024  # An image this small is read by the MLP, like a vector.
 _FEW_NUMBERS, _LEAST_STD = 3, 0.4
 
 
-def suitable_preset(spaces: Spaces, *, atari: bool) -> str:
+def suitable_preset(spaces: Spaces, *, atari: bool, self_play: bool = False) -> str:
     if atari:
         return "atari"
-    if any(leaf.image_axes for leaf in spaces.observation.leaves):
+    if _largest_image(spaces) > (0 if self_play else _MOST_NUMBERS_IN_A_GRID):
         return "image"
     return "continuous" if spaces.continuous_size else "discrete"
 
@@ -41,7 +43,15 @@ def for_layout(
     """Values to take the place of the preset's."""
     if preset in TEXTBOOK:
         return {"envs": max(PRESETS[preset]["envs"], facts.seats)}
-    spread = {"initial_std": _initial_std(facts.spaces)} if preset == "continuous" else {}
+    by_spaces: dict[str, Any] = {}
+    if preset == "continuous":
+        by_spaces["initial_std"] = _initial_std(facts.spaces)
+    if (
+        config.preset == "auto"
+        and preset in ("discrete", "continuous")
+        and _largest_image(facts.spaces)
+    ):
+        by_spaces["network"] = "mlp"
     if facts.seats:
         batch = _AGENT_SIZES["batch_steps"] * min(4, len(facts.spaces.policies))
         batch = max(batch, facts.seats * _AGENT_SIZES["unroll_steps"])
@@ -49,13 +59,18 @@ def for_layout(
         uneven = bool(facts.spaces.other_policies) and not config.self_play
         return (
             _AGENT_SIZES
-            | spread
+            | by_spaces
             | {"batch_steps": batch, "uneven_start": uneven}
             | (self_play if config.self_play else {})
         )
     if preset == "atari" and not config.deterministic:
         return {"envs": _busy_envs(config, on_gpu)}
-    return spread
+    return by_spaces
+
+
+def _largest_image(spaces: Spaces) -> int:
+    leaves = (leaf for policy in spaces.policies for leaf in policy.observation.leaves)
+    return max((leaf.size for leaf in leaves if leaf.image_axes), default=0)
 
 
 def _initial_std(spaces: Spaces) -> float:

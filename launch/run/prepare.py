@@ -68,7 +68,7 @@ def remarks(config: Config, trial: Trial | None) -> list[str]:
 
 
 def _preset(config: Config, facts: EnvFacts) -> str:
-    suitable = defaults.suitable_preset(facts.spaces, atari=facts.atari)
+    suitable = defaults.suitable_preset(facts.spaces, atari=facts.atari, self_play=config.self_play)
     return suitable if config.preset == "auto" else config.preset
 
 

@@ -80,6 +80,8 @@ class PPO(Algorithm):
         With `refresh_targets`, each epoch gains from what the values learned in the one before
         (Andrychowicz et al. 2021, arXiv 2006.05990).
         """
+        if self.settings.novelty_weight:
+            self.report(novelty=unrolls.novelty.square().mean().sqrt())
         yield (targets := Targets(*self._piece("targets", self.targets, unrolls)))
         for _ in unrolls.orders[1:]:
             if self.settings.refresh_targets:
@@ -95,7 +97,7 @@ class PPO(Algorithm):
         if log_p is not None:
             prediction = prediction._replace(log_probs=log_p.view_as(live))
         advantages, values, log_ratios, lag_kl = self.estimate(unrolls, prediction, again=again)
-        advantages = self.standardised(unrolls, advantages, again=again)
+        advantages = self.standardised(unrolls, advantages, again=again) + unrolls.novelty
         advantages = advantages * importance_weights(log_ratios, _WEIGHT_CAP) * live
         penalty = (0.5 * (lag_kl / _HARMLESS_LAG_KL - 1)).clamp(0, _MOST_LAG_PENALTY) * live
         columns = prediction.log_probs, log_ratios, advantages, values, live, penalty

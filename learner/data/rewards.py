@@ -35,7 +35,8 @@ class RewardScale:
         self._peak, self._quiet, self._lesser, self._patience = self._table[:4]
         # The peak that was last forgotten and the batches since it came, in case it returns.
         self._lost_peak, self._lost_quiet, self._variance, self._count = self._table[4:8]
-        self._rewarded = self._table[8]
+        self.rewarded = self._table[8]
+        """1 for each task that has ever had a reward."""
         self.worst_outlier = torch.zeros(tasks, device=device)
         """The largest reward that was far beyond all before it."""
         self._judged_first_batch = False
@@ -71,7 +72,7 @@ class RewardScale:
 
         Before that, advantages are only the values' noise, which scaling would blow up.
         """
-        return self._rewarded.copy_(self._rewarded.maximum(sizes.sign()))
+        return self.rewarded.copy_(self.rewarded.maximum(sizes.sign()))
 
     def spread(self, variance: Tensor, seen: Tensor) -> Tensor:
         """The running standard deviation of advantages, given this batch's variance.

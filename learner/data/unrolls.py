@@ -26,18 +26,20 @@ class Unrolls:
     """[epochs, B * T]: shuffled steps, or with a memory [epochs, B]: shuffled unrolls."""
     final_values: Tensor
     """[B, T]: the values of the final observations, where a time limit cut."""
+    novelty: Tensor
+    """[B, T]: what `novelty_weight` adds to PPO's standardised advantages."""
     finals: list[Tensor]
     """For each leaf [B * T, ...], filled where a time limit cut. Empty unless asked for."""
 
     def tensors(self) -> list[Tensor]:
         """Every tensor that it holds."""
-        return [self.orders, self.final_values, *self.finals, *self.rows.arrays()]
+        return [self.orders, self.final_values, self.novelty, *self.finals, *self.rows.arrays()]
 
     def holding(self, tensors: list[Tensor]) -> "Unrolls":
         """The inverse of `tensors`."""
-        rest = 2 + len(self.finals)
-        orders, values, *finals = tensors[:rest]
-        return Unrolls(self.model, Rows.of(tensors[rest:]), orders, values, finals)
+        rest = 3 + len(self.finals)
+        orders, values, novelty, *finals = tensors[:rest]
+        return Unrolls(self.model, Rows.of(tensors[rest:]), orders, values, novelty, finals)
 
     def of_rows(self, chosen: Tensor) -> "Unrolls":
         """The unrolls with these indices, and the same `orders`."""

@@ -1,6 +1,7 @@
 """Clipped gradient steps that never wait for the device: Adam's, Muon's or RMSProp's."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -20,6 +21,7 @@ class Optimiser:
     If it is `flat`, Adam's parameters, gradients and moments each become views of one tensor. The
     caller then either writes each `grad` in place and calls `descend`, or else calls `step`.
     `frame_filters` are those of `motion`, and with them Muon's matrices are bounded too.
+    `rate_factors` multiply the learning rate of the parameters that they name.
     """
 
     counts_steps = True
@@ -35,6 +37,7 @@ class Optimiser:
         rmsprop: bool = False,
         flat: bool = False,
         frame_filters: Tensor | None = None,
+        rate_factors: Mapping[str, float] = {},
     ) -> None:
         named = {name: p for name, p in parameters.items() if p.requires_grad and p.numel()}
         self._max_grad_norm, self._frame_filters = max_grad_norm, frame_filters
@@ -42,6 +45,7 @@ class Optimiser:
         self.state: dict[str, Tensor] = {"learning_rate": self.learning_rate}
         self._by_muon: list[tuple[Tensor, Tensor]] = []
         self._steps, self._rmsprop = 0, rmsprop
+        trained = dict(named)
         for name, p in list(named.items()):
             if muon and "_head." not in name and _muon.suits(p):
                 self.state[f"first/{name}"] = momentum = torch.zeros_like(p)
@@ -51,6 +55,12 @@ class Optimiser:
         by_adam = [self._flat(named)] if flat else [self._apart(*item) for item in named.items()]
         self._by_adam = [list(column) for column in zip(*by_adam, strict=True)]
         self.parameters: list[Tensor] = [*self._by_adam[0], *(p for p, _ in self._by_muon)]
+        # A step is scaled after it is made. Each weight here is a share of the way back.
+        apart = (x for x in trained if x in rate_factors and not (flat and x in named))
+        self._scaled: list[tuple[Tensor, Any]] = [(trained[x], 1 - rate_factors[x]) for x in apart]
+        if flat and rate_factors:
+            back = (torch.full_like(p, 1 - rate_factors.get(x, 1)) for x, p in named.items())
+            self._scaled.append((self.parameters[0], torch.cat([x.flatten() for x in back])))
 
     def step(self, loss: Tensor) -> Tensor:
         """Descend along the loss's gradient."""
@@ -72,6 +82,13 @@ class Optimiser:
 
     def descend(self, grads: list[Tensor] | None = None) -> Tensor:
         """Return the gradient's norm. A gradient that is not finite is skipped."""
+        before = [weight.clone() for weight, _ in self._scaled]
+        norm = self._descend(grads)
+        for (weight, back), old in zip(self._scaled, before, strict=True):
+            weight.lerp_(old, back)
+        return norm
+
+    def _descend(self, grads: list[Tensor] | None) -> Tensor:
         grads = grads or [
             torch.zeros_like(p) if p.grad is None else p.grad for p in self.parameters
         ]

@@ -66,10 +66,10 @@ def mask_places(observation: Space) -> tuple[int, ...]:
 def with_observed_mask(spaces: Spaces) -> Spaces:
     """Take `observation["action_mask"]` for the mask, if it fits and there is no other."""
     found, leaves = mask_places(spaces.observation), spaces.observation.leaves
-    if (
-        spaces.masked
-        or not found
-        or sum(leaves[i].size for i in found) != sum(spaces.choice_counts)
-    ):
+    if spaces.masked or not (found and spaces.choice_counts):
+        return spaces
+    depth, rest = divmod(sum(leaves[i].size for i in found), sum(spaces.choice_counts))
+    stacked = all(leaves[i].shape[:1] == (depth,) and len(leaves[i].shape) > 1 for i in found)
+    if rest or not (depth == 1 or stacked):
         return spaces
     return dataclasses.replace(spaces, masked=True, mask_leaves=found)

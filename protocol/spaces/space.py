@@ -293,7 +293,15 @@ class Spaces:
 
     def observed_mask(self, leaves: Sequence[np.ndarray] | Mapping[int, np.ndarray]) -> np.ndarray:
         """The masks [N, options] within observations [N, ...]."""
-        return np.hstack([leaves[i].reshape(len(leaves[i]), -1) for i in self.mask_leaves]) != 0
+        parts = self.mask_sizes.items()
+        return np.hstack([leaves[i].reshape(len(leaves[i]), -1)[:, -n:] for i, n in parts]) != 0
+
+    @cached_property
+    def mask_sizes(self) -> dict[int, int]:
+        """For each of `mask_leaves`, how many of its last numbers count. In a stack of frames,
+        only the newest mask says what is legal."""
+        sizes = {i: self.observation.leaves[i].size for i in self.mask_leaves}
+        return {i: x * sum(self.choice_counts) // sum(sizes.values()) for i, x in sizes.items()}
 
     @cached_property
     def choice_counts(self) -> tuple[int, ...]:

@@ -107,14 +107,16 @@ def test_a_run_of_the_first_release_keeps_its_axes_and_its_lack_of_a_mask():
     assert old.spaces.observation.leaves[1].image_axes == (1, 2) and old.masks is None
 
 
-def test_a_mask_in_the_observation_is_obeyed_in_training_evaluation_and_use():
+@pytest.mark.parametrize("frames", [1, 3])
+def test_a_mask_in_the_observation_is_obeyed_in_training_evaluation_and_use(frames):
     """The environment raises on an illegal move."""
-    rig = Rig("user_envs:MaskInObservation").with_opinions()
+    rig = Rig("user_envs:MaskInObservation", frame_stack=frames).with_opinions()
     assert (rig.unroll().rows.masks.sum(-1) == 3).all()
     assert score_policy(rig.checkpoint(), Plan(episodes=3, max_steps=20))["episodes"] == 3
     observation, _ = rig.group.envs[0].reset()
+    newest = observation["action_mask"].reshape(frames, -1)[-1]
     with warnings.catch_warnings(action="error"):
-        assert all(observation["action_mask"][Policy(rig.model).act(observation)] for _ in range(9))
+        assert all(newest[Policy(rig.model).act(observation)] for _ in range(9))
 
 
 def test_each_live_copy_has_its_own_env_index_and_gives_it_back():

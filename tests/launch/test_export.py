@@ -20,6 +20,7 @@ slow = pytest.mark.slow
         ("awkward_envs:MaskedMemory", dict(lstm=True)),
         ("Pendulum-v1", {}),
         pytest.param("user_envs:MaskInObservation", {}, marks=slow),
+        ("user_envs:MaskInObservation", dict(frame_stack=2)),
         pytest.param("PongNoFrameskip-v4", dict(preset="atari-fast"), marks=slow),
         pytest.param("awkward_envs:HybridAction", {}, marks=slow),
         pytest.param("awkward_envs:MultiDiscreteAction", {}, marks=slow),

@@ -75,8 +75,8 @@ def test_a_gaussians_spread_stays_in_a_falling_band(done, low, high):
         assert math.exp(rig.model.distribution.log_std.item()) == pytest.approx(end, 1e-4)
 
 
-def test_the_policy_stands_still_until_a_first_reward():
-    averages = in_one_process("planted:NeverPays", steps=4096).take_averages()
+def test_without_novelty_the_policy_stands_still_until_a_first_reward():
+    averages = in_one_process("planted:NeverPays", steps=4096, novelty_weight=0).take_averages()
     assert averages["policy_loss"] == 0 and averages["entropy"] == pytest.approx(math.log(3), 1e-3)
 
 
@@ -118,3 +118,20 @@ def test_a_time_limit_bootstraps_partly_from_the_mean_value():
     following = torch.where(unrolls.truncated, following / 4 + 0.75 * values.mean(), following)
     found = trainer.algorithm.estimate(unrolls, prediction, again=True).advantages
     assert_close(found, unrolls.rewards + 0.9 * following - values)
+
+
+@pytest.mark.parametrize("optimiser", ["adam", "muon", "rmsprop"])
+@pytest.mark.parametrize("autograd", [False, True])
+def test_a_separate_critics_step_is_larger_by_the_factor(optimiser, autograd):
+    rig = Rig("CartPole-v1", epochs=1, optimiser=optimiser).with_opinions()
+    data, found = rig.unroll(), []
+    for factor in 1.0, 3.0:
+        rig.settings = dataclasses.replace(rig.settings, critic_rate_factor=factor)
+        update, trainer = rig.apart("cpu", autograd=autograd)
+        update(data, 0)
+        found.append(dict(trainer.model.named_parameters()))
+    for name, start in rig.model.named_parameters():
+        if "value_head" not in name:  # Its units change in an update too.
+            factor = 3 if name.startswith("value_") else 1
+            plain, faster = (x[name] - start for x in found)
+            assert_close(faster, factor * plain, atol=1e-6, rtol=1e-3)

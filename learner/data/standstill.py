@@ -1,0 +1,50 @@
+"""Whether training has changed what a task pays, which decides how much novelty it gets."""
+
+import torch
+from torch import Tensor
+
+from .unrolls import Unrolls
+
+# The bonus ends at this share of the budget, or after this many steps if that is sooner.
+_LAST_SHARE, _LAST_STEP = 0.5, 500_000
+_FIRST_BATCHES, _RECENT_BATCHES = 3, 8
+_CLEAR_GAIN = 0.25  # in standard deviations of one step's reward
+_CLEAR_CHANGE, _RARE = 0.5, 1e-3  # the first as a share of both rates of terminations together
+
+
+def scheduled_share(fraction_done: float, steps: int) -> float:
+    """How much of `novelty_weight` a task may get by now, if it has had a reward."""
+    return max(0.0, 1 - max(fraction_done / _LAST_SHARE, steps / _LAST_STEP))
+
+
+class Standstill:
+    """Compares recent batches with the first ones. Every tensor has an element for each task."""
+
+    def __init__(self, device: torch.device, tasks: int) -> None:
+        table = torch.zeros(8, tasks, device=device)
+        self.state = {"rewards/standstill": table}
+        # Each of the first two holds the rewards' mean and spread, and the rate of terminations.
+        self._first, self._recent, self._batches, self._over = *table[:6].split(3), *table[6:]
+
+    def observe(self, unrolls: Unrolls) -> Tensor:
+        """1 for a task in which nothing has changed, and 0 for good once something clearly has."""
+        live = unrolls.live_by_task()
+        count = live.sum((1, 2))
+
+        def mean_of(x: Tensor) -> Tensor:
+            return (x * live).sum((1, 2)) / count.clamp(min=1)
+
+        mean = mean_of(unrolls.rewards)
+        spread = mean_of((unrolls.rewards - mean[:, None, None]).square()).sqrt()
+        now = torch.stack([mean, spread, mean_of(unrolls.terminated)]).nan_to_num(0, 0, 0)
+        batches = self._batches.add_(seen := count > 0).clamp(min=1)
+        self._first.lerp_(now, seen * (batches <= _FIRST_BATCHES) / batches)
+        self._recent.lerp_(now, seen / batches.clamp(max=_RECENT_BATCHES))
+
+        moved = (self._recent - self._first).abs()
+        # The small term keeps the rounding of a constant reward from counting as a gain.
+        unit = self._first[1].maximum(self._recent[1]) + 1e-3 * mean.abs() + 1e-30
+        change = moved[2] / (self._first[2] + self._recent[2] + _RARE)
+        progress = torch.maximum(moved[0] / unit / _CLEAR_GAIN, change / _CLEAR_CHANGE)
+        self._over.masked_fill_(progress >= 1, 1)
+        return (2 - 2 * progress).clamp(0, 1) * (1 - self._over)

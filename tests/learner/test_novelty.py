@@ -1,0 +1,75 @@
+"""The bonus for rare observations: its maths, when it applies, and a reward that it finds."""
+
+import math
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+from parts import Rig, in_one_process
+from pronk.learner.data.novelty import fitted_values, rarities
+from pronk.learner.data.standstill import Standstill, scheduled_share
+from torch.testing import assert_close
+
+
+def test_rarity_is_its_definition():
+    points = 0.3 * torch.randn(3, 5, 2, generator=torch.Generator().manual_seed(0))
+
+    def count(x, others):
+        return 1 + sum(math.exp(-(x - y).square().sum() / 0.1) for y in others)
+
+    everyone = points.flatten(0, 1)
+    wanted = [
+        [count(x, everyone) ** -0.5 + count(x, row) ** -0.5 / 2 for x in row] for row in points
+    ]
+    assert_close(rarities(points), torch.tensor(wanted))
+
+
+def test_the_fitted_values_of_a_cycle_are_its_discounted_returns():
+    states = torch.arange(31) % 3
+    values = fitted_values(torch.eye(3)[states][None], (states[:-1] == 0).float()[None], 0.5)
+    assert values[0, :3].tolist() == pytest.approx([8 / 7, 2 / 7, 4 / 7], rel=0.02)
+
+
+@pytest.mark.parametrize(
+    ("done", "steps", "share"),
+    [(0, 0, 1), (0.25, 50_000, 0.5), (0.5, 99_000, 0), (0, 250_000, 0.5), (0, 10**6, 0)],
+)
+def test_a_task_that_pays_gets_the_bonus_only_early_in_the_run(done, steps, share):
+    assert scheduled_share(done, steps) == share
+
+
+def test_a_standstill_ends_for_good_once_the_rewards_or_the_terminations_change():
+    rig = Rig("awkward_envs:Plain")
+    usual = rig.trainer().prepare(rig.batch(), torch.default_generator)
+    endless = usual.holding([x * 0 if x is usual.rows.flags else x for x in usual.tensors()])
+    constant = usual.with_rewards(torch.full_like(usual.rewards, -0.1))
+    for first, changed in (
+        (usual, usual.with_rewards(usual.rewards + usual.rewards.std() / 2)),
+        (usual, endless),
+        (constant, constant.with_rewards(constant.rewards / 2)),
+    ):
+        standstill = Standstill(torch.device("cpu"), 1)
+        shares = [standstill.observe(x).item() for x in [first] * 3 + [changed] * 20 + [first] * 20]
+        assert shares[:3] == [1] * 3 and shares[22:] == [0] * 21
+
+
+class Corridor(gym.Env):
+    """Only 25 steps to the right of the start pay, which chance all but never reaches in 40."""
+
+    observation_space, action_space = gym.spaces.Box(0, 25, (1,)), gym.spaces.Discrete(3)
+
+    def reset(self, *, seed=None, options=None):
+        self.at = self.t = 0
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        self.at, self.t = max(0, self.at + (1 if action == 0 else -1)), self.t + 1
+        found = self.at == 25
+        return np.array([self.at], np.float32), float(found), found, self.t == 40, {}
+
+
+@pytest.mark.parametrize(("settings", "best"), [({}, 1), (dict(novelty_weight=0), 0)])
+def test_the_bonus_finds_a_reward_that_chance_does_not(settings, best):
+    learner = in_one_process("test_novelty:Corridor", steps=40_000, **settings)
+    assert learner.progress.mean_return == pytest.approx(best, abs=0.1)
