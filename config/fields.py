@@ -73,7 +73,9 @@ class Fields:
         "textbook-impala",
     ] = _setting("run", "the settings to start from", "auto")
     """`auto` picks `atari` for an ALE game, `image` for other images, and else `discrete` or
-    `continuous` by the action space. Their values are in docs/api/presets.md. The others are:
+    `continuous` by the action space. Outside self-play, an image of at most 1,024 numbers counts as
+    a vector, and the default `network` is then `mlp`. The values are in docs/api/presets.md. The
+    other presets are:
 
     - `mujoco`: plain PPO for MuJoCo tasks.
     - `atari-fast`: the Atari recipe for a quick look, with the same sizes on any machine.
