@@ -1,16 +1,8 @@
 """Every setting with its type, bounds and help. Flags, files and Python all go through these."""
 
 import re
-from collections import Counter
-from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal
-
-from ..system.errors import ConfigError, did_you_mean, nearest
-from ..system.imports import name_for_good
-from .durations import in_seconds
-from .redaction import redacted, with_arguments
-from .values import coerce, describe, storable_table
 
 BUILT_IN_NETWORKS = ("auto", "mlp", "small-cnn", "nature-cnn", "impala-resnet", "board-cnn")
 PARTS = {
@@ -22,8 +14,6 @@ PARTS = {
 }
 """The settings that may name a user's code as module:attribute, and their built-in choices."""
 _MOST_ENVS, _MOST_STEPS, _WIDEST, _FLOAT32 = 10**6, 10**8, 10**5, 1e30
-_MOST_TASKS = 256
-_DEVICE = r"auto|cpu|cuda(:(0|[1-9][0-9]?))?"
 
 
 class _FromPreset:
@@ -719,124 +709,8 @@ WRAPPERS = ("wrappers", "train_wrappers")
 ARGUMENTS = (*TABLES, *WRAPPERS)
 """The settings that hold arguments for the user's code, and so may hold secrets."""
 
-# What other trainers call the same thing, for the hint in an error.
-OTHER_NAMES = {
-    "lr": "learning_rate",
-    "total_timesteps": "steps",
-    "n_steps": "unroll_steps",
-    "batch_size": "minibatch_steps",
-    "n_epochs": "epochs",
-    "ent_coef": "entropy_weight",
-    "vf_coef": "value_weight",
-    "clip_range": "clip",
-    "n_envs": "envs",
-    "workers": "actors",
-    "num_workers": "actors",
-    "net_arch": "hidden",
-}
-
-
-def check_name(name: str) -> None:
-    if name not in SETTINGS:
-        hint, otherwise = (
-            OTHER_NAMES.get(name) or nearest(name, SETTINGS),
-            "pronk train --help lists them.",
-        )
-        raise ConfigError(f"There is no setting {name!r}. {did_you_mean(hint, otherwise)}")
-
-
-def parse_setting(name: str, value: Any) -> Any:
-    """Return the value in the setting's type, within its bounds."""
-    check_name(name)
-    kind, rules = SETTINGS[name].type, SETTINGS[name].metadata
-    if name == "env":
-        return _parse_env(value)
-    if name in (*PARTS, "imitate", "opponent") and callable(value):
-        value = name_for_good(value)
-    if name == "memory" and value is None:
-        value = "none"
-    if name in WRAPPERS and (callable(value) or isinstance(value, list | tuple)):
-        listed = value if isinstance(value, list | tuple) else [value]
-        value = [name_for_good(item) if callable(item) else item for item in listed]
-    try:
-        parsed = coerce(kind, in_seconds(name, value) if name in DURATIONS else value)
-    except ConfigError:
-        raise
-    except ValueError:
-        shown = redacted(value) if name in ARGUMENTS else value
-        raise ConfigError(f"{name} is {shown!r:.200}; it must be {describe(kind)}.") from None
-    without_secrets({name: parsed})  # This also keeps them out of every later message.
-    if name in PARTS and parsed and ":" not in parsed:
-        parsed = _built_in_part(name, parsed)
-    if name == "device" and not re.fullmatch(_DEVICE, parsed := parsed.lower()):
-        raise ConfigError(
-            f"device is {value!r}; it must be auto, cpu, cuda or cuda:N, as in cuda:1."
-        )
-    for number in parsed if isinstance(parsed, tuple) else [parsed]:
-        if not isinstance(number, int | float):
-            continue
-        if "least" in rules and number < rules["least"]:
-            raise ConfigError(f"{name} is {number}; set it to {rules['least']} or more.")
-        if "above" in rules and number <= rules["above"]:
-            raise ConfigError(f"{name} is {number}; set it above {rules['above']}.")
-        if "most" in rules and number > rules["most"]:
-            raise ConfigError(f"{name} is {number}; set it to {rules['most']:,} or less.")
-    return parsed
-
-
-def _built_in_part(part: str, typed: str) -> str:
-    if (name := typed.lower().replace("_", "-")) in PARTS[part]:
-        return name
-    listed = f"The choices are {', '.join(PARTS[part])}." if PARTS[part] else ""
-    hint = did_you_mean(nearest(name, PARTS[part]), listed)
-    kind = "callable" if part in ("network", "extra_loss") else "Class"
-    raise ConfigError(f"There is no {part} {typed!r}. {hint} Name your own as module:{kind}.")
-
-
-def _parse_env(value: Any) -> str | tuple[str, ...]:
-    listed = value if isinstance(value, list | tuple) else [value]
-    if not listed or not all(isinstance(name, str) for name in listed):
-        raise ConfigError(f"env is {value!r:.200}; it must be text, or a list of texts.")
-    names = tuple(name.strip() for name in listed)
-    if twice := [name for name, count in Counter(names).items() if count > 1]:
-        raise ConfigError(f"The task {twice[0]} is named twice. Name each task once.")
-    if len(names) > _MOST_TASKS:
-        raise ConfigError(f"{len(names):,} tasks are named. Name {_MOST_TASKS} or fewer.")
-    return names[0] if len(names) == 1 else names
-
 
 def given(config: Fields) -> dict[str, Any]:
     """The settings that are not left to the preset."""
     values = ((name, getattr(config, name)) for name in SETTINGS)
     return {name: value for name, value in values if value is not FROM_PRESET}
-
-
-def without_secrets(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """A copy that may be shown or stored, with a marker in place of each secret."""
-    safe = dict(settings)
-    safe |= {name: redacted(safe[name]) for name in TABLES if name in safe}
-    for name in filter(safe.get, WRAPPERS):
-        safe[name] = tuple(with_arguments(text, redacted) for text in safe[name])
-    return safe
-
-
-def storable(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """The settings as every file gets them, which is without their secrets."""
-    return sendable(without_secrets(settings))
-
-
-def sendable(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """The settings, secrets included, in a form that TOML, JSON and msgpack give back the same."""
-    return {name: storable_table(x) if isinstance(x, dict) else x for name, x in settings.items()}
-
-
-def spelled_plainly(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Accept dashes and capitals in names, but not one setting under two spellings."""
-    plain: dict[str, Any] = {}
-    for typed, value in settings.items():
-        name = typed.strip().lower().replace("-", "_")
-        name = name.replace("normalize", "normalise").replace("optimizer", "optimiser")
-        if name in plain:
-            raise ConfigError(f"{name} is set twice, in two spellings. Remove one.")
-        plain[name] = value
-    return plain

@@ -11,8 +11,10 @@ import tomli_w
 
 from ..system.errors import ConfigError
 from ..system.files import decode_text
-from .fields import SETTINGS, parse_setting, spelled_plainly, storable, without_secrets
+from .fields import SETTINGS
+from .parsing import parse_setting, spelled_plainly
 from .redaction import redacted
+from .storing import storable, without_secrets
 
 FORMAT = 1
 _SECTIONS = {setting.metadata["section"] for setting in SETTINGS.values()}

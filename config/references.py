@@ -6,8 +6,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ..system.errors import MARKER, ConfigError, hide
-from .fields import ARGUMENTS, TABLES, WRAPPERS, without_secrets
+from .fields import ARGUMENTS, TABLES, WRAPPERS
 from .redaction import REFERENCE, names_a_secret, redacted
+from .storing import without_secrets
 from .values import keywords, split_at_commas
 
 

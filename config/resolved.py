@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..system.errors import ConfigError
-from .fields import SETTINGS, Fields, given, without_secrets
+from .fields import SETTINGS, Fields, given
 from .redaction import with_arguments
 from .references import read_variables, require_secrets
+from .storing import without_secrets
 
 
 @dataclass(frozen=True)

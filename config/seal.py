@@ -15,8 +15,9 @@ from typing import Any
 import msgspec
 
 from ..system.files import create_private, write_atomically
-from .fields import ARGUMENTS, without_secrets
+from .fields import ARGUMENTS
 from .references import references
+from .storing import without_secrets
 
 SEAL = "seal.json"
 KEY_FILE = "~/.pronk/seal-key"

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..system.errors import ConfigError
-from .fields import PARTS, Fields, check_name, given, parse_setting
+from .fields import PARTS, Fields, given
+from .parsing import check_name, parse_setting
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..config.fields import ARGUMENTS, TABLES, check_name, given, parse_setting
+from ..config.fields import ARGUMENTS, TABLES, given
+from ..config.parsing import check_name, parse_setting
 from ..config.references import overridden
 from ..config.settings import Config
 from ..config.values import positive

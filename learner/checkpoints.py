@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import msgspec
 from torch import Tensor
 
-from ..config.fields import storable
 from ..config.references import same_but_for_secrets
 from ..config.resolved import Settings
+from ..config.storing import storable
 from ..policy.checkpoint import BEST, Checkpoint, DamagedError, checkpoint_paths, of_all_policies
 from ..system.files import DRAFT_SUFFIX, remove
 from .progress import Progress

@@ -13,8 +13,9 @@ from typing import Any
 
 import msgspec
 
-from ..config.fields import given, without_secrets
+from ..config.fields import given
 from ..config.resolved import Settings
+from ..config.storing import without_secrets
 from ..system.errors import ConfigError
 from ..system.files import appending, write_atomically
 from .scores.evaluation import Evaluation

@@ -12,10 +12,11 @@ from ..policy.networks.recurrent import Lstm
 from ..system.errors import ConfigError, RunError
 from ..system.imports import import_callable
 from .algorithms.named import BUILT_IN, build_algorithm, off_policy_kind
+from .algorithms.novelty import Novelty
 from .algorithms.off_policy import OffPolicy
+from .algorithms.standstill import scheduled_share
 from .data.batch import Batch
 from .data.passes import Passes
-from .data.standstill import scheduled_share
 from .data.unrolls import Unrolls
 from .device.choice import threads_help
 from .device.compiled import Compiled
@@ -109,6 +110,9 @@ class Trainer:
         encoding = Encoding(model, bf16=self.bf16, chunk_steps=settings.minibatch_steps)
         # cuDNN tunes afresh for each shape, and each needs a graph of its own.
         self.passes = algorithm.passes = Passes(settings, model, encoding, few_shapes=like_a_gpu)
+        self._novelty = (
+            Novelty(settings, model, on_gpu=like_a_gpu) if settings.novelty_weight else None
+        )
         if isinstance(model.memory, Lstm):
             model.memory.most_resets = settings.unroll_steps if like_a_gpu else None
         if isinstance(algorithm, OffPolicy):
@@ -127,8 +131,8 @@ class Trainer:
     def state(self) -> dict[str, Tensor]:
         """What a checkpoint holds beside the model."""
         own = self.algorithm.state_dict(prefix="algorithm/")
-        rewards = self.passes.reward_scale.state | self.passes.standstill.state
-        return self.optimiser.state | rewards | own
+        standstill = self._novelty.standstill.state if self._novelty else {}
+        return self.optimiser.state | self.passes.reward_scale.state | standstill | own
 
     def why_not_compiled(self) -> str | None:
         settings, model = self.settings, self.model
@@ -198,8 +202,9 @@ class Trainer:
             self.compiled.begin(None)  # Its steps are alike, whatever the batch is.
             return self._replay(self.algorithm, batch)
         unrolls = self.prepare(batch, self._generator)
-        share = scheduled_share(fraction_done, version * self.settings.batch_steps)
-        unrolls = self.passes.with_novelty(unrolls, share)
+        if self._novelty:
+            share = scheduled_share(fraction_done, version * self.settings.batch_steps)
+            unrolls = self._novelty.added_to(unrolls, self.passes.reward_scale.rewarded, share)
         self.compiled.begin(unrolls.rows.flags)
         if self.graph:
             found = self.graph(lambda x: self._optimise(unrolls.holding(x)), unrolls.tensors())

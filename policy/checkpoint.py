@@ -15,9 +15,10 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from ..config.fields import given, storable
+from ..config.fields import given
 from ..config.presets import stored_settings
 from ..config.resolved import Settings
+from ..config.storing import storable
 from ..config.upgrade import CHECKPOINT_FORMAT as FORMAT
 from ..config.upgrade import upgrade_checkpoint
 from ..protocol.spaces.space import Spaces

@@ -8,10 +8,10 @@ import contextlib
 import gc
 import importlib
 import os
-import shutil
 import signal
 import time
 import traceback
+from collections.abc import Collection
 
 import psutil
 
@@ -19,35 +19,25 @@ from ...system import processes
 from ...system.channel import Channel
 from ...system.child import GRACE_SECONDS, receive_orders
 from ..spec import ActorSpec
+from .actor_server import ActorServer
 
 _MARK = "PRONK_ACTOR_PID"
 
 
-class ForkServer:
+class ForkServer(ActorServer):
     def __init__(self, pool: Channel) -> None:
-        self._pool = pool
-        self._actors: dict[int, int] = {}  # pid to the serial number that the pool gave
+        super().__init__(pool)
+        self._actors: dict[int, int] = {}  # pid to serial number
         self._deadlines: dict[int, float] = {}
 
-    def serve(self) -> None:
-        """Start an actor for each (serial, spec), and stop one for each (serial, None)."""
-        with contextlib.suppress(EOFError, OSError):
-            while True:
-                if self._pool.poll(0.1):
-                    serial, spec = self._pool.recv()
-                    if spec:
-                        self._start(serial, spec)
-                    else:
-                        self._stop([pid for pid, known in self._actors.items() if known == serial])
-                for serial, code in self._reap():
-                    self._pool.send(("exited", serial, code))
-        self._stop(list(self._actors))
-        while self._actors:
-            self._reap()
-            time.sleep(0.005)
+    def _running(self) -> Collection[int]:
+        return self._actors.values()
+
+    def _end_all(self) -> None:
+        super()._end_all()
         processes.kill_all(processes.descendants(os.getpid()))
 
-    def _start(self, serial: int, spec: ActorSpec) -> None:
+    def _start(self, serial: int, spec: ActorSpec) -> int:
         parent = os.getpid()
         if not (pid := os.fork()):
             try:
@@ -64,13 +54,13 @@ class ForkServer:
         with contextlib.suppress(OSError):
             os.setpgid(pid, pid)
         self._actors[pid] = serial
-        self._pool.send(("started", serial, pid))
+        return pid
 
-    def _stop(self, pids: list[int]) -> None:
-        for pid in pids:
-            self._deadlines.setdefault(pid, time.monotonic() + GRACE_SECONDS)
-            os.kill(pid, signal.SIGTERM)
-            os.kill(pid, signal.SIGCONT)
+    def _stop(self, serial: int) -> None:
+        pid = next(pid for pid, known in self._actors.items() if known == serial)
+        self._deadlines.setdefault(pid, time.monotonic() + GRACE_SECONDS)
+        os.kill(pid, signal.SIGTERM)
+        os.kill(pid, signal.SIGCONT)
 
     def _reap(self) -> list[tuple[int, int]]:
         for pid, deadline in self._deadlines.items():
@@ -123,11 +113,7 @@ def main() -> None:
     keep_freed_memory()
     gc.freeze()  # A collection would touch, and so copy, every shared page.
     gc.enable()
-    try:
-        ForkServer(pool).serve()
-    finally:
-        for folder in folders:
-            shutil.rmtree(folder, ignore_errors=True)
+    ForkServer(pool).serve(folders)
     os._exit(0)
 
 

@@ -7,7 +7,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ...config.fields import SETTINGS, parse_setting
+from ...config.fields import SETTINGS
+from ...config.parsing import parse_setting
 from ...config.settings import Config
 from ...system.errors import ConfigError, printable
 from ...system.signals import StopSignals

@@ -7,17 +7,9 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal, NoReturn, get_args, get_origin
 
 from ...config.durations import in_seconds
-from ...config.fields import (
-    DURATIONS,
-    FROM_PRESET,
-    OTHER_NAMES,
-    SETTINGS,
-    TABLES,
-    WRAPPERS,
-    parse_setting,
-    spelled_plainly,
-)
+from ...config.fields import DURATIONS, FROM_PRESET, SETTINGS, TABLES, WRAPPERS
 from ...config.files import read_settings
+from ...config.parsing import OTHER_NAMES, parse_setting, spelled_plainly
 from ...config.redaction import redacted
 from ...config.references import overridden
 from ...config.values import positive

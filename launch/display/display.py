@@ -81,7 +81,8 @@ class Display(logging.Handler):
             lines += [verdict["text"], *verdict["warnings"].values()]
             lines += [verdict["learning"]["text"]] if "learning" in verdict else []
             lines += [f"{label}: {text}" for label, text in score_rows(summary)]
-        lines.append(f"Next: pronk resume {run}" if stopped else f"Next: pronk eval {run}")
+        if stopped or summary["steps"]:
+            lines.append(f"Next: pronk {'resume' if stopped else 'eval'} {run}")
         self._print("\n".join(lines))
 
     def _show_line(self, m: Mapping[str, Any]) -> None:

@@ -12,8 +12,10 @@ from typing import Any
 
 import msgspec
 
-from ...config.fields import ARGUMENTS, parse_setting, storable
+from ...config.fields import ARGUMENTS
 from ...config.files import read_settings
+from ...config.parsing import parse_setting
+from ...config.storing import storable
 from ...config.upgrade import upgraded_settings
 from ...learner.logs import LOGGED, flat_numbers, metric_lines
 from ...protocol.spaces.space import Finite

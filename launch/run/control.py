@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ...config.fields import check_name, parse_setting
+from ...config.parsing import check_name, parse_setting
 from ...config.values import plain_text
 from ...learner.learner import Learner
 from ...learner.logs import EVALUATION, LOGGED

@@ -8,10 +8,11 @@ import math
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ...config.fields import ARGUMENTS, SETTINGS, Fields, given, sendable, storable
+from ...config.fields import ARGUMENTS, SETTINGS, Fields, given
 from ...config.files import parse_settings, read_settings
 from ...config.references import same_but_for_secrets
 from ...config.resolved import Settings
+from ...config.storing import sendable, storable
 from ...config.upgrade import added_settings, upgraded_settings
 from ...learner.logs import METRICS, metric_lines
 from ...system.errors import ConfigError, shell_word

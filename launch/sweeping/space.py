@@ -9,17 +9,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, get_args, get_origin
 
-from ...config.fields import (
-    ARGUMENTS,
-    SETTINGS,
-    check_name,
-    given,
-    parse_setting,
-    spelled_plainly,
-    without_secrets,
-)
+from ...config.fields import ARGUMENTS, SETTINGS, given
+from ...config.parsing import check_name, parse_setting, spelled_plainly
 from ...config.references import overridden, same_but_for_secrets
 from ...config.settings import Config, chosen_by_user
+from ...config.storing import without_secrets
 from ...config.values import positive, split_at_commas
 from ...system.errors import ConfigError
 

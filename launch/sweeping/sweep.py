@@ -12,10 +12,12 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from ...config.fields import ARGUMENTS, given, parse_setting, storable, without_secrets
+from ...config.fields import ARGUMENTS, given
 from ...config.files import settings_text
+from ...config.parsing import parse_setting
 from ...config.references import overridden, require_secrets
 from ...config.settings import Config, chosen_by_user
+from ...config.storing import storable, without_secrets
 from ...system.errors import ConfigError, RunError, scrubbed, shell_word
 from ...system.files import check_output, write_atomically, write_output
 from ...system.imports import shared

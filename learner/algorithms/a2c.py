@@ -12,7 +12,7 @@ class A2C(Algorithm):
     """It takes one step for each batch, so the pass for the targets serves the loss too."""
 
     def update(self, unrolls: Unrolls) -> None:
-        self._piece("step", self._learn_from, unrolls)
+        self._pieces.run("step", self._learn_from, unrolls)
 
     def _learn_from(self, unrolls: Unrolls) -> None:
         prediction, live = self.passes.predict(unrolls), unrolls.live

@@ -2,7 +2,7 @@
 
 import copy
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -15,8 +15,9 @@ from ...system.imports import import_callable
 from ..data.passes import Minibatch, Passes, Prediction
 from ..data.unrolls import Unrolls
 from ..device.compiled import Compiled
-from ..device.recording import Results
 from ..optim.optimiser import Optimiser
+from .pieces import Pieces
+from .statistics import Statistics, described, one_number
 from .vtrace import divergences, moments, vtrace
 
 _TRACE_FACTORS = 6.0, 0.2  # of 1 - gae_lambda, for the short trace and the long one
@@ -65,8 +66,7 @@ class Algorithm(nn.Module):
         self.entropy_weight: Tensor | float = settings.entropy_weight
         """The setting's present value, after any schedule or callback."""
         self._extra_loss = import_callable(settings.extra_loss) if settings.extra_loss else None
-        self._reported: dict[str, Tensor] = {}
-        self._steps: list[dict[str, Tensor]] = []
+        self._statistics = Statistics()
 
     def update(self, unrolls: Unrolls) -> None:
         """Learn from `unrolls`, which are one batch, by calling `descend` once or more."""
@@ -183,7 +183,7 @@ class Algorithm(nn.Module):
     def _choices(self, unrolls: Unrolls, epoch: int | None = None) -> Iterator[Tensor]:
         """The steps, or with a memory the unrolls, of each of `minibatches`."""
         for order in unrolls.orders if epoch is None else [unrolls.orders[epoch]]:
-            self._steps.clear()  # The statistics describe the last epoch.
+            self._statistics.steps.clear()  # They describe the last epoch.
             yield from order.tensor_split(self.minibatch_count(unrolls))
 
     def minibatch_count(self, unrolls: Unrolls) -> int:
@@ -199,8 +199,8 @@ class Algorithm(nn.Module):
         if self._extra_loss is None:
             return loss
         term = self._extra_loss(dataclasses.replace(minibatch, advantages=advantages))
-        term = _one_number(term, f"extra_loss {self.settings.extra_loss} returned", loss.device)
-        self._steps.append({"extra_loss": term.detach()})
+        term = one_number(term, f"extra_loss {self.settings.extra_loss} returned", loss.device)
+        self._statistics.steps.append({"extra_loss": term.detach()})
         return loss + term
 
     def descend(self, loss: Tensor, **statistics: Tensor) -> None:
@@ -210,21 +210,19 @@ class Algorithm(nn.Module):
         """
         if not (isinstance(loss, Tensor) and loss.numel() == 1 and loss.requires_grad):
             raise ConfigError(
-                f"algo {self.settings.algo} gave descend {_described(loss)}. Give it one number "
+                f"algo {self.settings.algo} gave descend {described(loss)}. Give it one number "
                 "that has a gradient, such as the mean() of a minibatch's losses."
             )
-        self._steps.append(self._logged(statistics) | {"grad_norm": self.optimiser.step(loss)})
+        logged = self._logged(statistics) | {"grad_norm": self.optimiser.step(loss)}
+        self._statistics.steps.append(logged)
 
     def report(self, **statistics: Tensor) -> None:
         """Log `statistics` that describe the whole batch. Each is one number."""
-        self._reported |= self._logged(statistics)
+        self._statistics.batch |= self._logged(statistics)
 
     def take_statistics(self) -> dict[str, Tensor]:
         """The numbers logged since the last call, by name. pronk calls this after each update."""
-        steps, reported, self._steps, self._reported = self._steps, self._reported, [], {}
-        names = dict.fromkeys(name for step in steps for name in step)
-        means = {x: torch.stack([step[x] for step in steps if x in step]).mean() for x in names}
-        return means | reported
+        return self._statistics.take()
 
     def _learn_from_each(
         self,
@@ -243,54 +241,16 @@ class Algorithm(nn.Module):
             learn(self.passes.minibatch(unrolls, chosen), table)
 
         for chosen in self._choices(unrolls, epoch):
-            self._piece("step", step, unrolls, chosen, table)
+            self._pieces.run("step", step, unrolls, chosen, table)
 
-    def _piece(
-        self, name: str, work: Callable[..., Any], unrolls: Unrolls, *tensors: Tensor
-    ) -> list[Tensor]:
-        """`work(unrolls, *tensors)`, as compiled code if there is any. It may return tensors."""
-        if not self.compiled.active:
-            return [*(work(unrolls, *tensors) or ())]
-        count = len(tensors)
-        return self._piece_of_tensors(
-            name,
-            lambda x: work(unrolls.holding(x[count:]), *x[:count]),
-            [*tensors, *unrolls.tensors()],
-        )
-
-    def _piece_of_tensors(
-        self,
-        name: str,
-        work: Callable[[list[Tensor]], Sequence[Tensor] | None],
-        inputs: list[Tensor],
-    ) -> list[Tensor]:
-        """Compiled code runs no Python. So all that `work` logs is passed out among its results.
-
-        It may call `descend` once. Besides its inputs, it may use only parameters and buffers.
-        """
-
-        def with_its_log(tensors: list[Tensor]) -> Results:
-            outer = self._steps, self._reported, self.optimiser.counts_steps
-            self._steps, self._reported, self.optimiser.counts_steps = [], {}, False
-            try:
-                found: Results = {("result", i): x for i, x in enumerate(work(tensors) or ())}
-                found |= {("step", key): x for step in self._steps for key, x in step.items()}
-                return found | {("batch", key): x for key, x in self._reported.items()}
-            finally:
-                self._steps, self._reported, self.optimiser.counts_steps = outer
-
-        kinds: dict[str, dict[Any, Tensor]] = {"result": {}, "step": {}, "batch": self._reported}
-        for (kind, key), tensor in self.compiled(name, with_its_log, inputs).items():
-            kinds[kind][key] = tensor
-        if kinds["step"]:
-            self._steps.append(kinds["step"])
-            self.optimiser.count_step()
-        return [*kinds["result"].values()]
+    @property
+    def _pieces(self) -> Pieces:
+        return Pieces(self.compiled, self.optimiser, self._statistics)
 
     def _logged(self, statistics: Mapping[str, Any]) -> dict[str, Tensor]:
         device, algo = self.optimiser.learning_rate.device, self.settings.algo
         return {
-            name: _one_number(x, f"For {name}, algo {algo} logged", device).detach()
+            name: one_number(x, f"For {name}, algo {algo} logged", device).detach()
             for name, x in statistics.items()
         }
 
@@ -321,15 +281,3 @@ def _blended(
     ratio = (moments(short[0], live)[1] / (moments(long[0], live)[1] + 1e-30)).sqrt()
     ratio = ratio if tasks is None else ratio[tasks]
     return (short[0] + ratio * long[0]) / 2, (short[1] + long[1]) / 2
-
-
-def _one_number(value: Any, culprit: str, device: torch.device) -> Tensor:
-    if isinstance(value, Tensor) and value.numel() == 1:
-        return value if value.ndim == 0 and value.dtype == torch.float32 else value.float().sum()
-    if isinstance(value, int | float):
-        return torch.full((), float(value), device=device)
-    raise ConfigError(f"{culprit} {_described(value)}. Use one number, such as a tensor's mean().")
-
-
-def _described(value: Any) -> str:
-    return f"shape {list(value.shape)}" if isinstance(value, Tensor) else f"{value!r:.60}"

@@ -89,7 +89,9 @@ class OffPolicy(Algorithm):
             yield from map(list, zip(*pieces, strict=True))
 
     def step_on(self, drawn: list[Tensor]) -> None:
-        self._piece_of_tensors("step", lambda x: self.step(Transitions.of(x[:-1]), x[-1]), drawn)
+        self._pieces.run_on_tensors(
+            "step", lambda x: self.step(Transitions.of(x[:-1]), x[-1]), drawn
+        )
 
     def save_files(self, folder: Path) -> None:
         self._files.save(folder)

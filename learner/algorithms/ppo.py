@@ -82,10 +82,12 @@ class PPO(Algorithm):
         """
         if self.settings.novelty_weight:
             self.report(novelty=unrolls.novelty.square().mean().sqrt())
-        yield (targets := Targets(*self._piece("targets", self.targets, unrolls)))
+        yield (targets := Targets(*self._pieces.run("targets", self.targets, unrolls)))
         for _ in unrolls.orders[1:]:
             if self.settings.refresh_targets:
-                targets = Targets(*self._piece("refresh", self.targets, unrolls, targets.log_p))
+                targets = Targets(
+                    *self._pieces.run("refresh", self.targets, unrolls, targets.log_p)
+                )
             yield targets
 
     def targets(self, unrolls: Unrolls, log_p: Tensor | None = None) -> Targets:

@@ -91,7 +91,7 @@ class TextbookImpala(Algorithm):
         _use_plain_values(model)
 
     def update(self, unrolls: Unrolls) -> None:
-        self._piece("step", self._learn_from, unrolls)
+        self._pieces.run("step", self._learn_from, unrolls)
 
     def _learn_from(self, unrolls: Unrolls) -> None:
         settings, live = self.settings, unrolls.live.flatten()

@@ -14,10 +14,8 @@ from ...protocol.wire.unroll import RESET, Rows
 from ..device.encoding import Encoding
 from .batch import Batch
 from .frames import stack_frames
-from .novelty import Novelty
 from .replay import Replay
 from .rewards import RewardScale
-from .standstill import Standstill
 from .unrolls import Unrolls, joined_actions
 
 
@@ -103,9 +101,7 @@ class Passes:
         self._settings, self._model, self._length = settings, model, settings.unroll_steps
         self.encoding, self._replay = encoding, Replay(settings.replay, settings.batch_unrolls)
         self.reward_scale = RewardScale(model.policy_head.bias.device, len(settings.tasks))
-        self.standstill = Standstill(model.policy_head.bias.device, len(settings.tasks))
         self._few_shapes = few_shapes
-        self._novelty = Novelty(model, settings.seed) if settings.novelty_weight else None
 
     @torch.no_grad()
     def prepare(self, batch: Batch, generator: torch.Generator, *, keep_finals: bool) -> Unrolls:
@@ -145,19 +141,6 @@ class Passes:
         own = torch.arange(filled, device=steps.device) % fresh
         starts = torch.arange(0, len(rows.flags), fresh, device=steps.device)
         return unrolls.of_rows((starts[:, None] + own).flatten())
-
-    @torch.no_grad()
-    def with_novelty(self, unrolls: Unrolls, share: float) -> Unrolls:
-        """All of `novelty_weight` applies until a task's first reward, and then at most `share`."""
-        if self._novelty is None:
-            return unrolls
-        unpaid = 1 - self.reward_scale.rewarded
-        shares, tasks = unpaid.maximum(share * self.standstill.observe(unrolls)), unrolls.tasks()
-        # On a GPU it costs less to compute the bonus than to ask whether it is needed.
-        if not (self._few_shapes or shares.any()):
-            return unrolls
-        weights = self._settings.novelty_weight * (shares if tasks is None else shares[tasks])
-        return dataclasses.replace(unrolls, novelty=weights * self._novelty.advantages(unrolls))
 
     def predict(self, unrolls: Unrolls) -> Prediction:
         model, rows, final_values = self._model, unrolls.rows, unrolls.final_values

@@ -10,8 +10,8 @@ import safetensors
 import safetensors.torch
 from torch import Tensor
 
-from ...config.fields import storable
 from ...config.resolved import Settings
+from ...config.storing import storable
 from ...policy.weights import tensors_sha256
 from ...protocol.spaces.space import Spaces
 from ...system.files import DRAFT_SUFFIX, WriteError, write_atomically

@@ -1,7 +1,8 @@
 """What a pool is told of the run when it joins."""
 
-from ...config.fields import given, sendable
+from ...config.fields import given
 from ...config.resolved import Settings
+from ...config.storing import sendable
 from ...protocol.spaces.space import Spaces
 from ...protocol.wire import messages
 from ...system.errors import ConfigError

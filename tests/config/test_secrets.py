@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 from guarded_envs import SECRET
 from parts import Rig
-from pronk.config.fields import without_secrets
 from pronk.config.presets import resolve, stored_settings
 from pronk.config.redaction import redacted
 from pronk.config.references import overridden, same_but_for_secrets
+from pronk.config.storing import without_secrets
 from pronk.config.values import keywords
 from pronk.launch import Config, ConfigError, evaluate, resume, train
 from pronk.launch.cli.main import run

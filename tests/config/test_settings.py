@@ -7,9 +7,11 @@ from pathlib import Path
 
 import msgspec
 import pytest
-from pronk.config.fields import SETTINGS, given, parse_setting, storable
+from pronk.config.fields import SETTINGS, given
 from pronk.config.files import read_settings, settings_text
+from pronk.config.parsing import parse_setting
 from pronk.config.presets import PRESETS, resolve
+from pronk.config.storing import storable
 from pronk.launch import Config, ConfigError
 from pronk.launch.api import _asked
 from pronk.launch.cli.flags import Parser, chosen_settings

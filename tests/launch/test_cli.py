@@ -13,7 +13,8 @@ import pytest
 import torch
 from parts import Rig
 from pronk.actors.probing.probe import EnvFacts
-from pronk.config.fields import SETTINGS, storable
+from pronk.config.fields import SETTINGS
+from pronk.config.storing import storable
 from pronk.launch import Config
 from pronk.launch.cli.flags import Parser, chosen_settings
 from pronk.launch.cli.main import run

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import torch
 from parts import Rig, in_one_process, saved
-from pronk.config.fields import parse_setting
+from pronk.config.parsing import parse_setting
 from pronk.launch import ConfigError, evaluate, export_onnx
 from pronk.learner import PPO, Algorithm
 from pronk.learner.start import learner_device, starting_models

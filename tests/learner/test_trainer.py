@@ -1,4 +1,5 @@
 import copy
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from pronk.learner.device import precision as _precision
 from pronk.learner.device.encoding import Encoding
 from pronk.learner.device.graph import disagreement
 from pronk.learner.optim.schedule import follow_kl
+from pronk.learner.trainer import Trainer
 from pronk.policy.networks.encoders import FoldedConv2d
 from pronk.policy.normalisers import ObservationNormaliser, ValueHead
 from pronk.protocol.wire.unroll import RESET, TERMINATED, TRUNCATED
@@ -111,8 +113,8 @@ class Operations(TorchDispatchMode):
 )
 def test_the_update_has_no_operation_that_would_wait_for_a_gpu(env, settings):
     rig = Rig(env, rows=2, **settings)
-    trainer, batch = rig.trainer(), rig.batch()
-    with Operations() as operations:
+    trainer, batch = Trainer(rig.settings, rig.model, rig.device, Mock(), graph=False), rig.batch()
+    with Operations() as operations:  # Any capture of its own makes a CPU take the GPU's path.
         trainer.update(batch, 0, 0.0)
     assert "_fused_adam_" in operations.names
     waiting = {

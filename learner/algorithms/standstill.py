@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from .unrolls import Unrolls
+from ..data.unrolls import Unrolls
 
 # The bonus ends at this share of the budget, or after this many steps if that is sooner.
 _LAST_SHARE, _LAST_STEP = 0.5, 500_000

@@ -4,14 +4,17 @@ Following them raises the entropy of the observations (Hazan et al. 2019, arXiv 
 come from one batch alone, so there is nothing to store, and the run's critic never sees them.
 """
 
+import dataclasses
 import math
 
 import torch
 from torch import Tensor
 
+from ...config.resolved import Settings
 from ...policy.model import Model
-from ..algorithms.vtrace import vtrace
-from .unrolls import Unrolls
+from ..data.unrolls import Unrolls
+from .standstill import Standstill
+from .vtrace import vtrace
 
 _DIMENSIONS, _WAVES = 32, 128
 _BANDWIDTH = 0.1  # of the observations' total variance
@@ -23,7 +26,8 @@ _GAMMA, _LAMBDA, _RIDGE = 0.97, 0.9, 1e-3
 class Novelty:
     """It reads the policy's inputs, apart from entities, whose order means nothing."""
 
-    def __init__(self, model: Model, seed: int) -> None:
+    def __init__(self, settings: Settings, model: Model, *, on_gpu: bool) -> None:
+        self._weight, self._on_gpu, seed = settings.novelty_weight, on_gpu, settings.seed
         own = len(model.spaces.observation.leaves)
         places = (x for x in model.spaces.policy_leaves if 0 <= x < own)
         self._leaves = {x: model.leaves[x] for x in places if not model.leaves[x].leaf.feature}
@@ -35,8 +39,19 @@ class Novelty:
         self._projection = (projection if size < width else torch.eye(size)).to(device)
         self._frequencies = (frequencies * torch.linspace(0.5, 3, _WAVES)).to(device)
         self._phases = (math.tau * torch.rand(_WAVES, generator=generator)).to(device)
+        self.standstill = Standstill(device, len(settings.tasks))
 
-    def advantages(self, unrolls: Unrolls) -> Tensor:
+    @torch.no_grad()
+    def added_to(self, unrolls: Unrolls, rewarded: Tensor, share: float) -> Unrolls:
+        """All of `novelty_weight` applies until a task is `rewarded`, and then at most `share`."""
+        shares = (1 - rewarded).maximum(share * self.standstill.observe(unrolls))
+        # On a GPU it costs less to compute the bonus than to ask whether it is needed.
+        if not (self._on_gpu or shares.any()):
+            return unrolls
+        weights = self._weight * (shares if (tasks := unrolls.tasks()) is None else shares[tasks])
+        return dataclasses.replace(unrolls, novelty=weights * self._advantages(unrolls))
+
+    def _advantages(self, unrolls: Unrolls) -> Tensor:
         """[B, T], standardised. After a termination the bonus goes on in the next episode, so an
         agent gains by ending one only if it has nothing new left to see."""
         if not self._leaves:
