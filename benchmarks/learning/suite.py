@@ -1,0 +1,83 @@
+"""The tasks of breadth.toml, and running trainers on them with one core for each run.
+
+Each result is added to a file as its run ends, so the same command goes on after an interruption.
+"""
+
+import argparse
+import contextlib
+import json
+import os
+import tempfile
+import tomllib
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from queue import SimpleQueue
+
+from benchmarks.harness import evaluate, release, train
+
+TASKS = tomllib.loads(Path(__file__).with_name("breadth.toml").read_text())["tasks"]
+EPISODES = 64
+GOOD_SCORE = 0.8
+
+
+def score(task, mean_return):
+    return min(1.2, max(0.0, (mean_return - task["floor"]) / (task["reference"] - task["floor"])))
+
+
+def good_return(task):
+    return task["floor"] + GOOD_SCORE * (task["reference"] - task["floor"])
+
+
+def suite_parser(description):
+    parser = argparse.ArgumentParser(description=description, allow_abbrev=False)
+    parser.add_argument("--results", type=Path, default=Path("breadth.jsonl"))
+    parser.add_argument("--seeds", nargs="+", type=int, default=[101, 102, 103])
+    parser.add_argument("--only", nargs="+", default=[""], help="tasks whose names hold these")
+    return parser
+
+
+def chosen_tasks(words):
+    return [task for task in TASKS if any(word in task["env"] for word in words)]
+
+
+def run_pronk(trainer, task, seed, pinned, flags):
+    """`trainer` is `pronk` or a commit. The return is that of fresh episodes, with sampled actions.
+
+    `good_seconds` is when the last 20 training episodes first averaged `good_return`, or None.
+    """
+    code = contextlib.nullcontext([]) if trainer == "pronk" else release(trainer)
+    with tempfile.TemporaryDirectory() as folder, code as prefix:
+        words = task["env"], "--steps", task["steps"], "--seed", seed, *flags
+        run = train(*words, keep=folder, prefix=[*pinned, *prefix])
+        mean = evaluate(folder, "--episodes", EPISODES)["mean_return"]
+    lines = (x for x in run["metrics"] if x["episodes"] >= 20 and x["recent_return"] is not None)
+    good = next((x["seconds"] for x in lines if x["recent_return"] >= good_return(task)), None)
+    return {"mean_return": mean, "seconds": run["seconds"], "good_seconds": good}
+
+
+def results_of(run, jobs, flags, path):
+    """The result of each (trainer, task, seed), from the file at `path` or else from `run`.
+
+    `run` takes those three, the words that pin a command to a free core, and `flags`.
+    """
+    path.touch()
+    known, free = [json.loads(line) for line in path.read_text().splitlines()], SimpleQueue()
+    for core in (cores := os.sched_getaffinity(0)):
+        free.put(core)
+
+    def result_of(job):
+        trainer, task, seed = job
+        name = {"trainer": trainer, "env": task["env"], "seed": seed, "flags": flags}
+        if found := next((x for x in known if name.items() <= x.items()), None):
+            return found
+        core = free.get()
+        try:
+            result = run(*job, ["taskset", "-c", str(core)], flags) | name
+        finally:
+            free.put(core)
+        with path.open("a") as file:
+            file.write(f"{json.dumps(result)}\n")
+        return result
+
+    with ThreadPoolExecutor(len(cores)) as pool:
+        return list(pool.map(result_of, jobs))
