@@ -10,7 +10,6 @@ _A2C_VECTOR = dict(
     max_lag=2,
     hidden=(64, 64),
     activation="relu",
-    value_weight=0.5,
     max_grad_norm=0.5,
 )
 _A2C_IMAGE = dict(optimiser="adam", learning_rate=5e-4, unroll_steps=16, batch_steps=512)

@@ -64,7 +64,6 @@ _RECIPE: dict[str, Any] = dict(
     novelty_weight=0.6,
     stagger_episodes=True,
     critic_rate_factor=3.0,
-    value_weight=2.0,
     max_grad_norm=1.0,
     epochs=5,
     unroll_steps=128,

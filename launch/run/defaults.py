@@ -14,7 +14,6 @@ _ENVS_FOR_A_CORE, _MOST_FOR_A_CPU, _MOST_FOR_A_GPU = 4, 32, 1024
 _AGENT_SIZES = dict(envs=64, unroll_steps=32, batch_steps=1024)
 _SELF_PLAY = WITHOUT_PPO_EXTRAS | dict(
     critic_norm=False,
-    value_weight=0.5,
     activation="relu",
     max_lag=2,
     entropy_weight=0.09,
