@@ -82,6 +82,20 @@ def test_a_pool_gets_the_secrets_that_were_given_and_reads_its_own_variables():
     assert summary()["steps"] == 2048
 
 
+def test_a_remote_pool_acts_with_a_users_parts(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[2] / "examples"), os.pathsep)
+    learner = Command(
+        "train awkward_envs:HybridAction --memory own_memory:Averages --distribution squashed "
+        "--algo own_algorithm:Curious --critic separate --frame-stack 2 --replay 1 --max-lag 0 "
+        f"--no-normalise-observations --steps 2048 --listen 127.0.0.1:0 {ALONE}"
+    )
+    allowed = "awkward_envs,own_algorithm,own_memory"
+    pronk(f"actors {learner.address()} --actors 1 --key-file key --allow {allowed}")
+    learner.finish()
+    assert summary()["steps"] == 2048
+    assert latest()["lag_kl"] < 1e-4  # The learner's policy is the one that the pool acted with.
+
+
 def test_each_refusal_has_its_own_message(tmp_path):
     host = "[::1]" if has_ipv6() else "127.0.0.1"
     learner = Command(f"train awkward_envs:Plain --listen {host}:0 {ALONE}")
