@@ -38,7 +38,7 @@ def simple_spread(folder, flags):
 
 def entities(folder, flags):
     """The target is 9 with 20 orders, of a best return of 10."""
-    run = trained(folder, "knowing_tasks:Dispatch", "--steps", 100_000, *flags)
+    run = trained(folder, "knowing_tasks:Dispatch", "--steps", 300_000, *flags)
     few, many = (score(run, 200, *x) for x in ([], ["--env-kwargs", "least=20,most=20"]))
     return f"return {few:.2f} with 2 to 8 orders, and {many:.2f} with 20"
 
