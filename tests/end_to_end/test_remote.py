@@ -23,7 +23,7 @@ from pronk.protocol.wire import messages
 from pronk.protocol.wire.addresses import Address
 from pronk.protocol.wire.keys import Key, read_key, read_or_create_key
 from pronk.protocol.wire.sockets import Listener, wait
-from running import Command, latest, pronk, summary, wait_for
+from running import Command, latest, pronk, read_metrics, summary, wait_for
 
 ALONE = "--actors 0 --key-file key --run-dir run"
 
@@ -93,7 +93,8 @@ def test_a_remote_pool_acts_with_a_users_parts(monkeypatch):
     pronk(f"actors {learner.address()} --actors 1 --key-file key --allow {allowed}")
     learner.finish()
     assert summary()["steps"] == 2048
-    assert latest()["lag_kl"] < 1e-4  # The learner's policy is the one that the pool acted with.
+    # The learner's policy is the one that the pool acted with. A line without updates has no KL.
+    assert max(line["lag_kl"] for line in read_metrics("run") if "lag_kl" in line) < 1e-4
 
 
 def test_each_refusal_has_its_own_message(tmp_path):
