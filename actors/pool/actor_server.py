@@ -13,6 +13,8 @@ from ..spec import ActorSpec
 class ActorServer(ABC):
     """Actors are known by the serial numbers that the pool gave them."""
 
+    _ends_quietly_on: type[OSError] = ConnectionError
+
     def __init__(self, pool: Channel) -> None:
         self._pool = pool
 
@@ -22,7 +24,7 @@ class ActorServer(ABC):
         Once the pool is gone, end every actor and remove its temporary `folders`.
         """
         try:
-            with contextlib.suppress(EOFError, OSError):
+            with contextlib.suppress(EOFError, self._ends_quietly_on):
                 while True:
                     self._take_an_order()
                     for serial, code in self._reap():

@@ -25,6 +25,8 @@ _MARK = "PRONK_ACTOR_PID"
 
 
 class ForkServer(ActorServer):
+    _ends_quietly_on = OSError
+
     def __init__(self, pool: Channel) -> None:
         super().__init__(pool)
         self._actors: dict[int, int] = {}  # pid to serial number

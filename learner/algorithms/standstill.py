@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from ..data.unrolls import Unrolls
+from .vtrace import moments
 
 # The bonus ends at this share of the budget, or after this many steps if that is sooner.
 _LAST_SHARE, _LAST_STEP = 0.5, 500_000
@@ -29,15 +30,10 @@ class Standstill:
     def observe(self, unrolls: Unrolls) -> Tensor:
         """1 for a task in which nothing has changed, and 0 for good once something clearly has."""
         live = unrolls.live_by_task()
-        count = live.sum((1, 2))
-
-        def mean_of(x: Tensor) -> Tensor:
-            return (x * live).sum((1, 2)) / count.clamp(min=1)
-
-        mean = mean_of(unrolls.rewards)
-        spread = mean_of((unrolls.rewards - mean[:, None, None]).square()).sqrt()
-        now = torch.stack([mean, spread, mean_of(unrolls.terminated)]).nan_to_num(0, 0, 0)
-        batches = self._batches.add_(seen := count > 0).clamp(min=1)
+        mean, variance = moments(unrolls.rewards, live)
+        ends, _ = moments(unrolls.terminated.float(), live)
+        now = torch.stack([mean, variance.sqrt(), ends]).nan_to_num(0, 0, 0)
+        batches = self._batches.add_(seen := live.sum((1, 2)) > 0).clamp(min=1)
         self._first.lerp_(now, seen * (batches <= _FIRST_BATCHES) / batches)
         self._recent.lerp_(now, seen / batches.clamp(max=_RECENT_BATCHES))
 
