@@ -14,7 +14,7 @@ from benchmarks.atari.games import GAMES, iqm
 from benchmarks.harness import evaluate, machine, release, train, train_once
 
 TOGETHER = "Pong", "Breakout", "Boxing", "MsPacman"
-MANY = {128: "400k", 512: "800k"}  # environments, and their budget of steps
+MANY = {16: "250k", 128: "400k", 512: "800k"}  # environments, and their budget of steps
 FIRST_RELEASE = "4395d64"
 
 
