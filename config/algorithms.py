@@ -19,6 +19,7 @@ WITHOUT_PPO_EXTRAS = dict(
     refresh_targets=False,
     entropy_floor=0.0,
     novelty_weight=0.0,
+    bounds_weight=0.0,
     critic_rate_factor=1.0,
 )
 _SAC: dict[str, Any] = WITHOUT_PPO_EXTRAS | dict(

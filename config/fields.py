@@ -487,7 +487,8 @@ class Fields:
         "learning", "average the advantages of a shorter and a longer trace"
     )
     """Their 1 - lambda are 6 and 0.2 times that of `gae_lambda`. The long trace is first shrunk to
-    the short one's spread. Setting `gae_lambda` turns this off, unless you also set this.
+    the short one's spread. Its share is a half, and grows to 0.9 while the return is clearly under
+    its best. Setting `gae_lambda` turns this off, unless you also set this.
     """
     final_value_weight: float = _setting(
         "learning", "how far a time limit bootstraps from its own final value", least=0, most=1
@@ -503,6 +504,10 @@ class Fields:
     / 2 and s + 0.05, in units of `initial_std`. It needs the `linear` schedule, and is off by
     default with `init_from` and `imitate`.
     """
+    bounds_weight: float = _setting(
+        "learning", "weight of PPO's penalty on a Gaussian's mean beyond the bounds", least=0
+    )
+    """The penalty is the square of that distance, in half-ranges, summed over the action."""
     optimiser: Literal["adam", "muon", "rmsprop"] = _setting(
         "learning", "optimiser of the hidden layers' weights"
     )

@@ -46,6 +46,7 @@ _BASE: dict[str, Any] = dict(
     final_value_weight=1.0,
     refresh_targets=False,
     anneal_std=False,
+    bounds_weight=0.0,
     samples_per_step=256.0,
     replay_steps=1_000_000,
     critic_norm=False,
@@ -72,7 +73,7 @@ _RECIPE: dict[str, Any] = dict(
 )
 _SHORT_BUDGET = 100_000
 _DISCRETE = _BASE | _RECIPE | dict(gae_lambda=0.97)
-_CONTINUOUS = _BASE | _RECIPE | dict(gae_lambda=0.95, anneal_std=True)
+_CONTINUOUS = _BASE | _RECIPE | dict(gae_lambda=0.95, anneal_std=True, bounds_weight=0.2)
 _MUJOCO = _BASE | dict(
     hidden=(128, 128),
     initial_std=0.4,

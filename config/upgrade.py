@@ -39,6 +39,7 @@ def added_settings(table: dict[str, Any]) -> dict[str, Any]:
         "final_value_weight": 1.0,
         "refresh_targets": False,
         "anneal_std": False,
+        "bounds_weight": 0.0,
         "entropy_floor": 0.0,
         "novelty_weight": 0.0,
         "stagger_episodes": False,

@@ -1,6 +1,6 @@
 """The model on its device, with all that an update needs."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import torch
@@ -183,6 +183,11 @@ class Trainer:
     def override(self, values: Mapping[str, float]) -> None:
         """From now on, these of the OVERRIDABLE settings hold, whatever the schedule says."""
         self._overrides = values
+
+    def take_setbacks(self, depths: Sequence[float]) -> None:
+        """Each task's `Setback.depth`. A GPU would be waited for if they were copied as a whole."""
+        for element, depth in zip(self.passes.setbacks, depths, strict=True):
+            element.fill_(depth)
 
     def require_sound(self) -> None:
         """Raise unless the weights and their norm are finite."""

@@ -54,7 +54,7 @@ def main():
     ratios = []
     for (env, seed), own in seconds.items():
         if peer := peers.get((env, seed)):
-            ratios.append(peer["good_seconds"] / own)
+            ratios.append(min(MOST_RATIO, peer["good_seconds"] / own))
             text = (
                 f"{own:.0f} s, {peer['library'] or 'both cut off at'} {peer['good_seconds']:.0f} s"
             )

@@ -21,13 +21,14 @@ from .statistics import Statistics, described, one_number
 from .vtrace import divergences, moments, vtrace
 
 _TRACE_FACTORS = 6.0, 0.2  # of 1 - gae_lambda, for the short trace and the long one
+_LONG_SHARES = 0.5, 0.9  # without a setback, and in the deepest one
 
 
 class Estimates(NamedTuple):
     """What `Algorithm.estimate` gives for B unrolls of T steps. None of it has gradients."""
 
     advantages: Tensor
-    """[B, T], in the rewards' units. With two traces, each has had the same influence on them."""
+    """[B, T], in the rewards' units. With two traces, they are a blend of both."""
     value_targets: Tensor
     """[B, T], in the normalised units of `Minibatch.normalised_values`."""
     log_ratios: Tensor
@@ -118,7 +119,9 @@ class Algorithm(nn.Module):
             )
             for factor in factors
         ]
-        advantages, targets = _blended(unrolls, *traces) if settings.two_traces else traces[0]
+        advantages, targets = (
+            _blended(unrolls, self.passes.setbacks, *traces) if settings.two_traces else traces[0]
+        )
         lag_kl = divergences(log_ratios[: len(log_ratios) // (1 + settings.replay)]).mean()
         if not again:
             self.report(lag_kl=lag_kl)
@@ -270,14 +273,17 @@ def _after_time_limits(unrolls: Unrolls, prediction: Prediction, weight: float) 
 
 
 def _blended(
-    unrolls: Unrolls, short: tuple[Tensor, Tensor], long: tuple[Tensor, Tensor]
+    unrolls: Unrolls, setbacks: Tensor, short: tuple[Tensor, Tensor], long: tuple[Tensor, Tensor]
 ) -> tuple[Tensor, Tensor]:
-    """The means of two traces' advantages and value targets.
+    """Weighted means of two traces' advantages and value targets.
 
     The short trace leans on the values and has little noise. The long one sees effects that the
     values have not learned yet. Its larger advantages are shrunk to the short one's spread first.
+    A falling return is the sign that the values mislead, so the long trace then counts for more.
     """
     live, tasks = unrolls.live_by_task(), unrolls.tasks()
     ratio = (moments(short[0], live)[1] / (moments(long[0], live)[1] + 1e-30)).sqrt()
-    ratio = ratio if tasks is None else ratio[tasks]
-    return (short[0] + ratio * long[0]) / 2, (short[1] + long[1]) / 2
+    share = _LONG_SHARES[0] + (_LONG_SHARES[1] - _LONG_SHARES[0]) * setbacks
+    if tasks is not None:
+        ratio, share = ratio[tasks], share[tasks]
+    return short[0].lerp(ratio * long[0], share), short[1].lerp(long[1], share)

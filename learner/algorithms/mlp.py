@@ -195,12 +195,16 @@ class MlpPPO(PPO):
     def _numbers(
         self, means: Tensor, actions: Tensor, targets: Targets, bonus: float
     ) -> tuple[Tensor, Tensor]:
-        log_std: Any = self.model.distribution.log_std
+        gaussian: Any = self.model.distribution
+        log_std, weight = gaussian.log_std, self.settings.bounds_weight
         precision = log_std.neg().exp_()[:, None]
         z = (actions - means).mul_(precision)
         spread, squares = log_std.sum() + len(z) * HALF_LOG_TAU, z.square()
         log_probs = squares.sum(0).mul_(-0.5).sub_(spread)
         pull = self._pull(log_probs, targets)
         torch.mv(squares.sub_(1), pull, out=log_std.grad).sub_(targets.live.sum(), alpha=bonus)
-        self._policy.backward(z.mul_(precision).mul_(pull))
+        gradient = z.mul_(precision).mul_(pull)
+        if weight:
+            gradient.add_(gaussian.overshoot(means.T).T, alpha=2 * weight / len(pull))
+        self._policy.backward(gradient)
         return log_probs, (spread + len(z) / 2).expand(len(pull))

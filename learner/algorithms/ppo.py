@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from ...config.resolved import Settings
+from ...policy.distribution import Gaussian
 from ...policy.model import Model
 from ..data.passes import Minibatch
 from ..data.unrolls import Unrolls
@@ -60,6 +61,11 @@ class PPO(Algorithm):
     def _learn_from(self, minibatch: Minibatch, table: Tensor) -> None:
         targets = Targets(*table.index_select(0, minibatch.steps).unbind(1))
         loss, statistics = self.loss(minibatch, targets)
+        distribution, weight = self.model.distribution, self.settings.bounds_weight
+        if weight and isinstance(distribution, Gaussian):
+            # Far beyond a bound, all samples are clipped alike, and no advantage leads back.
+            overshoot = distribution.overshoot(minibatch.outputs[:, distribution.logits :])
+            loss = loss + weight * overshoot.square().sum(1).mean()
         self.descend(self.with_extra_loss(loss, minibatch, targets.advantages), **statistics)
 
     def take_statistics(self) -> dict[str, Tensor]:

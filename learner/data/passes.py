@@ -101,6 +101,7 @@ class Passes:
         self._settings, self._model, self._length = settings, model, settings.unroll_steps
         self.encoding, self._replay = encoding, Replay(settings.replay, settings.batch_unrolls)
         self.reward_scale = RewardScale(model.policy_head.bias.device, len(settings.tasks))
+        self.setbacks = torch.zeros(len(settings.tasks), device=model.policy_head.bias.device)
         self._few_shapes = few_shapes
 
     @torch.no_grad()

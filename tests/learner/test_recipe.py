@@ -9,16 +9,20 @@ import pytest
 import torch
 from parts import Rig, in_one_process
 from pronk.learner.optim.schedule import EntropyFloor, follow_band
+from pronk.learner.progress import Progress
+from pronk.learner.scores.setback import Setback
 from torch.testing import assert_close
 
 
-def estimates(rig, batch):
+def estimates(rig, batch, setback):
     trainer = rig.apart("cpu")[1]
+    trainer.take_setbacks([setback])
     unrolls = trainer.prepare(batch, torch.default_generator)
     return trainer.algorithm.estimate(unrolls, trainer.algorithm.predict(unrolls), again=True)
 
 
-def test_two_traces_are_the_mean_of_a_short_and_a_rescaled_long_one():
+@pytest.mark.parametrize(("setback", "share"), [(0, 0.5), (0.25, 0.6), (1, 0.9)])
+def test_two_traces_are_a_mean_of_a_short_and_a_rescaled_long_one(setback, share):
     asked = (
         dict(gae_lambda=0.95, two_traces=True),
         *(dict(gae_lambda=x, two_traces=False) for x in (0.7, 0.99)),
@@ -27,13 +31,67 @@ def test_two_traces_are_the_mean_of_a_short_and_a_rescaled_long_one():
     batch, found = rig.batch(), []
     for settings in asked:
         rig.settings = dataclasses.replace(rig.settings, **settings)
-        found.append(estimates(rig, batch))
+        found.append(estimates(rig, batch, setback))
     both, short, long = found
     scaled = long.advantages * short.advantages.std() / long.advantages.std()
-    assert_close(both.advantages, (short.advantages + scaled) / 2, atol=1e-4, rtol=1e-4)
-    assert_close(
-        both.value_targets, (short.value_targets + long.value_targets) / 2, atol=1e-4, rtol=1e-4
+    advantages = (1 - share) * short.advantages + share * scaled
+    targets = (1 - share) * short.value_targets + share * long.value_targets
+    assert_close(both[:2], (advantages, targets), atol=1e-4, rtol=1e-4)
+
+
+def test_a_setback_deepens_only_under_a_clear_fall_and_ends_at_a_new_best():
+    setback, noise = Setback(), np.tile([-10.0, 10.0], 10)  # Its standard error is 2.3.
+
+    def depths(*means):
+        return [setback.add(mean + noise) or setback.depth for mean in means]
+
+    assert depths(0, *[-50] * 15, 50, 100, 87, 100) == [0] * 20
+    assert depths(86, 50, 0, 0, 0) == [0.25, 0.5, 0.75, 1, 1]
+    assert depths(99, 120, 140) == pytest.approx([0.9875, 0.9875 * 0.7, 0.9875 * 0.49])
+
+
+class Souring(gym.Env):
+    """Its episodes have one step, and each pays less than the one before."""
+
+    observation_space, action_space, pay = gym.spaces.Box(0, 1, (1,)), gym.spaces.Discrete(2), 0.0
+
+    def reset(self, *, seed=None, options=None):
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        self.pay -= 1
+        return *self.reset()[:1], self.pay, True, False, {}
+
+
+def test_a_falling_return_reaches_the_update_and_the_checkpoint():
+    learner = in_one_process("test_recipe:Souring", steps=24_000)
+    assert learner.trainer.passes.setbacks.tolist() == [1]
+    stored = Progress.stored(learner.progress.record())
+    assert stored.curves[0].setback == learner.progress.curves[0].setback
+
+
+class OddBounds(Souring):
+    action_space = gym.spaces.Box(
+        np.float32([2, 0, -np.inf, 3]), np.float32([6, np.inf, np.inf, 3])
     )
+
+    def step(self, action):
+        return *self.reset()[:1], 0.0, False, False, {}
+
+
+def test_the_overshoot_is_how_far_a_mean_lies_beyond_where_actions_are_clipped():
+    gaussian = Rig("test_recipe:OddBounds").model.distribution
+    found = gaussian.overshoot(torch.tensor([[-3.0] * 4, [0.5] * 4, [3.0] * 4]))
+    assert found.tolist() == [[-2, -2, 0, -3], [0, 0, 0, 0.5], [2, 0, 0, 3]]
+
+
+@pytest.mark.parametrize("autograd", [False, True])
+def test_a_mean_beyond_a_bound_is_drawn_back_though_no_reward_tells_it_to(autograd):
+    rig = Rig("test_recipe:OddBounds", preset="continuous", novelty_weight=0)
+    rig.model.policy_head.bias.data.fill_(3)
+    update, trainer = rig.apart("cpu", autograd=autograd)
+    update(rig.unroll(), 0)
+    assert (trainer.model.policy_head.bias - 3).sign().tolist() == [-1, 0, 0, -1]
 
 
 def test_refreshed_targets_follow_the_values_but_keep_the_first_policy_and_the_statistics():
