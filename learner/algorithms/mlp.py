@@ -61,9 +61,12 @@ class _Tower:
     def forward(self, x: Tensor) -> Tensor:
         for index, (bias, weight) in enumerate(self._forward):
             if index and self._norms:
-                x = self._normalise(self._norms[index - 1], x.T.contiguous()).T
+                x = self._normalise(self._norms[index - 1], x.T).T
             self._inputs.append(x if not index else x.tanh_() if self._tanh else x.relu_())
-            x = product(weight, x, plus=bias)
+            if index < len(self._norms):  # LayerNorm needs each step's numbers side by side.
+                x = product(x.T, weight.T, plus=bias.T).T
+            else:
+                x = product(weight, x, plus=bias)
         return x
 
     def backward(self, gradient: Tensor) -> None:

@@ -101,9 +101,11 @@ class PPO(Algorithm):
 
         `log_p` [B * T] is given after the first epoch, when the network no longer holds p.
         """
-        prediction, live, again = self.predict(unrolls), unrolls.live, log_p is not None
-        if log_p is not None:
-            prediction = prediction._replace(log_probs=log_p.view_as(live))
+        live, again = unrolls.live, log_p is not None
+        if log_p is None:
+            prediction = self.predict(unrolls)
+        else:
+            prediction = self.passes.revalue(unrolls, log_p.view_as(live))
         advantages, values, log_ratios, lag_kl = self.estimate(unrolls, prediction, again=again)
         advantages = self.standardised(unrolls, advantages, again=again) + unrolls.novelty
         advantages = advantages * importance_weights(log_ratios, _WEIGHT_CAP) * live

@@ -144,7 +144,7 @@ class Passes:
         return unrolls.of_rows((starts[:, None] + own).flatten())
 
     def predict(self, unrolls: Unrolls) -> Prediction:
-        model, rows, final_values = self._model, unrolls.rows, unrolls.final_values
+        model, rows = self._model, unrolls.rows
         encoded = self.encoding.in_chunks(rows.observations)
         policy, critic = (x.unflatten(0, (len(rows.flags), -1)) for x in encoded)
         if model.memory is not None:
@@ -153,12 +153,19 @@ class Passes:
         with torch.no_grad():
             outputs = model.policy_head(policy)[:, :-1].flatten(0, 1)
             log_probs = model.distribution.score(outputs, *unrolls.flat_actions())[0]
-            values = model.value_head.in_reward_units(critic, unrolls.tasks())
-            next_values = torch.where(unrolls.truncated, final_values, values[:, 1:])
-            next_values = next_values.masked_fill(unrolls.terminated, 0)
-        return Prediction(
-            log_probs.view_as(rows.flags), values[:, :-1], next_values, policy, critic
-        )
+            values = self._values(unrolls, critic)
+        return Prediction(log_probs.view_as(rows.flags), *values, policy, critic)
+
+    @torch.no_grad()
+    def revalue(self, unrolls: Unrolls, log_probs: Tensor) -> Prediction:
+        """The present values, beside earlier `log_probs` [B, T]. If the values do not need the
+        policy's features, those are left empty."""
+        model = self._model
+        if model.value_encoder is None or model.memory is not None or model.convolutional:
+            return self.predict(unrolls)._replace(log_probs=log_probs)
+        critic = model.value_encoder(model.floats(unrolls.rows.observations))
+        critic = critic.unflatten(0, (len(log_probs), -1))
+        return Prediction(log_probs, *self._values(unrolls, critic), critic[..., :0], critic)
 
     def whole(self, unrolls: Unrolls, prediction: Prediction) -> Minibatch:
         """All steps as one minibatch, from the features of a pass that kept its gradients."""
@@ -179,6 +186,12 @@ class Passes:
             recalled = memory.unroll(policy.unflatten(0, (-1, length)), rows.state[chosen], resets)
             policy, critic = self._model.beside(policy, critic, recalled.flatten(0, 1))
         return self._heads(unrolls, steps, policy, critic)
+
+    def _values(self, unrolls: Unrolls, critic: Tensor) -> tuple[Tensor, Tensor]:
+        """The values and the next values [B, T], from the critic's features [B, T + 1, F]."""
+        values = self._model.value_head.in_reward_units(critic, unrolls.tasks())
+        next_values = torch.where(unrolls.truncated, unrolls.final_values, values[:, 1:])
+        return values[:, :-1], next_values.masked_fill(unrolls.terminated, 0)
 
     def _heads(self, unrolls: Unrolls, steps: Tensor, policy: Tensor, critic: Tensor) -> Minibatch:
         model, actions = self._model, (x.index_select(0, steps) for x in unrolls.flat_actions())

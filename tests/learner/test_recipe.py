@@ -108,6 +108,15 @@ def test_refreshed_targets_follow_the_values_but_keep_the_first_policy_and_the_s
     assert (second.values > first.values).any() and (second.values >= first.values - 1e-6).all()
 
 
+@pytest.mark.parametrize("memory", ["none", "lstm"])
+def test_refreshed_values_are_those_of_a_whole_prediction(memory):
+    rig = Rig("awkward_envs:ThreeRooms", memory=memory).with_opinions()
+    trainer = rig.trainer()
+    unrolls = trainer.prepare(rig.batch(), torch.default_generator)
+    whole = trainer.algorithm.predict(unrolls)
+    assert_close(trainer.passes.revalue(unrolls, unrolls.log_probs)[1:3], whole[1:3])
+
+
 def test_the_entropy_floor_acts_only_under_a_falling_share_of_the_first_entropy():
     floor = EntropyFloor(settings := Rig("CartPole-v1").settings)
 
