@@ -103,6 +103,7 @@ class Policy:
         self._decoder = ActionDecoder(_model.spaces.action)
         self._rng = np.random.default_rng(_seed)
         self._state: torch.Tensor | None = None
+        self._warned = False
 
     def reset(self, rows: Any = None) -> None:
         """Clear the memory. Call it at the start of each episode.
@@ -214,11 +215,26 @@ class Policy:
     def _seen(self, observation: Any, *, batched: bool) -> _Leaves:
         spaces = self._model.spaces
         arrays = _arrays(spaces.policy_observation, observation, batched=batched)
+        if not self._warned and (leaf := _first_out_of_range(spaces.policy_observation, arrays)):
+            self._warned = True  # Training accepts such a value too, so it is not refused.
+            log.warning(
+                "An observation is outside its space %s, so the policy cannot see it.", leaf
+            )
         return dict(zip(spaces.policy_leaves, arrays, strict=False))
 
 
 def _count(leaves: _Leaves) -> int:
     return len(next(iter(leaves.values())))
+
+
+def _first_out_of_range(space: Space, arrays: list[np.ndarray]) -> Space | None:
+    """The first discrete leaf with a value that is none of its choices."""
+    for leaf, array in zip(space.leaves, arrays, strict=True):
+        if leaf.counts:
+            choices = array.reshape(-1, leaf.size) - np.array(leaf.low, np.int64)
+            if ((choices < 0) | (choices >= leaf.counts)).any():
+                return leaf
+    return None
 
 
 def _arrays(

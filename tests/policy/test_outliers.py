@@ -5,7 +5,7 @@ import copy
 import numpy as np
 import pytest
 import torch
-from parts import in_one_process, saved
+from parts import Rig, in_one_process, saved
 from pronk.launch import evaluate
 from pronk.policy.normalisers import ObservationNormaliser, ValueHead
 from pronk.policy.saved import Policy
@@ -105,3 +105,14 @@ def test_an_input_that_never_varied_does_not_move_the_policy(jitter):
     assert fed(stream)(torch.tensor([[0, 9.82, 0], [0, -1e9, 0]]))[:, 1].tolist() == [0, 0]
     policy = Policy(in_one_process("hard_data:Side", steps=2048).trainer.model)
     assert policy.value(np.array([1, 9.81])) == policy.value(np.array([1, 9.82]))
+
+
+@pytest.mark.parametrize("wrong", [-1, 16])
+def test_a_choice_outside_its_space_is_named_once(wrong, caplog):
+    policy = Policy(Rig("FrozenLake-v1").model)
+    policy.act_batch(np.arange(16))
+    assert not caplog.messages
+    policy.act(wrong), policy.act(wrong)
+    assert caplog.messages == [
+        "An observation is outside its space Discrete(16), so the policy cannot see it."
+    ]
