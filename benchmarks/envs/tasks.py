@@ -59,6 +59,14 @@ def without_speech(env):
     return env
 
 
+def from_envpool(num_envs, task):
+    """For version 0.1.0, which has no ids for EnvPool's tasks. Each pool gets its own seed."""
+    import envpool
+
+    seed = np.random.default_rng().integers(2**30).item()
+    return envpool.make_gymnasium(task, num_envs=num_envs, num_threads=1, seed=seed)
+
+
 def door_key():
     """MiniGrid's DoorKey-8x8, with the agent's view as its only observation."""
     from minigrid.wrappers import ImgObsWrapper

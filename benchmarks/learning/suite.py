@@ -46,8 +46,11 @@ def run_pronk(trainer, task, seed, pinned, flags):
     `good_seconds` is when the last 20 training episodes first averaged `good_return`, or None.
     """
     code = contextlib.nullcontext([]) if trainer == "pronk" else release(trainer)
+    env = [task["env"]]
+    if trainer != "pronk" and task["env"].startswith("envpool/"):
+        env = ["tasks:from_envpool", "--env-kwargs", task["env"].replace("envpool/", "task=")]
     with tempfile.TemporaryDirectory() as folder, code as prefix:
-        words = task["env"], "--steps", task["steps"], "--seed", seed, *flags
+        words = *env, "--steps", task["steps"], "--seed", seed, *flags
         run = train(*words, keep=folder, prefix=[*pinned, *prefix])
         mean = evaluate(folder, "--episodes", EPISODES)["mean_return"]
     lines = (x for x in run["metrics"] if x["episodes"] >= 20 and x["recent_return"] is not None)
