@@ -73,8 +73,9 @@ class Learner:
         if batches := self._source.take(timeout_seconds):
             self.timer.enter("update")
             version, done, start = self.progress.version, self.fraction_done(), time.monotonic()
+            depths = [curve.setback.depth for curve in self.progress.curves]
             for trainer in self.trainers:
-                trainer.take_setbacks([curve.setback.depth for curve in self.progress.curves])
+                trainer.take_setbacks(depths)
             # Every policy's update is queued before the first is waited for.
             results = [self.trainers[x.policy].update(x, version, done) for x in batches]
             for batch, statistics in zip(batches, results, strict=True):

@@ -6,7 +6,7 @@ It shares the file `--results` with the breadth suite, and needs what that needs
 from statistics import fmean
 
 from benchmarks.harness import machine
-from benchmarks.learning.suite import chosen_tasks, results_of, run_pronk, score, suite_parser
+from benchmarks.learning.suite import chosen_tasks, mean_scores, results_of, run_pronk, suite_parser
 
 DISCRETE = "MountainCar-v0", "FrozenLake", "Savings"
 CONTINUOUS = "MountainCarContinuous", "Pendulum", "LunarLanderContinuous", "Swimmer"
@@ -30,13 +30,7 @@ def scores(words, flags, args):
     """Each task's mean score over the seeds."""
     tasks = [task for task in chosen_tasks(words) if task in chosen_tasks(args.only)]
     jobs = [("pronk", task, seed) for seed in args.seeds for task in tasks]
-    results = results_of(run_pronk, jobs, flags, args.results)
-    return {
-        task["env"]: fmean(
-            score(task, x["mean_return"]) for x in results if x["env"] == task["env"]
-        )
-        for task in tasks
-    }
+    return mean_scores(results_of(run_pronk, jobs, flags, args.results))
 
 
 def main():

@@ -19,9 +19,9 @@ from benchmarks.learning.suite import (
     EPISODES,
     TASKS,
     chosen_tasks,
+    mean_scores,
     results_of,
     run_pronk,
-    score,
     suite_parser,
 )
 
@@ -41,11 +41,7 @@ def show(results, trainers, plot):
     for trainer in trainers:
         own = [x for x in results if x["trainer"] == trainer]
         runs = {task["env"]: [x for x in own if x["env"] == task["env"]] for task in TASKS}
-        table[trainer] = scores = {
-            task["env"]: statistics.fmean(score(task, x["mean_return"]) for x in found)
-            for task in TASKS
-            if (found := runs[task["env"]])
-        }
+        table[trainer] = scores = mean_scores(own)
         for env, value in scores.items():
             returns = ", ".join(f"{x['mean_return']:.4g}" for x in runs[env])
             print(f"  {trainer:8} {env:36} {value:.2f}  ({returns})")

@@ -12,6 +12,7 @@ import tomllib
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from queue import SimpleQueue
+from statistics import fmean
 
 from benchmarks.harness import evaluate, release, train
 
@@ -22,6 +23,15 @@ GOOD_SCORE = 0.8
 
 def score(task, mean_return):
     return min(1.2, max(0.0, (mean_return - task["floor"]) / (task["reference"] - task["floor"])))
+
+
+def mean_scores(results):
+    """The mean score over the seeds of each task that has results, by its environment's name."""
+    return {
+        task["env"]: fmean(score(task, x) for x in returns)
+        for task in TASKS
+        if (returns := [x["mean_return"] for x in results if x["env"] == task["env"]])
+    }
 
 
 def good_return(task):

@@ -15,8 +15,12 @@ from stable_baselines3.common.monitor import Monitor
 
 name, (steps, seed, episodes), start = sys.argv[1], map(int, sys.argv[2:]), time.monotonic()
 torch.set_num_threads(1)
-torch.distributions.Distribution.set_default_validate_args(False)  # It is faster, and no different.
-model = PPO("MlpPolicy", make(name, seed), seed=seed, device="cpu").learn(steps)
+# Unchecked distributions and the fused form of its own Adam are faster, and no different.
+torch.distributions.Distribution.set_default_validate_args(False)
+fused = dict(optimizer_kwargs=dict(eps=1e-5, fused=True))
+model = PPO("MlpPolicy", make(name, seed), policy_kwargs=fused, seed=seed, device="cpu").learn(
+    steps
+)
 seconds = time.monotonic() - start
 mean = evaluate_policy(model, Monitor(make(name, seed + 1000)), episodes, deterministic=False)[0]
 print(json.dumps({"mean_return": float(mean), "seconds": seconds}))

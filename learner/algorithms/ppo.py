@@ -14,7 +14,7 @@ from torch import Tensor
 from ...config.resolved import Settings
 from ...policy.distribution import Gaussian
 from ...policy.model import Model
-from ..data.passes import Minibatch
+from ..data.passes import Minibatch, Prediction
 from ..data.unrolls import Unrolls
 from ..optim.schedule import EntropyFloor
 from .base import Algorithm
@@ -105,7 +105,7 @@ class PPO(Algorithm):
         if log_p is None:
             prediction = self.predict(unrolls)
         else:
-            prediction = self.passes.revalue(unrolls, log_p.view_as(live))
+            prediction = self._revalued(unrolls, log_p.view_as(live))
         advantages, values, log_ratios, lag_kl = self.estimate(unrolls, prediction, again=again)
         advantages = self.standardised(unrolls, advantages, again=again) + unrolls.novelty
         advantages = advantages * importance_weights(log_ratios, _WEIGHT_CAP) * live
@@ -134,6 +134,13 @@ class PPO(Algorithm):
         weights = importance_weights(targets.lag_log_ratios, _WEIGHT_CAP)
         kl = (weights * divergences(log_ratios.detach())).mean()
         return loss, dict(policy_loss=policy_loss, value_loss=value_loss, entropy=entropy, kl=kl)
+
+    def _revalued(self, unrolls: Unrolls, log_p: Tensor) -> Prediction:
+        """The present values beside `log_p`. Skipping the policy saves half the pass, but must
+        not skip a subclass's `predict`."""
+        if type(self).predict is Algorithm.predict and self.passes.encoding.critic_stands_alone:
+            return self.passes.revalue(unrolls, log_p)
+        return self.predict(unrolls)._replace(log_probs=log_p)
 
 
 def clipped_loss(log_ratios: Tensor, advantages: Tensor, clip: float) -> Tensor:

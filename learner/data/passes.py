@@ -158,12 +158,11 @@ class Passes:
 
     @torch.no_grad()
     def revalue(self, unrolls: Unrolls, log_probs: Tensor) -> Prediction:
-        """The present values, beside earlier `log_probs` [B, T]. If the values do not need the
-        policy's features, those are left empty."""
-        model = self._model
-        if model.value_encoder is None or model.memory is not None or model.convolutional:
-            return self.predict(unrolls)._replace(log_probs=log_probs)
-        critic = model.value_encoder(model.floats(unrolls.rows.observations))
+        """The present values, beside earlier `log_probs` [B, T], and no features of the policy.
+
+        It needs `encoding.critic_stands_alone`.
+        """
+        critic = self.encoding.for_critic(unrolls.rows.observations)
         critic = critic.unflatten(0, (len(log_probs), -1))
         return Prediction(log_probs, *self._values(unrolls, critic), critic[..., :0], critic)
 

@@ -17,6 +17,8 @@ class Encoding:
 
     def __init__(self, model: Model, *, bf16: bool, chunk_steps: int) -> None:
         self._model, self._bf16, self._chunk_steps = model, bf16, chunk_steps
+        self._light = model.value_encoder is not None and not model.convolutional
+        self.critic_stands_alone = self._light and model.memory is None
 
     def at_once(self, observations: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         model = self._model
@@ -35,13 +37,18 @@ class Encoding:
 
     def in_chunks(self, observations: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         """Images as floats are large, so a whole batch of them is never held at once."""
-        if self._model.value_encoder is not None and not self._model.convolutional:
+        if self._light:
             return self.at_once(observations)
         count = max(1, len(observations[0]) // self._chunk_steps)
         chunks = zip(*(x.tensor_split(count) for x in observations), strict=True)
         policy, critic = zip(*map(self.at_once, chunks), strict=True)
         features = torch.cat(policy)
         return features, features if self._model.value_encoder is None else torch.cat(critic)
+
+    def for_critic(self, observations: Sequence[Tensor]) -> Tensor:
+        """Only the value's features, if `critic_stands_alone`."""
+        assert self._model.value_encoder is not None
+        return self._model.value_encoder(self._model.floats(observations))
 
     def of_any_number(self, observations: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         """cuDNN tunes afresh for each new shape, so on a GPU the count is padded to one of few."""

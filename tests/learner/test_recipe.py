@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 from parts import Rig, in_one_process
+from pronk.learner.algorithms.ppo import PPO
 from pronk.learner.optim.schedule import EntropyFloor, follow_band
 from pronk.learner.progress import Progress
 from pronk.learner.scores.setback import Setback
@@ -114,7 +115,21 @@ def test_refreshed_values_are_those_of_a_whole_prediction(memory):
     trainer = rig.trainer()
     unrolls = trainer.prepare(rig.batch(), torch.default_generator)
     whole = trainer.algorithm.predict(unrolls)
-    assert_close(trainer.passes.revalue(unrolls, unrolls.log_probs)[1:3], whole[1:3])
+    assert_close(trainer.algorithm._revalued(unrolls, unrolls.log_probs)[1:3], whole[1:3])
+
+
+class Counting(PPO):
+    predictions = 0
+
+    def predict(self, unrolls):
+        self.predictions += 1
+        return super().predict(unrolls)
+
+
+def test_a_subclass_predicts_for_every_epoch():
+    trainer = (rig := Rig("CartPole-v1", epochs=3, algo=f"{__name__}:Counting")).trainer()
+    trainer.update(rig.batch(), 0, 0.0)
+    assert trainer.algorithm.predictions == 3
 
 
 def test_the_entropy_floor_acts_only_under_a_falling_share_of_the_first_entropy():
