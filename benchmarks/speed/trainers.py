@@ -112,10 +112,14 @@ def main():
         return
     print(f"{args.workload} workload on {machine()}", flush=True)
     workload, rates = (args.workload, args.seconds), {}
+    # As for JAX, the time to compile is left out.
+    first = () if args.workload == "reference" else ("--compile", "first")
     for _ in range(args.repeats):
-        found = {"pronk": pronk_rate(*workload)}
+        found = {"pronk": pronk_rate(*workload, *first)}
         if args.workload == "reference":
             found["pronk, float32 only"] = pronk_rate(*workload, "--precision", "float32")
+        else:
+            found["pronk, not compiled"] = pronk_rate(*workload, "--compile", "off")
         if args.commit:
             with release(args.commit) as prefix:
                 found[f"pronk at {args.commit}"] = pronk_rate(*workload, prefix=prefix)

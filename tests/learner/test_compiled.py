@@ -8,6 +8,7 @@ import sys
 import pytest
 import torch
 from parts import Rig
+from pronk.launch.tuning.measure import measure_learner
 from pronk.learner.device import library_cache
 from pronk.learner.device.compiler import Compiler
 from pronk.learner.device.graph import disagreement
@@ -238,6 +239,9 @@ def test_a_short_run_with_another_seed_and_rate_uses_the_cache_and_needs_no_comp
         _, compiled, two_updates = served(**changed)
         two_updates(), two_updates()
         assert [x.in_use for x in compiled.pieces.values()] == [fits]
+    for mode, used in ("auto", [True]), ("off", []):  # pronk tune times what a run would use.
+        measure_learner(trainer := rig_for("a2c", compile=mode).apart("cpu")[1], seconds=0)
+        assert [x.in_use for x in trainer.compiled.pieces.values()] == used
 
 
 @pytest.mark.parametrize("file", [LIBRARY, "sha256"])
