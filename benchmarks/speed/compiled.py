@@ -13,6 +13,7 @@ from pronk.launch.run.run import configure_torch
 from pronk.learner.device.compiler import Compiler
 
 from benchmarks.harness import machine, release, train
+from benchmarks.speed.trainers import WORKLOADS
 
 # isort: split
 from parts import Rig
@@ -32,7 +33,9 @@ UPDATES = {
 RUNS = {
     "default": "CartPole-v1",
     "lstm": "CartPole-v1 --lstm",
-    "two-policies": "mpe2:mpe/simple_speaker_listener-v4",
+    # Defaults differ between versions, so these two fix the work of an update.
+    "cheap-lstm": f"{WORKLOADS['cheap'][0]} --lstm",
+    "two-policies": "mpe2:mpe/simple_speaker_listener-v4 --preset mujoco --hidden 64,64",
 }
 
 
@@ -60,17 +63,17 @@ def update_times(name, repeats):
     return f"{found}. In use: {pieces}, after {compiler.seconds_waited:.0f} s of compiling."
 
 
-def run_rates(name, repeats, commit):
+def run_rates(name, repeats, seconds, commit):
     words = [*RUNS[name].split(), "--device", "cpu", "--seconds"]
-    for _ in range(10):  # Several policies are compiled only while a run lasts.
-        if "being compiled" not in train(*words, 90, "--compile", "first")["output"]:
+    for warm_up in 8, *[90] * 10:  # Several policies are compiled only while a run lasts.
+        if "being compiled" not in train(*words, warm_up, "--compile", "first")["output"]:
             break
-    rates = {}
+    rates, words = {}, [*words, seconds]
     for _ in range(repeats):
-        runs = {"cached": train(*words, 20), "compile off": train(*words, 20, "--compile", "off")}
+        runs = {"cached": train(*words), "compile off": train(*words, "--compile", "off")}
         if commit:
             with release(commit) as prefix:
-                runs[commit] = train(*words, 20, prefix=prefix)
+                runs[commit] = train(*words, prefix=prefix)
         for side, run in runs.items():
             rates.setdefault(side, []).append(run["steps_per_second"])
     return "; ".join(f"{side} {statistics.median(x):,.0f} steps/s" for side, x in rates.items())
@@ -81,6 +84,7 @@ def main():
     parser.add_argument("workloads", nargs="*", help=f"of {[*UPDATES]}, or of {[*RUNS]} for runs")
     parser.add_argument("--runs", action="store_true", help="time whole runs")
     parser.add_argument("--repeats", type=int, help="the default is 15 updates, or 3 runs")
+    parser.add_argument("--seconds", type=int, default=20, help="of each run")
     parser.add_argument("--commit", help="with --runs, also run pronk as it was at this commit")
     args = parser.parse_args()
     known = RUNS if args.runs else UPDATES
@@ -91,7 +95,8 @@ def main():
     print(machine())
     for name in args.workloads or known:
         if args.runs:
-            print(f"{name}: {run_rates(name, args.repeats or 3, args.commit)}", flush=True)
+            rates = run_rates(name, args.repeats or 3, args.seconds, args.commit)
+            print(f"{name}: {rates}", flush=True)
         else:
             print(f"{name}: {update_times(name, args.repeats or 15)}", flush=True)
 

@@ -20,7 +20,8 @@ SMALL = [(1, 8), (1, 16), (1, 32), (2, 8), (2, 16), (4, 4)]
 GRIDS = {
     "cartpole": ("CartPole-v1", 7, SMALL),
     "pong": ("PongNoFrameskip-v4 --preset atari-fast", 24, [(1, 32), (2, 8), (2, 16), (4, 8)]),
-    "computing": ("tasks:Computes", 7, SMALL),
+    # A shorter run holds so few batches that those made before the timing starts inflate it.
+    "computing": ("tasks:Computes", 25, SMALL),
     "waiting": (
         "awkward_envs:SlowButAlive --env-kwargs step_seconds=0.005",
         8,
