@@ -33,7 +33,7 @@ UPDATES = {
 RUNS = {
     "default": "CartPole-v1",
     "lstm": "CartPole-v1 --lstm",
-    # Defaults differ between versions, so these two fix the work of an update.
+    # Defaults differ between versions, so these two use plain PPO.
     "cheap-lstm": f"{WORKLOADS['cheap'][0]} --lstm",
     "two-policies": "mpe2:mpe/simple_speaker_listener-v4 --preset mujoco --hidden 64,64",
 }
