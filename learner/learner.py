@@ -52,7 +52,7 @@ class Learner:
         self._weights = weights_layout(self.settings, [trainer.model for trainer in trainers])
         self._compiler = compiler = runs_compiler()
         if compiler:
-            compiler.serve({x.compiled: x.family for x in trainers if not x.why_not_compiled()})
+            compiler.serve(*trainers)
             # Waiting for the compiler does not count towards the budget of seconds.
             started += compiler.seconds_waited
         self._clock_origin = started - progress.seconds

@@ -62,7 +62,7 @@ def _compile_first(
     if why := trainer.why_not_compiled():
         log.warning("The update stays uncompiled, because %s.", why)
     elif not spaces.other_policies:
-        compiler.serve({trainer.compiled: trainer.family})
+        compiler.serve(trainer)
         for version in range(2):  # A first update is never recorded.
             trainer.update(batch, version, 0.0)
         compiler.wait()

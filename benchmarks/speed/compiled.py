@@ -48,7 +48,7 @@ def update_times(name, repeats):
         "compiled": rig.apart("cpu", autograd=False),
     }
     (update, trainer), data, compiler = sides["compiled"], rig.unroll(), Compiler(rig.settings)
-    compiler.serve({trainer.compiled: trainer.family})
+    compiler.serve(trainer)
     for version in range(6):
         update(data, version)
         compiler.wait()

@@ -121,7 +121,7 @@ def measure_learner(trainer: Trainer, seconds: float) -> LearnerCosts:
     rows = Delivery(random_unroll(layout, settings.batch_unrolls), 0)
     stager = Stager(layout, settings.batch_unrolls, trainer.device)
     compiler = Compiler(dataclasses.replace(settings, compile="auto"))
-    compiler.serve({} if trainer.why_not_compiled() else {trainer.compiled: trainer.family})
+    compiler.serve(trainer)
     warm_up = _UPDATES_UNTIL_COMPILED if trainer.compiled.active else 1
     for _ in range(WARM_UP_UPDATES if trainer.graph else warm_up):
         trainer.update(stager.stage([rows], 0), 0, 0.0).tolist()

@@ -36,6 +36,7 @@ def suits(settings: Settings, model: Model) -> bool:
     towers = bool(towers) and type(model.distribution) is Gaussian
     return (
         towers
+        and not any(leaf.feature for leaf in spaces.leaves)
         and settings.optimiser != "rmsprop"
         and one_kind_of_action
         and plain_loss
@@ -116,6 +117,13 @@ class MlpPPO(PPO):
         return _Tower([*self.model.value_encoder.modules(), self.model.value_head.linear])
 
     @cached_property
+    def _policy_rows(self) -> Tensor | None:
+        """Which of the critic's inputs the policy reads, unless it reads them all."""
+        widths = [leaf.width for leaf in self.model.leaves]
+        rows = self.model.policy_inputs(torch.arange(sum(widths)).split(widths))
+        return None if self.model.same_inputs else torch.cat(rows)
+
+    @cached_property
     def _helper(self) -> ThreadPoolExecutor | None:
         work = self.settings.minibatch_steps * sum(
             x.numel() for x in self.model.encoder.parameters()
@@ -158,7 +166,8 @@ class MlpPPO(PPO):
         floats, masks, discrete, continuous, columns = parts
         targets, count = Targets(*columns.unbind()), floats.shape[1]
         values = self._helper.submit(self._fit_values, floats, targets) if self._helper else None
-        outputs = self._policy.forward(floats)
+        rows = self._policy_rows
+        outputs = self._policy.forward(floats if rows is None else floats.index_select(0, rows))
         if len(discrete):
             scores = self._choice(outputs, masks, discrete.long(), targets, entropy_weight / count)
         else:

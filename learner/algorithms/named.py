@@ -31,7 +31,7 @@ def off_policy_kind(settings: Settings) -> type[OffPolicy] | None:
 def build_algorithm(settings: Settings, model: Model, *, by_hand: bool) -> Algorithm:
     """With `by_hand`, PPO's gradient is the written-out one wherever that suits the model."""
     kind = find_part("algo", settings.algo, BUILT_IN, Algorithm)
-    kind = mlp.MlpPPO if by_hand and model.same_inputs and mlp.suits(settings, model) else kind
+    kind = mlp.MlpPPO if by_hand and mlp.suits(settings, model) else kind
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(settings.seed + 1)
         return kind(model, settings)

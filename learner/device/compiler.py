@@ -6,11 +6,11 @@ import os
 import shutil
 import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 
@@ -48,6 +48,17 @@ def runs_compiler() -> "Compiler | None":
     return _RUNS_COMPILER.get()
 
 
+class Served(Protocol):
+    """What the compiler reads of a `Trainer`."""
+
+    compiled: Compiled
+
+    @property
+    def family(self) -> str: ...
+
+    def why_not_compiled(self) -> str | None: ...
+
+
 @dataclass(frozen=True)
 class _Build:
     piece: Piece
@@ -71,10 +82,11 @@ class Compiler:
         self._first_fraction: float | None = None
         self.seconds_waited = 0.0
 
-    def serve(self, families: Mapping[Compiled, str]) -> None:
-        """Take each policy's pieces and their family, which is equal where code may be shared."""
-        self._families, self._entries = dict(families), {}
-        for compiled, family in families.items():
+    def serve(self, *trainers: Served) -> None:
+        """Take the pieces of each trainer that may be compiled."""
+        self._families = {x.compiled: x.family for x in trainers if not x.why_not_compiled()}
+        self._entries = {}
+        for compiled, family in self._families.items():
             compiled.active = self._first or self._cache.has_any(family)
 
     def spent(self, seconds: float, fraction_done: float) -> None:

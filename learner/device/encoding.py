@@ -17,8 +17,8 @@ class Encoding:
 
     def __init__(self, model: Model, *, bf16: bool, chunk_steps: int) -> None:
         self._model, self._bf16, self._chunk_steps = model, bf16, chunk_steps
-        self._light = model.value_encoder is not None and not model.convolutional
-        self.critic_stands_alone = self._light and model.memory is None
+        self._two_vector_encoders = model.value_encoder is not None and not model.convolutional
+        self.critic_stands_alone = self._two_vector_encoders and model.memory is None
 
     def at_once(self, observations: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         model = self._model
@@ -37,7 +37,7 @@ class Encoding:
 
     def in_chunks(self, observations: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         """Images as floats are large, so a whole batch of them is never held at once."""
-        if self._light:
+        if self._two_vector_encoders:
             return self.at_once(observations)
         count = max(1, len(observations[0]) // self._chunk_steps)
         chunks = zip(*(x.tensor_split(count) for x in observations), strict=True)

@@ -173,7 +173,7 @@ def served(**settings):
     """A compiler that serves a trainer, and what makes two updates with that."""
     rig = rig_for("a2c", **settings)
     (update, trainer), compiler = rig.apart("cpu"), Compiler(rig.settings)
-    compiler.serve({trainer.compiled: trainer.family})
+    compiler.serve(trainer)
 
     def two_updates():
         assert all(update(rig.unroll(), version).isfinite().all() for version in range(2))

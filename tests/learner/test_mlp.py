@@ -15,6 +15,7 @@ CASES = {
     "masks": ("awkward_envs:MaskInInfo", dict(entropy_weight=0.3)),
     "numbers": ("awkward_envs:MatrixAction", dict(entropy_weight=0.3, hidden=(8, 24, 16))),
     "leaves": ("awkward_envs:TupleObservation", dict(replay=2, hidden=(32,))),
+    "secret": ("knowing_envs:Lottery", dict(critic_only="secret")),
     "norm": ("CartPole-v1", dict(critic_norm=True, activation="tanh", hidden=(8, 24))),
     "muon": ("Pendulum-v1", dict(optimiser="muon", hidden=(16, 16))),
     "filler": (lambda: gym.make_vec("CartPole-v1", 4), dict(entropy_weight=0.1)),
