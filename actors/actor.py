@@ -50,8 +50,7 @@ def collector_for(
         return AgentCollector(
             group, layouts, seed, opponents, whole=networks.settings.deterministic
         )
-    stagger = networks.settings.stagger_episodes
-    return Collector(group, networks.models[0], layouts[0], seed, stagger=stagger)
+    return Collector(group, networks.models[0], layouts[0], seed, exploring=networks.settings)
 
 
 class Actor:

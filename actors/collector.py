@@ -3,8 +3,9 @@
 import numpy as np
 import torch
 
-from ..policy.distribution import Sampler
+from ..config.resolved import Settings
 from ..policy.model import Model
+from ..policy.sampler import Sampler
 from ..protocol.wire.messages import Game
 from ..protocol.wire.unroll import (
     BEGAN,
@@ -22,8 +23,8 @@ from ..protocol.wire.unroll import (
     UnrollLayout,
 )
 from ..system.timing import PhaseTimer
+from .envs.cuts import ShortStart, Stagger
 from .envs.group import GIVEN_UP, INVALID, EnvGroup, stacked_finals
-from .envs.stagger import Stagger
 from .inference.plain import Inference
 from .networks import Networks
 
@@ -38,8 +39,9 @@ class Collector:
         layout: UnrollLayout,
         seed: int,
         *,
-        stagger: bool = False,
+        exploring: Settings | None = None,
     ) -> None:
+        """`exploring` are a training run's settings. They may cut episodes, or hold noise."""
         self.group, self._model, self._steps = group, model, layout.steps
         self._rows = layout.allocate(group.size).rows
         self._rows.tasks[:] = group.tasks
@@ -47,9 +49,14 @@ class Collector:
         self.rows_made = group.size
         self._sampler = Sampler(model.distribution)
         self._rng = np.random.default_rng([seed, 1])
-        self._stagger = (
-            Stagger(group, layout.steps, np.random.default_rng([seed, 2])) if stagger else None
-        )
+        self._hold_noise = bool(exploring and exploring.hold_noise)
+        self._cutters: list[ShortStart | Stagger] = []
+        if exploring and exploring.stagger_episodes:
+            self._cutters.append(Stagger(group, layout.steps, np.random.default_rng([seed, 2])))
+        if exploring and exploring.short_start:
+            self._cutters.append(
+                ShortStart(group, exploring.envs, np.random.default_rng([seed, 3]))
+            )
         self._state = torch.zeros(group.size, model.state_size)
         self._outputs = np.zeros((group.size, self._steps, model.policy_head.out_features), "f4")
         self._rewards = np.zeros((group.size, self._steps))
@@ -68,9 +75,10 @@ class Collector:
         Rows that held a NaN or an infinity are left out.
         """
         group, rows = self.group, self._rows
-        stagger = self._stagger if self._stagger and not self._stagger.done else None
+        self._cutters = [cutter for cutter in self._cutters if not cutter.done]
         timer.enter("inference")
         noise = self._sampler.noise(self._rng, self._steps, group.size)
+        noise = self._sampler.held(noise, self._rng) if self._hold_noise else noise
         finals: dict[tuple[int, int], list[np.ndarray]] = {}
         rows.state[:] = self._state.numpy()
         self._record_observations(0)
@@ -85,8 +93,8 @@ class Collector:
 
             timer.enter("env")
             group.step(discrete, continuous)
-            if stagger:
-                stagger.after_step()
+            for cutter in self._cutters:
+                cutter.after_step()
 
             timer.enter("inference")
             self._rewards[:, t], rows.flags[:, t] = group.rewards, group.flags

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ..config.resolved import Settings
-from ..policy.distribution import Sampler
 from ..policy.model import Model
+from ..policy.sampler import Sampler
 from ..policy.weights import weights_layout
 from ..protocol.spaces.space import Agent
 from .inference.fastest import fastest_inference

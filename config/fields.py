@@ -615,6 +615,20 @@ class Fields:
     reward, and early in a run while training stands still. Returns and values do not include it.
     It is 0 by default with `init_from` and `imitate`. See docs/learning.md#novelty.
     """
+    hold_noise: bool = _setting(
+        "learning", "keep the noise on continuous actions for several steps at a time"
+    )
+    """An environment keeps its noise for n steps, where n is at most 16 and its chance falls as
+    1 / n². Fresh noise at each step mostly cancels out in a heavy body, which then never gets far.
+    It does not apply to several agents. It is meant for SAC, since PPO's gradient is right only if
+    the noise is fresh.
+    """
+    short_start: bool = _setting("learning", "keep each environment's first episodes short")
+    """For an environment's first 8,192 / `envs` steps, its episodes are cut after at most 128. A
+    few environments with long episodes otherwise spend those steps wherever they first got stuck,
+    and SAC then learns to go there. One environment in eight plays whole episodes meanwhile. A cut
+    is made as by `stagger_episodes`, and applies to the same environments.
+    """
     stagger_episodes: bool = _setting(
         "learning", "put episodes of equal length out of step with each other"
     )

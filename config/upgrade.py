@@ -42,6 +42,8 @@ def added_settings(table: dict[str, Any]) -> dict[str, Any]:
         "bounds_weight": 0.0,
         "entropy_floor": 0.0,
         "novelty_weight": 0.0,
+        "hold_noise": False,
+        "short_start": False,
         "stagger_episodes": False,
         "critic_rate_factor": 1.0,
         "critic": "auto",

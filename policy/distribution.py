@@ -18,7 +18,7 @@ ILLEGAL = -1e9
 HALF_LOG_TAU = 0.5 * math.log(math.tau)
 
 
-def _option_table(counts: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+def option_table(counts: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
     """For each choice, the columns of its logits padded to one width, and which are padding."""
     sizes = np.array(counts, np.int64).reshape(-1, 1)
     options = np.arange(max(counts, default=1))
@@ -45,7 +45,7 @@ class Distribution(nn.Module):
         self.logits = sum(self.counts)
         self.numbers = spaces.continuous_size
         """How many continuous numbers an action has."""
-        columns, padding = _option_table(self.counts)
+        columns, padding = option_table(self.counts)
         self.register_buffer("columns", torch.from_numpy(columns), persistent=False)
         self.register_buffer("padding", torch.from_numpy(padding), persistent=False)
 
@@ -131,49 +131,3 @@ class Gaussian(Distribution):
         spread = self.log_std.sum() + self.numbers * HALF_LOG_TAU
         entropy = (spread + self.numbers / 2).expand(len(z))
         return -0.5 * z.square().sum(-1) - spread, entropy
-
-
-class Sampler:
-    """Draws from a `Distribution`. Choices and Gaussians use NumPy, whose calls cost far less."""
-
-    def __init__(self, distribution: Distribution) -> None:
-        self._distribution = distribution
-        self._logits = distribution.logits
-        self._gaussian = distribution if type(distribution) is Gaussian else None
-        self._columns, padding = _option_table(distribution.counts)
-        self._penalty = np.where(padding, -np.inf, 0.0)
-
-    def noise(self, rng: np.random.Generator, *shape: int) -> np.ndarray:
-        """What `choose` needs to make a sample from outputs [*shape, outputs]."""
-        gumbel = rng.gumbel(size=(*shape, self._logits))
-        if self._gaussian is None:  # The last column is a seed for torch.
-            return np.concatenate([gumbel, rng.integers(2**52, size=(*shape, 1))], -1)
-        std = self._gaussian.log_std.detach().exp().numpy()
-        return np.concatenate([gumbel, rng.standard_normal((*shape, len(std))) * std], -1)
-
-    def choose(
-        self, outputs: np.ndarray, masks: np.ndarray | None, noise: np.ndarray | float
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Discrete and continuous actions for outputs [N, outputs]. Noise 0 gives the mode."""
-        noisy = outputs + noise if self._gaussian else self._by_torch(outputs, noise)
-        logits = noisy[:, : self._logits]
-        if masks is not None:
-            logits = np.where(masks, logits, logits + ILLEGAL)
-        if len(self._columns) == 1:
-            discrete = logits.argmax(-1, keepdims=True)
-        else:
-            discrete = (logits[:, self._columns] + self._penalty).argmax(-1)
-        return discrete, noisy[:, self._logits :].astype(np.float32)
-
-    @torch.no_grad()
-    def _by_torch(self, outputs: np.ndarray, noise: np.ndarray | float) -> np.ndarray:
-        logits, rest = outputs[:, : self._logits], torch.from_numpy(outputs[:, self._logits :])
-        if not isinstance(noise, np.ndarray):
-            return np.hstack([logits.astype(float), self._distribution.greedy(rest).numpy()])
-        # The global generator is put back, since an environment or the caller may rely on it.
-        state = torch.get_rng_state()
-        try:
-            torch.default_generator.manual_seed(int(noise[0, -1]))
-            return np.hstack([logits + noise[:, :-1], self._distribution.sample(rest).numpy()])
-        finally:
-            torch.set_rng_state(state)

@@ -16,8 +16,9 @@ from ..protocol.spaces.space import Space
 from ..system.errors import ConfigError
 from ..system.trust import Trust
 from .checkpoint import Checkpoint, load_checkpoint
-from .distribution import ILLEGAL, Sampler
+from .distribution import ILLEGAL
 from .model import Model
+from .sampler import Sampler
 from .size import model_size
 
 log = logging.getLogger("pronk")

@@ -45,7 +45,10 @@ class Squashed(Distribution):
         return distributions.TransformedDistribution(gaussian, tanh, validate_args=False)
 
     def sample(self, outputs: Tensor) -> Tensor:
-        noise = torch.randn_like(outputs[:, : self.numbers])
+        return self.played_from_noise(outputs, torch.randn_like(outputs[:, : self.numbers]))
+
+    def played_from_noise(self, outputs: Tensor, noise: Tensor) -> Tensor:
+        """The actions of `from_noise`, kept off the bounds so that they can be scored."""
         return self.from_noise(outputs, noise).clamp(-_LARGEST, _LARGEST)
 
     def from_noise(self, outputs: Tensor, noise: Tensor) -> Tensor:

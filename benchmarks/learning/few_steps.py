@@ -5,13 +5,15 @@ Scores are those of `pronk eval --greedy`. Further flags go to `pronk train`. Th
 """
 
 import argparse
+import csv
 import math
 import statistics
+import subprocess
 import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.harness import evaluate, machine, train, train_once
+from benchmarks.harness import PRONK, evaluate, machine, train_once
 
 MUJOCO = {"HalfCheetah-v5": 7000, "Hopper-v5": 2000, "Walker2d-v5": 2500}
 DM_CONTROL = "CartpoleSwingup", "CartpoleSwingupSparse", "BallInCupCatch", "FingerSpin"
@@ -62,12 +64,31 @@ def atari(folder, flags, args):
 
 
 def seconds_to(goal, seed, *flags):
-    """By HalfCheetah's training episodes. It is infinite if the run's budget ends first."""
-    run = train("HalfCheetah-v5", "--stop-at-return", goal, "--seed", seed, *flags)
-    return run["seconds"] if run["stopped_by"] == "stop_at_return" else math.inf
+    """Until HalfCheetah's last ten training episodes average the goal, or infinity.
+
+    `--stop-at-return` wants more evidence than that, so the run is stopped from here.
+    """
+    with tempfile.TemporaryDirectory() as folder:
+        words = "HalfCheetah-v5", "--seed", seed, "--run-dir", folder, *flags
+        start, episodes = time.monotonic(), Path(folder, "episodes.csv")
+        with subprocess.Popen(
+            [*PRONK, "train", *map(str, words)], stdout=subprocess.DEVNULL
+        ) as run:
+            while run.poll() is None:
+                time.sleep(1)
+                rows = episodes.read_text().split("\n")[:-1] if episodes.exists() else []
+                if reached([float(row["return"]) for row in csv.DictReader(rows)], goal):
+                    run.terminate()
+                    return time.monotonic() - start
+    return math.inf
+
+
+def reached(returns, goal):
+    return len(returns) >= 10 and statistics.mean(returns[-10:]) >= goal
 
 
 def compare(ours, theirs, whose, target):
+    print("Seconds for each seed:", *([f"{x:.0f}" for x in side] for side in (ours, theirs)))
     ours, theirs = statistics.median(ours), statistics.median(theirs)
     print(f"SAC {ours:,.0f} s, {whose} {theirs:,.0f} s: {theirs / ours:.1f}x; target {target}x")
 
@@ -87,12 +108,11 @@ def peer_seconds(seed):
 
     start, model = time.monotonic(), SAC("MlpPolicy", "HalfCheetah-v5", seed=seed, device="cpu")
 
-    def reached():
-        returns = [episode["r"] for episode in model.ep_info_buffer][-10:]
-        return bool(returns) and statistics.mean(returns) >= PEER_GOAL
+    def done():
+        return reached([episode["r"] for episode in model.ep_info_buffer], PEER_GOAL)
 
-    model.learn(500_000, callback=lambda *_: not reached())
-    return time.monotonic() - start if reached() else math.inf
+    model.learn(500_000, callback=lambda *_: not done())
+    return time.monotonic() - start if done() else math.inf
 
 
 def peer(_, flags, args):

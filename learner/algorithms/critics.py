@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-BINS = 101
+BINS = 51
 REACH = 1.5
 """The bins cover this many times the largest discounted return seen, on both sides of 0."""
 _WIDTH = 2 * REACH / BINS
@@ -43,7 +43,7 @@ class TwinCritics(nn.Module):
         for depth, (weight, bias) in enumerate(self.layers()):
             if depth:
                 gains = self.ones[: x.shape[-1]]
-                x = (torch.layer_norm(x, gains.shape, gains) if self._norm else x).relu_()
+                x = nn.functional.silu(torch.layer_norm(x, gains.shape, gains) if self._norm else x)
             if frozen:
                 weight, bias = weight.detach(), bias.detach()
             x = torch.baddbmm(bias, x, weight)
@@ -53,6 +53,18 @@ class TwinCritics(nn.Module):
         """Each one's weights [2, inputs, outputs] and biases [2, 1, outputs]."""
         tensors = list(self.parameters())
         return list(zip(tensors[::2], tensors[1::2], strict=True))
+
+    @torch.no_grad()
+    def renormalise(self) -> None:
+        """Scale each layer that LayerNorm follows, so that its units have a mean squared norm of 1.
+
+        That changes no output. Weights that were left to grow would learn ever more slowly.
+        """
+        for weight, bias in self.layers()[:-1] if self._norm else ():
+            squares = weight.square().sum(1, keepdim=True) + bias.square()
+            factor = squares.mean(2, keepdim=True).rsqrt()
+            weight.mul_(factor)
+            bias.mul_(factor)
 
     def means(self, logits: Tensor) -> Tensor:
         return logits.softmax(-1) @ self.centres

@@ -29,7 +29,7 @@ from .sac_needs import suited
 
 _TARGET_RATE = 0.01
 _FIRST_TEMPERATURE, _TEMPERATURES, _TEMPERATURE_RATE = 0.01, (1e-6, 1.0), 3e-3
-_ENTROPY_OF_A_NUMBER = math.log(0.15) + HALF_LOG_TAU + 0.5  # a Gaussian's with a spread of 0.15
+_ENTROPY_OF_A_NUMBER = math.log(0.1) + HALF_LOG_TAU + 0.5  # a Gaussian's with a spread of 0.1
 _SHARE_OF_MOST_ENTROPY = 0.3
 _STEPS_HELD, _TAUGHT_TEMPERATURE = 2000, 1e-3
 
@@ -133,6 +133,7 @@ class SAC(OffPolicy):
             temperature=self.temperature * self.scale.largest,
             value=policy.values.mean() * self.scale.largest,
         )
+        self.critics.renormalise()
         self._follow((policy.lack_of_entropy * moving).mean())
 
     @property

@@ -40,7 +40,8 @@ def naive_values(critics, inputs):
         for depth, (weight, bias) in enumerate(critics.layers()):
             if depth:
                 x = x - x.mean(1, keepdim=True)
-                x = (x / (x.square().mean(1, keepdim=True) + 1e-5).sqrt()).relu()
+                x = x / (x.square().mean(1, keepdim=True) + 1e-5).sqrt()
+                x = x * x.sigmoid()
             x = x @ weight[twin] + bias[twin]
         centres = (torch.arange(BINS) + 0.5) / BINS * 2 * REACH - REACH
         found.append((x.view(len(x), -1, BINS).softmax(2) * centres).sum(2))
@@ -106,6 +107,19 @@ def test_a_histogram_is_a_gaussians_mass_in_each_bin_and_keeps_its_mean():
     )
 
 
+def test_renormalising_the_critics_changes_their_weights_size_and_no_value():
+    sac, _ = trained_a_little("Pendulum-v1", **NUMBERS)
+    critics, inputs = sac.critics, torch.randn(5, 4)
+    weights, values = critics.weight_0.clone(), critics.means(critics(inputs))
+    squares = weights.square().sum((1, 2)) + critics.bias_0.square().sum((1, 2))
+    assert squares.tolist() == pytest.approx([32, 32])
+    for tensor in critics.layers()[0]:
+        tensor.data[0] *= 3
+    assert_close(critics.means(critics(inputs)), values, atol=1e-4, rtol=0)
+    critics.renormalise()
+    assert_close(critics.weight_0, weights)
+
+
 def test_the_unit_is_the_largest_discounted_sum_until_it_is_restarted():
     scale, total, largest = ReturnScale(0.9), 0.0, 0.0
     for _ in range(4):
@@ -159,7 +173,7 @@ def test_values_respect_masks_that_were_never_sent():
 @pytest.mark.parametrize(
     ("env", "settings"),
     [
-        ("MatrixAction", NUMBERS),
+        ("MatrixAction", NUMBERS | dict(hidden=(64, 64))),
         pytest.param("MaskInInfo", SAC, marks=pytest.mark.slow),
         pytest.param("ImageAndVector", SAC, marks=pytest.mark.slow),
     ],

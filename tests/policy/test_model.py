@@ -8,8 +8,10 @@ from pronk.config.presets import resolve
 from pronk.config.settings import Config
 from pronk.launch import ConfigError
 from pronk.policy import Policy
-from pronk.policy.distribution import Gaussian, Sampler
+from pronk.policy.distribution import Gaussian
 from pronk.policy.networks.recurrent import Lstm
+from pronk.policy.sampler import Sampler
+from pronk.policy.squashed import Squashed
 from pronk.policy.weights import WeightsLayout, in_whole_steps
 from pronk.protocol.spaces.masks import flat_mask
 from pronk.protocol.spaces.space import Spaces
@@ -102,6 +104,21 @@ def test_scores_and_samples_follow_torchs_distributions():
         discrete.float().mean(0), torch.stack([first.probs[1], second.probs[1]]), atol=0.01, rtol=0
     )
     assert_close(continuous.std(0), normal.stddev, atol=0.01, rtol=0)
+
+
+def test_held_noise_has_the_stated_lengths_and_leaves_each_steps_distribution_alone():
+    action = spaces.Tuple([spaces.Discrete(2), spaces.Box(-1, 1, (1,))])
+    distribution = Squashed(spaces_of(action), resolve(Config(initial_std=0.5), "discrete"))
+    sampler, rng = Sampler(distribution), np.random.default_rng(0)
+    fresh = sampler.noise(rng, 20, 20_000)
+    held = sampler.held(fresh, rng)
+    assert np.array_equal(held[..., :2], fresh[..., :2])
+    lengths = np.bincount((held[..., 2] == held[0, :, 2]).sum(0))[1:]
+    chances = np.array([1 / n**2 for n in range(1, 17)])
+    assert lengths / lengths.sum() == pytest.approx(chances / chances.sum(), abs=0.01)
+    outputs = np.tile(np.float32([0, 0, 0.3, 0]), (20_000, 1))
+    unsquashed = np.arctanh(sampler.choose(outputs, None, held[-1])[1])
+    assert (unsquashed.mean(), unsquashed.std()) == pytest.approx((0.3, 0.5), abs=0.015)
 
 
 def test_masks_come_flat_or_in_the_actions_own_shape():

@@ -1,4 +1,4 @@
-"""Episodes of equal length are put out of step, and the cut ones are not scored."""
+"""Early episodes are kept short or put out of step, and the cut ones are not scored."""
 
 import gymnasium as gym
 import numpy as np
@@ -43,7 +43,7 @@ def wrapped_clocks(num_envs):
 def played(env, **settings):
     """The steps at which each environment's episodes ended, and the unrolls."""
     rig = Rig(env, **settings)
-    rig.collector = Collector(rig.group, rig.model, rig.layout, seed=0, stagger=True)
+    rig.collector = Collector(rig.group, rig.model, rig.layout, seed=0, exploring=rig.settings)
     unrolls = [rig.unroll() for _ in range(12)]
     flags = np.hstack([x.rows.flags for x in unrolls])
     return [np.flatnonzero(row & (RESET | FILLER) == RESET) + 1 for row in flags], unrolls
@@ -81,3 +81,15 @@ def test_a_cut_sends_the_final_observation_and_starts_afresh(env, depth):
 )
 def test_short_episodes_and_wrapped_vector_environments_are_left_alone(env, settings, length):
     assert all(set(np.diff(row)) == {length} for row in played(env, **settings)[0])
+
+
+@pytest.mark.parametrize("env", [Clock, "envpool/Pendulum-v1"])
+def test_a_short_start_cuts_early_episodes_but_leaves_one_environment_in_eight_alone(env):
+    length = {"steps" if env is Clock else "max_episode_steps": 300}
+    ends, unrolls = played(env, rows=8, unroll_steps=160, algo="sac", env_kwargs=length)
+    assert ends[0][0] == 300
+    assert np.diff([row[0] for row in ends[1:]]).tolist() == [-16] * 6
+    for row in ends[1:]:
+        lengths, early = np.diff(row), row[1:] <= 1024
+        assert set(lengths[early]) == {128} and set(lengths[~early]) <= {300, 301}
+    assert set(np.concatenate([x.episodes[:, LENGTH] for x in unrolls])) == {300}
