@@ -9,6 +9,7 @@ import csv
 import math
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -80,6 +81,8 @@ def seconds_to(goal, seed, *flags):
                 if reached([float(row["return"]) for row in csv.DictReader(rows)], goal):
                     run.terminate()
                     return time.monotonic() - start
+    if run.returncode:
+        sys.exit("pronk train failed.")
     return math.inf
 
 
