@@ -52,7 +52,7 @@ def why_no_graph(settings: Settings, model: Model) -> str | None:
 
 
 def is_heavy(settings: Settings, model: Model) -> bool:
-    """Whether the update gains from more threads, or from a GPU."""
+    """Whether the update gains from a GPU. Many small steps do, though not from more threads."""
     return threads_help(model) or off_policy_kind(settings) is not None
 
 

@@ -7,8 +7,9 @@ from collections.abc import Callable
 import torch
 
 from ...config.resolved import Settings
+from ...learner.device.choice import threads_help
 from ...learner.server.placement import useful_actors
-from ...learner.trainer import Trainer, is_heavy
+from ...learner.trainer import Trainer
 from ...policy.model import Model
 from ...system.machine import usable_cores
 from .monitor import Monitor
@@ -24,7 +25,7 @@ _SPARE_MEMORY = 0.2
 def first_threads(settings: Settings, model: Model, device: torch.device) -> int:
     if settings.learner_threads != "auto":
         return settings.learner_threads
-    if settings.deterministic or device.type != "cpu" or not is_heavy(settings, model):
+    if settings.deterministic or device.type != "cpu" or not threads_help(model):
         return 1
     return _threads(usable_cores(), learner_share=1.0 if settings.actors == 0 else 0.5)
 
@@ -100,7 +101,7 @@ class Balancer:
     def _move_cores(self, window: Window, pipeline: Pipeline, cores: float) -> None:
         trainer = self._trainer
         flexible = trainer.settings.learner_threads == "auto" and trainer.device.type == "cpu"
-        if flexible and window.local and is_heavy(trainer.settings, trainer.model):
+        if flexible and window.local and threads_help(trainer.model):
             threads = _threads(cores, window.learner["cpu"] / (window.local_cpu * window.seconds))
             if not 0.8 <= threads / torch.get_num_threads() <= 1.0:
                 torch.set_num_threads(threads)

@@ -16,8 +16,9 @@ from ...config.fields import given
 from ...config.files import settings_text
 from ...config.settings import Config, chosen_by_user
 from ...learner.algorithms.named import off_policy_kind
+from ...learner.device.choice import threads_help
 from ...learner.start import starting_models
-from ...learner.trainer import Trainer, is_heavy
+from ...learner.trainer import Trainer
 from ...policy.weights import weights_layout
 from ...system.errors import ConfigError, shell_word
 from ...system.files import check_output, write_output
@@ -142,7 +143,7 @@ def _measure(asked: Config) -> Forecaster:
         large,
         learner.seconds,
         learner.cpu,
-        is_heavy(settings, model) and choice.device.type == "cpu",
+        threads_help(model) and choice.device.type == "cpu",
         weights,
         learner.device_memory,
         usable_cores(),

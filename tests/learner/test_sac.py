@@ -9,6 +9,7 @@ from parts import Rig, in_one_process
 from pronk.config.presets import resolve
 from pronk.config.settings import Config
 from pronk.launch import ConfigError
+from pronk.launch.monitoring.balancer import first_threads
 from pronk.learner.algorithms.critics import BINS, REACH, TwinCritics
 from pronk.learner.algorithms.return_scale import ReturnScale
 from pronk.learner.algorithms.sac_needs import could_use_sac, suited
@@ -118,6 +119,12 @@ def test_renormalising_the_critics_changes_their_weights_size_and_no_value():
     assert_close(critics.means(critics(inputs)), values, atol=1e-4, rtol=0)
     critics.renormalise()
     assert_close(critics.weight_0, weights)
+
+
+def test_a_small_networks_steps_stay_on_one_thread(monkeypatch):
+    monkeypatch.setattr("pronk.launch.monitoring.balancer.usable_cores", lambda: 16)
+    rig = Rig("Pendulum-v1", **NUMBERS)
+    assert first_threads(rig.settings, rig.model, rig.device) == 1
 
 
 def test_the_unit_is_the_largest_discounted_sum_until_it_is_restarted():
