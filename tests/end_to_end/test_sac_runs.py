@@ -20,7 +20,8 @@ def test_a_killed_run_resumes_with_its_replay_and_keeps_its_ratio():
     state = safetensors.torch.load_file(checkpoint_paths(Path("run"))[0])
     assert 32 * rows >= 32 * state["trainer/algorithm/kept_rows"] > 512
     assert 64 * state["trainer/n/policy_head.bias"] == 2 * summary()["steps"]
-    assert read_metrics("run")[-1]["algo/samples_per_step"] == 2
+    # A line has no statistics if no update came since the line before.
+    assert {x.get("algo/samples_per_step") for x in read_metrics("run")} - {None} == {2}
 
 
 @pytest.mark.slow
