@@ -49,7 +49,7 @@ class Collector:
         self.rows_made = group.size
         self._sampler = Sampler(model.distribution)
         self._rng = np.random.default_rng([seed, 1])
-        self._hold_noise = bool(exploring and exploring.hold_noise)
+        self._hold_noise = bool(exploring and exploring.hold_noise and model.distribution.numbers)
         self._cutters: list[ShortStart | Stagger] = []
         if exploring and exploring.stagger_episodes:
             self._cutters.append(Stagger(group, layout.steps, np.random.default_rng([seed, 2])))

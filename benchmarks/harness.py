@@ -19,19 +19,30 @@ from benchmarks import ROOT
 PRONK = [sys.executable, "-m", "pronk.launch"]
 
 
-def train(*words, keep=None, prefix=(), stop_after=None):
+def train(*words, keep=None, prefix=(), stop_after=None, until=None):
     """Run `pronk train`. Return its summary, with the lines of metrics under `metrics`.
 
-    `stop_after` is in seconds. Unlike --seconds, it leaves the learning rate's schedule alone.
+    `stop_after` is in seconds. Unlike --seconds, it leaves the learning rate's schedule alone. So
+    does `until`, which is given the run's folder every second, and stops the run by returning True.
     """
     if stop_after:
         prefix = [*prefix, "timeout", "--foreground", "--preserve-status", f"{stop_after:.0f}"]
     with contextlib.nullcontext(keep) if keep else tempfile.TemporaryDirectory() as run:
         command = [*prefix, *PRONK, "train", *map(str, words), "--run-dir", str(run)]
-        result = subprocess.run(command, capture_output=True, text=True)
-        if result.returncode not in (0, stop_after and 128 + signal.SIGTERM):
-            sys.exit(f"{' '.join(command)} failed:\n{result.stderr}")
-        return read_run(Path(run)) | {"output": result.stdout + result.stderr}
+        pipes = dict(stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+        with subprocess.Popen(command, **pipes) as process:
+            while True:
+                try:
+                    out, err = process.communicate(timeout=until and 1)
+                    break
+                except subprocess.TimeoutExpired:
+                    if until(Path(run)):
+                        process.terminate()
+                        out, err = process.communicate()
+                        break
+        if process.returncode not in (0, (stop_after or until) and 128 + signal.SIGTERM):
+            sys.exit(f"{' '.join(command)} failed:\n{err}")
+        return read_run(Path(run)) | {"output": out + err}
 
 
 def train_once(*words, keep):

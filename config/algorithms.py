@@ -35,6 +35,7 @@ _SAC: dict[str, Any] = WITHOUT_PPO_EXTRAS | dict(
     batch_steps=256,
     minibatch_steps=128,
     samples_per_step=256.0,
+    recency=1.0,
     replay_steps=1_000_000,
     hidden=(128, 128),
     activation="relu",
@@ -58,11 +59,16 @@ _SAC: dict[str, Any] = WITHOUT_PPO_EXTRAS | dict(
 _SAC_IMAGE = _SAC | dict(
     steps=500_000,
     short_start=False,
-    minibatch_steps=64,
-    samples_per_step=8.0,
+    samples_per_step=6.0,
+    recency=3.0,
     replay_steps=250_000,
     hidden=(256,),
-    learning_rate=5e-4,
+    optimiser="muon",
+    attend_to_motion=True,
+    learning_rate=1e-3,
+    gamma=0.98,
+    gae_lambda=0.85,
+    value_weight=4.0,
 )
 _OF_IMAGES = ("image", "atari", "atari-fast", "atari-large", "reference")
 

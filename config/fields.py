@@ -408,6 +408,7 @@ class Fields:
     )
     """`auto` is `separate` for an MLP without a memory, and for a critic that sees more than the
     policy. A separate critic reads the policy's memory. `shared` leaves out a team's `state()`.
+    SAC needs `separate` for continuous actions.
     """
     critic_only: tuple[str, ...] = _setting(
         "network", "keys of the observation that only the critic sees", ()
@@ -420,8 +421,10 @@ class Fields:
     A key that does not exist, all keys together, the action mask and `critic = "shared"` are
     refused.
     """
-    critic_norm: bool = _setting("network", "use LayerNorm and ReLU in a separate critic's MLP")
-    """Without it, runs on tasks with a constant cost for each step may never find the goal."""
+    critic_norm: bool = _setting("network", "use LayerNorm in a separate critic's MLP")
+    """Without it, runs on tasks with a constant cost for each step may never find the goal. With
+    it, PPO's critic uses ReLU whatever `activation` is.
+    """
     max_entities: int = _setting(
         "network", "the most entities that a Sequence may hold", 64, least=1, most=10_000
     )
@@ -566,6 +569,13 @@ class Fields:
     )
     """Each batch of new steps gets its samples before the next is taken, so the ratio holds to
     within one minibatch at any speed. A slow learner holds the actors back, and a fast one waits.
+    """
+    recency: float = _setting(
+        "learning", "how strongly SAC's samples favour recent steps", least=1, most=100
+    )
+    """A sample's age, as a share of the replay, is an even draw from 0 to 1 raised to this power.
+    So 1 draws evenly, and 3 takes half of the samples from the newest eighth. Drawn evenly at a low
+    `samples_per_step`, most new steps would wait long to be trained on at all.
     """
     replay_steps: int = _setting(
         "learning", "the most steps that SAC's replay keeps", least=1, most=10**10

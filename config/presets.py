@@ -50,6 +50,7 @@ _BASE: dict[str, Any] = dict(
     anneal_std=False,
     bounds_weight=0.0,
     samples_per_step=256.0,
+    recency=1.0,
     replay_steps=1_000_000,
     critic_norm=False,
     uneven_start=False,

@@ -34,6 +34,7 @@ def added_settings(table: dict[str, Any]) -> dict[str, Any]:
         "critic_norm": False,
         "max_entities": 64,
         "samples_per_step": 256.0,
+        "recency": 1.0,
         "replay_steps": 1_000_000,
         "two_traces": False,
         "final_value_weight": 1.0,

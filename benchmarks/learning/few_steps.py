@@ -8,18 +8,17 @@ import argparse
 import csv
 import math
 import statistics
-import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.harness import PRONK, evaluate, machine, train_once
+from benchmarks.harness import evaluate, machine, train, train_once
 
 MUJOCO = {"HalfCheetah-v5": 7000, "Hopper-v5": 2000, "Walker2d-v5": 2500}
 DM_CONTROL = "CartpoleSwingup", "CartpoleSwingupSparse", "BallInCupCatch", "FingerSpin"
 GAMES = "Pong", "Breakout", "Boxing", "Qbert"
-SLOW_GOAL, PEER_GOAL = 2000, 4000
+GOALS = 2000, 4000
+SLOW = "--wrappers", "tasks:SlowSimulator", "--actors", 8
 
 
 def scored(env, steps, seed, folder, flags, algo="sac"):
@@ -64,63 +63,67 @@ def atari(folder, flags, args):
         )
 
 
-def seconds_to(goal, seed, *flags):
-    """Until HalfCheetah's last ten training episodes average the goal, or infinity.
+class Stopwatch:
+    """The seconds until the last ten training episodes first average each of the GOALS."""
 
-    `--stop-at-return` wants more evidence than that, so the run is stopped from here.
-    """
-    with tempfile.TemporaryDirectory() as folder:
-        words = "HalfCheetah-v5", "--seed", seed, "--run-dir", folder, *flags
-        start, episodes = time.monotonic(), Path(folder, "episodes.csv")
-        with subprocess.Popen(
-            [*PRONK, "train", *map(str, words)], stdout=subprocess.DEVNULL
-        ) as run:
-            while run.poll() is None:
-                time.sleep(1)
-                rows = episodes.read_text().split("\n")[:-1] if episodes.exists() else []
-                if reached([float(row["return"]) for row in csv.DictReader(rows)], goal):
-                    run.terminate()
-                    return time.monotonic() - start
-    if run.returncode:
-        sys.exit("pronk train failed.")
-    return math.inf
+    def __init__(self):
+        self._start, self.seconds = time.monotonic(), dict.fromkeys(GOALS, math.inf)
+
+    def has_all(self, returns):
+        for goal in GOALS:
+            if len(returns) >= 10 and statistics.mean(returns[-10:]) >= goal:
+                self.seconds[goal] = min(self.seconds[goal], time.monotonic() - self._start)
+        return max(self.seconds.values()) < math.inf
 
 
-def reached(returns, goal):
-    return len(returns) >= 10 and statistics.mean(returns[-10:]) >= goal
+def our_seconds(seed, *flags):
+    """`--stop-at-return` wants more evidence than ten episodes, so the run is stopped from here."""
+    watch = Stopwatch()
 
+    def done(folder):
+        episodes = folder / "episodes.csv"
+        rows = episodes.read_text().split("\n")[:-1] if episodes.exists() else []
+        return watch.has_all([float(row["return"]) for row in csv.DictReader(rows)])
 
-def compare(ours, theirs, whose, target):
-    print("Seconds for each seed:", *([f"{x:.0f}" for x in side] for side in (ours, theirs)))
-    ours, theirs = statistics.median(ours), statistics.median(theirs)
-    print(f"SAC {ours:,.0f} s, {whose} {theirs:,.0f} s: {theirs / ours:.1f}x; target {target}x")
-
-
-def slow_simulator(_, flags, args):
-    slow = "--wrappers", "tasks:SlowSimulator", "--actors", 8, *flags
-    ours, theirs = (
-        [seconds_to(SLOW_GOAL, seed, "--algo", algo, *slow) for seed in range(args.seeds)]
-        for algo in ("sac", "ppo")
-    )
-    compare(ours, theirs, "PPO", 5)
+    run = train("HalfCheetah-v5", "--seed", seed, *flags, until=done)
+    print(f"Seed {seed}: {run['steps']:,} steps in {run['seconds']:.0f} s", flush=True)
+    return watch.seconds
 
 
 def peer_seconds(seed):
-    """Stable-Baselines3's SAC on its defaults, until its last ten episodes average the goal."""
+    """Stable-Baselines3's SAC on its defaults."""
+    watch = Stopwatch()
     from stable_baselines3 import SAC
 
-    start, model = time.monotonic(), SAC("MlpPolicy", "HalfCheetah-v5", seed=seed, device="cpu")
+    model = SAC("MlpPolicy", "HalfCheetah-v5", seed=seed, device="cpu")
+    model.learn(
+        200_000, callback=lambda *_: not watch.has_all([x["r"] for x in model.ep_info_buffer])
+    )
+    print(f"Seed {seed}: {model.num_timesteps:,} steps of Stable-Baselines3", flush=True)
+    return watch.seconds
 
-    def done():
-        return reached([episode["r"] for episode in model.ep_info_buffer], PEER_GOAL)
 
-    model.learn(500_000, callback=lambda *_: not done())
-    return time.monotonic() - start if done() else math.inf
+def compare(ours, theirs, whose):
+    for goal in GOALS:
+        sides = [[run[goal] for run in side] for side in (ours, theirs)]
+        listed = ["; ".join(f"{x:.0f}" for x in side) for side in sides]
+        times = statistics.median(sides[1]) / statistics.median(sides[0])
+        print(f"Seconds to {goal:,}: SAC {listed[0]}, {whose} {listed[1]}: {times:.1f}x sooner")
+
+
+def slow_simulator(_, flags, args):
+    """The target is 5 times sooner."""
+    ours, theirs = (
+        [our_seconds(seed, "--algo", algo, *SLOW, *flags) for seed in range(args.seeds)]
+        for algo in ("sac", "ppo")
+    )
+    compare(ours, theirs, "PPO")
 
 
 def peer(_, flags, args):
-    ours = [seconds_to(PEER_GOAL, seed, "--algo", "sac", *flags) for seed in range(args.seeds)]
-    compare(ours, [peer_seconds(seed) for seed in range(args.seeds)], "Stable-Baselines3", 2)
+    """The target is 2 times sooner to 4,000."""
+    ours = [our_seconds(seed, "--algo", "sac", *flags) for seed in range(args.seeds)]
+    compare(ours, [peer_seconds(seed) for seed in range(args.seeds)], "Stable-Baselines3")
 
 
 def main():

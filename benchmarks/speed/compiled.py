@@ -35,7 +35,7 @@ RUNS = {
     "lstm": "CartPole-v1 --lstm",
     # Defaults differ between versions, so these two use plain PPO.
     "cheap-lstm": f"{WORKLOADS['cheap'][0]} --lstm",
-    "two-policies": "mpe2:mpe/simple_speaker_listener-v4 --preset mujoco --hidden 64,64",
+    "two-policies": "mpe2:mpe/simple_speaker_listener-v4 --preset mujoco --hidden 64,64 --epochs 8",
 }
 
 

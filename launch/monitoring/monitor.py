@@ -39,7 +39,7 @@ class Monitor:
             quota=cpu_quota(),
             on_gpu=on_gpu,
             unused_gpu=why_no_gpu if why_no_gpu and machine_has_gpu() else None,
-            threads_help=is_heavy(learner.settings, learner.trainer.model),
+            gpu_helps=is_heavy(learner.settings, learner.trainer.model),
             could_use_sac=could_use_sac(learner.settings, learner.trainer.model.spaces),
         )
         self._samples = deque([self._sample()], maxlen=_MOST_SAMPLES)

@@ -195,7 +195,7 @@ class _Case:
         if self.actor_wait <= _WAITING or self.learner_wait > _WAITING:
             evidence = f"The learner limits this run: the cores are full, and it uses {share:.0%}."
         advice = Advice("A GPU for the learner would help most")
-        if self.machine.on_gpu or not self.machine.threads_help:
+        if self.machine.on_gpu or not self.machine.gpu_helps:
             advice = Advice("Larger batches and minibatches would make each step cheaper")
         if reuse := self._less_reuse():
             name, fewer, fixed = reuse
@@ -207,7 +207,7 @@ class _Case:
                 learner_cpu=pipeline.learner_cpu * factor,
             )
             if (gain := self._rate(cheaper) / self._rate(pipeline)) > _WORTHWHILE:
-                gpu = "Without a GPU, " * (self.machine.threads_help and not self.machine.on_gpu)
+                gpu = "Without a GPU, " * (self.machine.gpu_helps and not self.machine.on_gpu)
                 flag = f"--{name.replace('_', '-')} {fewer:g}"
                 text = f"{gpu}{flag} would be faster, though it learns less per step"
                 advice = Advice(text, gain, {name: fewer})

@@ -24,7 +24,7 @@ class Machine:
     on_gpu: bool = False
     unused_gpu: str | None = None
     """Why the learner is on the CPU although the machine has a GPU."""
-    threads_help: bool = False
+    gpu_helps: bool = False
     could_use_sac: bool = False
     """Whether the run's spaces and settings allow it."""
 

@@ -15,16 +15,20 @@ _BLUR = 0.75 * _WIDTH
 
 
 class TwinCritics(nn.Module):
-    """Two MLPs, each layer of which is one batched product. They give `heads` histograms each."""
+    """Two MLPs, each layer of which is one batched product.
+
+    Each gives the logits of one histogram. Among discrete `options`, it also gives each one's
+    advantage over the histogram's mean (a dueling network; Wang et al. 2016, arXiv 1511.06581).
+    """
 
     centres: Tensor
     edges: Tensor
     ones: Tensor
 
-    def __init__(self, inputs: int, hidden: Sequence[int], heads: int, *, norm: bool) -> None:
+    def __init__(self, inputs: int, hidden: Sequence[int], options: int, *, norm: bool) -> None:
         super().__init__()
-        self._norm = norm
-        shapes = list(itertools.pairwise([inputs, *hidden, heads * BINS]))
+        self._norm, self._options = norm, options
+        shapes = list(itertools.pairwise([inputs, *hidden, BINS + options]))
         for depth, (a, b) in enumerate(shapes):
             # The last layer starts at 0, so every first value is 0.
             bound = 0.0 if depth == len(hidden) else 1 / math.sqrt(a)
@@ -38,7 +42,7 @@ class TwinCritics(nn.Module):
         self.register_buffer("centres", (edges[1:] + edges[:-1]) / 2, persistent=False)
 
     def forward(self, inputs: Tensor, *, frozen: bool = False) -> Tensor:
-        """Logits [2, N, heads, BINS]. If `frozen`, gradients reach only the inputs."""
+        """Outputs [2, N, BINS + options]. If `frozen`, gradients reach only the inputs."""
         x = inputs.expand(2, -1, -1)
         for depth, (weight, bias) in enumerate(self.layers()):
             if depth:
@@ -47,7 +51,7 @@ class TwinCritics(nn.Module):
             if frozen:
                 weight, bias = weight.detach(), bias.detach()
             x = torch.baddbmm(bias, x, weight)
-        return x.unflatten(-1, (-1, BINS))
+        return x
 
     def layers(self) -> list[tuple[Tensor, Tensor]]:
         """Each one's weights [2, inputs, outputs] and biases [2, 1, outputs]."""
@@ -66,12 +70,36 @@ class TwinCritics(nn.Module):
             weight.mul_(factor)
             bias.mul_(factor)
 
-    def means(self, logits: Tensor) -> Tensor:
-        return logits.softmax(-1) @ self.centres
+    def values(self, outputs: Tensor) -> Tensor:
+        """[2, N, options], or [2, N, 1] if there are none."""
+        means = self._means(outputs)[..., None]
+        return means + _advantages(outputs) if self._options else means
+
+    def losses(self, outputs: Tensor, choices: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        """Each critic's loss and its error, both [2, N], for choices [N, 1] and targets [N].
+
+        The histogram learns what the advantage leaves of the target, by cross-entropy. The
+        advantage learns what the histogram's mean leaves, by the squared error in bins.
+        """
+        log_chances, errors = outputs[..., :BINS].log_softmax(-1), -self._means(outputs.detach())
+        if not self._options:
+            return -(log_chances * self.histograms(targets)).sum(-1), errors + targets
+        rest = targets - _advantages(outputs).gather(2, choices.long().expand(2, -1, 1))[..., 0]
+        errors = errors + rest
+        cross_entropies = -(log_chances * self.histograms(rest.detach())).sum(-1)
+        return cross_entropies + 0.5 * (errors / _WIDTH).square(), errors.detach()
+
+    def _means(self, outputs: Tensor) -> Tensor:
+        return outputs[..., :BINS].softmax(-1) @ self.centres
 
     def histograms(self, targets: Tensor) -> Tensor:
-        """[N, BINS]: a narrow Gaussian around each target, which keeps its mean (HL-Gauss;
+        """[..., BINS]: a narrow Gaussian around each target, which keeps its mean (HL-Gauss;
         Farebrother et al. 2024, arXiv 2403.03950). A target beyond the bins is moved inside."""
         inside = targets.clamp(4 * _BLUR - REACH, REACH - 4 * _BLUR)
-        below = ((self.edges - inside[:, None]) * (math.sqrt(0.5) / _BLUR)).clamp_(-4, 4).erf_()
+        below = ((self.edges - inside[..., None]) * (math.sqrt(0.5) / _BLUR)).clamp_(-4, 4).erf_()
         return below.diff().mul_(0.5)
+
+
+def _advantages(outputs: Tensor) -> Tensor:
+    in_bins = outputs[..., BINS:]
+    return (in_bins - in_bins.mean(-1, keepdim=True)) * _WIDTH

@@ -8,7 +8,7 @@ import copy
 import itertools
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -22,16 +22,18 @@ from ...protocol.wire.unroll import FILLER, RESET, TERMINATED, TRUNCATED
 from ...system.errors import ConfigError
 from ..data.batch import Batch
 from ..data.transitions import Transitions
+from ..device.encoding import as_floats
 from .critics import BINS, TwinCritics
 from .off_policy import OffPolicy
 from .return_scale import ReturnScale
 from .sac_needs import suited
 
-_TARGET_RATE = 0.01
+_LEAST_TARGET_RATE, _MOST_TARGET_LAG = 0.01, 512  # The lag is in the environments' steps.
 _FIRST_TEMPERATURE, _TEMPERATURES, _TEMPERATURE_RATE = 0.01, (1e-6, 1.0), 3e-3
 _ENTROPY_OF_A_NUMBER = math.log(0.1) + HALF_LOG_TAU + 0.5  # a Gaussian's with a spread of 0.1
-_SHARE_OF_MOST_ENTROPY = 0.3
+_SHARE_OF_MOST_ENTROPY = 0.4
 _STEPS_HELD, _TAUGHT_TEMPERATURE = 2000, 1e-3
+Part = TypeVar("Part", bound=nn.Module)
 
 
 class PolicyLoss(NamedTuple):
@@ -45,7 +47,8 @@ class PolicyLoss(NamedTuple):
 
 
 class SAC(OffPolicy):
-    """Each step trains the critics on all its samples, and the policy on half of them."""
+    """Each step trains the critics on all its samples, and the policy on half of them, or on all if
+    it shares their encoder."""
 
     log_temperature: Tensor
     steps_held: Tensor
@@ -54,23 +57,25 @@ class SAC(OffPolicy):
 
     def __init__(self, model: Model, settings: Settings) -> None:
         super().__init__(model, settings)
-        spaces, encoder = model.spaces, model.value_encoder
-        needed = suited(settings, spaces)
-        if encoder is None or (spaces.continuous_size and settings.distribution != "squashed"):
-            raise ConfigError(
-                f"algo sac needs critic separate and distribution {needed.distribution}. Set both."
-            )
+        spaces, encoder = model.spaces, model.value_encoder or model.encoder
+        self._shares = model.value_encoder is None
+        suited(settings, spaces)
+        if spaces.continuous_size and (self._shares or settings.distribution != "squashed"):
+            raise ConfigError("algo sac needs critic separate and distribution squashed. Set both.")
         self._choosing, self.noises = bool(spaces.choice_counts), 2 * spaces.continuous_size
         # An action is best read beside the observation itself, so vectors need no encoder.
         reads_inputs = model.built_in and not (
-            model.convolutional or any(x.feature for x in spaces.leaves)
+            self._shares or model.convolutional or any(x.feature for x in spaces.leaves)
         )
-        self.target_encoder = None if reads_inputs else copy.deepcopy(encoder).requires_grad_(False)
+        self.target_encoder = None if reads_inputs else _frozen_copy(encoder)
+        self.target_head = _frozen_copy(model.policy_head) if self._shares else None
         inputs = sum(leaf.width for leaf in model.leaves) if reads_inputs else encoder.features
         inputs += spaces.continuous_size
-        heads = sum(spaces.choice_counts) or 1
-        self.critics = TwinCritics(inputs, settings.hidden, heads, norm=settings.critic_norm)
-        self.target_critics = copy.deepcopy(self.critics).requires_grad_(False)
+        options = sum(spaces.choice_counts)
+        self.critics = TwinCritics(inputs, settings.hidden, options, norm=settings.critic_norm)
+        self.target_critics = _frozen_copy(self.critics)
+        steps_between = settings.minibatch_steps / settings.samples_per_step
+        self._target_rate = min(max(_LEAST_TARGET_RATE, steps_between / _MOST_TARGET_LAG), 0.5)
         self.scale = ReturnScale(settings.gamma)
         taught = bool(settings.init_from or settings.imitate)
         first = _TAUGHT_TEMPERATURE if taught else _FIRST_TEMPERATURE
@@ -81,7 +86,7 @@ class SAC(OffPolicy):
     def own_parameters(settings: Settings, spaces: Spaces) -> int:
         vectors = (x for x in spaces.leaves if not x.image_axes)
         inputs = sum(sum(x.counts) or x.size for x in vectors) + spaces.continuous_size
-        widths = inputs, *settings.hidden, BINS * (sum(spaces.choice_counts) or 1)
+        widths = inputs, *settings.hidden, BINS + sum(spaces.choice_counts)
         return 2 * sum(a * b for a, b in itertools.pairwise(widths))
 
     def observe(self, batch: Batch) -> None:
@@ -105,25 +110,26 @@ class SAC(OffPolicy):
         model, live = self.model, transitions.live
         next_noise, noise = noise.tensor_split(2, 1)
         targets = self.targets(transitions, next_noise)
-        inputs = model.floats(model.arrange(transitions.observations))
+        inputs = self._floats(transitions.observations)
         features = self._critic_features(inputs, target=False)
-        logits = self.critics(torch.cat([features, transitions.continuous], 1))
-        taken = _of_choices(logits, transitions.discrete) if self._choosing else logits[:, :, 0]
-        value_loss = (cross_entropies(taken, self.critics.histograms(targets)) * live).mean()
+        if self._shares:  # A policy is held still only if its encoder is.
+            features = torch.where(self.steps_held == 0, features, features.detach())
+        judged = self.critics(torch.cat([features, transitions.continuous], 1))
+        losses, errors = self.critics.losses(judged, transitions.discrete, targets)
+        value_loss = (losses * live).mean()
 
-        half = -(-len(live) // 2)
-        features, inputs, live = features[:half].detach(), [x[:half] for x in inputs], live[:half]
-        outputs = self._policy_outputs(inputs)
+        count = len(live) if self._shares else -(-len(live) // 2)
+        inputs, live = [x[:count] for x in inputs], live[:count]
+        outputs = model.policy_head(features) if self._shares else self._policy_outputs(inputs)
+        features, judged = features[:count].detach(), judged[:, :count].detach()
         if self._choosing:
-            policy = self.choice_loss(outputs, transitions.masks[:half], logits[:, :half].detach())
+            policy = self.choice_loss(outputs, transitions.masks[:count], judged)
         else:
-            policy = self.number_loss(outputs, noise[:half], features)
+            policy = self.number_loss(outputs, noise[:count], features)
         moving = live * (self.steps_held == 0)
         policy_loss = (policy.losses * moving).mean()
         head_loss = self._head_loss(inputs, features, policy.values, live)
-        with torch.no_grad():
-            errors = targets - self.critics.means(taken[0])
-            explained = 1 - errors.var(correction=0) / (targets.var(correction=0) + 1e-12)
+        explained = 1 - errors[0].var(correction=0) / (targets.var(correction=0) + 1e-12)
         self.descend(
             torch.add(policy_loss + head_loss, value_loss, alpha=self.settings.value_weight),
             policy_loss=policy_loss,
@@ -146,16 +152,16 @@ class SAC(OffPolicy):
     def targets(self, transitions: Transitions, noise: Tensor) -> Tensor:
         """The rewards on the way, plus the target critics' value of the policy from there on."""
         model, critics = self.model, self.target_critics
-        inputs = model.floats(model.arrange(transitions.next_observations))
-        outputs = self._policy_outputs(inputs)
+        inputs = self._floats(transitions.next_observations)
         features, lag = self._critic_features(inputs, target=True), self.scale.log_lag.exp()
+        outputs = self.target_head(features) if self.target_head else self._policy_outputs(inputs)
         if self._choosing:
             # The lesser of two values would favour whichever choice the critics agree on.
             chances = model.distribution.options(outputs, transitions.next_masks)[:, 0].softmax(1)
-            values = (chances * critics.means(critics(features)).mean(0)).sum(1) * lag
+            values = (chances * critics.values(critics(features)).mean(0)).sum(1) * lag
         else:
             actions = self._squashed.from_noise(outputs, noise)
-            values = critics.means(critics(torch.cat([features, actions], 1))).amin((0, 2)) * lag
+            values = critics.values(critics(torch.cat([features, actions], 1))).amin((0, 2)) * lag
         if model.spaces.masked:  # The value head has learned the masks along with the values.
             learned = model.value_head(self._head_features(inputs, features))
             values = torch.where(transitions.next_mask_known, values, learned)
@@ -164,20 +170,20 @@ class SAC(OffPolicy):
     def number_loss(self, outputs: Tensor, noise: Tensor, features: Tensor) -> PolicyLoss:
         """log π - Q / temperature, at actions drawn from π (Haarnoja et al. 2018, eq. 9)."""
         actions, log_probs = self._squashed.scored_from_noise(outputs, noise)
-        logits = self.critics(torch.cat([features, actions], 1), frozen=True)
-        values, entropies = self.critics.means(logits)[..., 0], -log_probs.detach()
+        judged = self.critics(torch.cat([features, actions], 1), frozen=True)
+        values, entropies = self.critics.values(judged)[..., 0], -log_probs.detach()
         losses = log_probs - values.amin(0) / self.temperature
         lack = _ENTROPY_OF_A_NUMBER - entropies / noise.shape[1]
         return PolicyLoss(losses, entropies, lack, values.detach().mean(0))
 
-    def choice_loss(self, outputs: Tensor, masks: Tensor, logits: Tensor) -> PolicyLoss:
+    def choice_loss(self, outputs: Tensor, masks: Tensor, judged: Tensor) -> PolicyLoss:
         """The KL divergence from softmax(Q / temperature) to π, over the legal choices.
 
         The paper's divergence runs the other way. It has the same minimum, but no gradient for a
         choice that π has given up.
         """
         options = self.model.distribution.options
-        values, log_probs = self.critics.means(logits).mean(0), options(outputs, masks)[:, 0]
+        values, log_probs = self.critics.values(judged).mean(0), options(outputs, masks)[:, 0]
         scores = options(values / self.temperature, masks)[:, 0]
         log_probs, wanted = log_probs.log_softmax(1), scores.log_softmax(1)
         losses = (wanted.exp() * (wanted - log_probs)).sum(1)
@@ -202,15 +208,27 @@ class SAC(OffPolicy):
             lack_of_entropy.nan_to_num(0).clamp(-1, 1), alpha=_TEMPERATURE_RATE
         )
         self.log_temperature.clamp_(*map(math.log, _TEMPERATURES))
-        slow: list[Tensor]
-        fast: list[Tensor]
-        slow, fast = [*self.target_critics.parameters()], [*self.critics.parameters()]
-        if self.target_encoder is not None and self.model.value_encoder is not None:
-            slow += self.target_encoder.parameters()
-            fast += self.model.value_encoder.parameters()
-        torch._foreach_lerp_(slow, fast, _TARGET_RATE)
-        self.scale.log_lag.mul_(1 - _TARGET_RATE)
+        slow: list[Tensor] = []
+        fast: list[Tensor] = []
+        for target, followed in (
+            (self.target_critics, self.critics),
+            (self.target_encoder, self._critic_encoder),
+            (self.target_head, self.model.policy_head),
+        ):
+            if target is not None:
+                slow += target.parameters()
+                fast += followed.parameters()
+        torch._foreach_lerp_(slow, fast, self._target_rate)
+        self.scale.log_lag.mul_(1 - self._target_rate)
         self.steps_held.sub_(1).clamp_(min=0)
+
+    @property
+    def _critic_encoder(self) -> nn.Module:
+        return self.model.value_encoder or self.model.encoder
+
+    def _floats(self, raw: Sequence[Tensor]) -> list[Tensor]:
+        pairs = zip(self.model.leaves, self.model.arrange(raw), strict=True)
+        return [as_floats(*x, torch.bfloat16 if self.bf16 else torch.float32) for x in pairs]
 
     def _policy_outputs(self, inputs: Sequence[Tensor]) -> Tensor:
         seen = self.model.policy_inputs(inputs)
@@ -219,19 +237,18 @@ class SAC(OffPolicy):
     def _critic_features(self, inputs: Sequence[Tensor], *, target: bool) -> Tensor:
         if self.target_encoder is None:
             return torch.cat([*inputs], 1)
-        return self._encoded(self.target_encoder if target else self.model.value_encoder, inputs)
+        return self._encoded(self.target_encoder if target else self._critic_encoder, inputs)
 
     def _head_features(self, inputs: Sequence[Tensor], critic_features: Tensor) -> Tensor:
         if self.target_encoder is None:
-            return self._encoded(self.model.value_encoder, inputs)
+            return self._encoded(self._critic_encoder, inputs)
         return critic_features
 
-    def _encoded(self, encoder: nn.Module | None, inputs: Sequence[Tensor]) -> Tensor:
-        assert encoder is not None
+    def _encoded(self, encoder: nn.Module, inputs: Sequence[Tensor]) -> Tensor:
         if not self.bf16:
             return encoder(inputs)
         with torch.autocast(inputs[0].device.type, torch.bfloat16, cache_enabled=False):
-            return encoder([x.bfloat16() for x in inputs]).float()
+            return encoder(inputs).float()
 
     @property
     def _squashed(self) -> Squashed:
@@ -240,11 +257,5 @@ class SAC(OffPolicy):
         return distribution
 
 
-def cross_entropies(logits: Tensor, histograms: Tensor) -> Tensor:
-    """[2, N], from both critics' logits [2, N, BINS] and the targets' histograms [N, BINS]."""
-    return -(logits.log_softmax(-1) * histograms).sum(-1)
-
-
-def _of_choices(logits: Tensor, choices: Tensor) -> Tensor:
-    """[2, N, BINS], from logits [2, N, options, BINS] and choices [N, 1]."""
-    return logits.gather(2, choices.long()[None, :, :, None].expand(2, -1, 1, BINS))[:, :, 0]
+def _frozen_copy(module: Part) -> Part:
+    return copy.deepcopy(module).requires_grad_(False)

@@ -14,10 +14,9 @@ def suited(settings: Settings, spaces: Spaces) -> Settings:
         return settings
     if obstacle := next(obstacles(settings, spaces), None):
         raise ConfigError(f"algo is sac, but {obstacle}, or use algo ppo.")
-    numbers = any(own.continuous_size for own in spaces.policies)
-    return dataclasses.replace(
-        settings, critic="separate", distribution="squashed" if numbers else "gaussian"
-    )
+    if any(own.continuous_size for own in spaces.policies):
+        return dataclasses.replace(settings, critic="separate", distribution="squashed")
+    return dataclasses.replace(settings, distribution="gaussian")
 
 
 def could_use_sac(settings: Settings, spaces: Spaces) -> bool:
@@ -57,7 +56,7 @@ def _lasting_obstacles(settings: Settings, spaces: Spaces) -> Iterator[str]:
         yield "self_play is set, and SAC would replay games against old opponents. Leave it out"
     if settings.extra_loss:
         yield "extra_loss is set, and SAC has no advantages to give it. Leave it out"
-    if settings.critic == "shared":
-        yield "critic is shared, and SAC's critics have an encoder of their own. Leave critic out"
+    if settings.critic == "shared" and any(own.continuous_size for own in spaces.policies):
+        yield "critic is shared, which SAC allows only for discrete actions. Leave critic out"
     if settings.distribution not in ("gaussian", "squashed"):
         yield f"distribution is {settings.distribution}, and SAC needs squashed. Leave it out"

@@ -165,13 +165,16 @@ class LongReplay:
         return {name: x.cpu().contiguous() for name, x in table.items()}
 
     def draw(self, count: int, generator: torch.Generator) -> Transitions:
-        """Steps drawn evenly. Each reaches one step further with the chance `gae_lambda`, so on
-        average its target is that of Peng's Q(λ) (Kozuno et al. 2021, arXiv 2103.00107)."""
-        places = torch.randint(len(self) * self._length, (count,), generator=generator)
+        """Steps drawn as `recency` says. Each reaches one step further with the chance
+        `gae_lambda`, so on average its target is that of Peng's Q(λ) (Kozuno et al. 2021, arXiv
+        2103.00107)."""
+        shares = torch.rand(count, generator=generator, dtype=torch.float64)
+        rows_back = (shares**self._settings.recency * len(self)).long()
+        rows = (self.rows_added - 1 - rows_back) % self.capacity
+        steps = torch.randint(self._length, (count,), generator=generator)
         chances = self._settings.gae_lambda ** torch.arange(MOST_STEPS_AHEAD)
         reach = (torch.rand(count, 1, generator=generator) < chances).sum(1)
-        places, reach = (x.to(self.device, non_blocking=True) for x in (places, reach))
-        return self.at(places // self._length, places % self._length, reach)
+        return self.at(*(x.to(self.device, non_blocking=True) for x in (rows, steps, reach)))
 
     def at(self, rows: Tensor, steps: Tensor, reach: Tensor) -> Transitions:
         """The transitions from these steps of these rows, each over at most `reach` steps."""
@@ -187,8 +190,10 @@ class LongReplay:
         last, following = steps + count - 1, steps + count
         ending = rings["flags"][rows, last]
         cut, numbers = ending & TRUNCATED > 0, rings["final_numbers"][rows, last]
+        # Selecting whole observations is several times faster than `torch.where` on their bytes.
+        chosen = torch.arange(len(cut), device=self.device) + len(cut) * cut
         reached = [
-            torch.where(cut.view(-1, *[1] * (seen.ndim - 1)), finals[numbers % len(finals)], seen)
+            torch.cat([seen, finals.index_select(0, numbers % len(finals))]).index_select(0, chosen)
             for seen, finals in zip(self.observations(rows, following), self._finals, strict=True)
         ]
         return Transitions(

@@ -95,7 +95,7 @@ def _memory_advice(settings: Settings) -> str:
 
 
 def threads_help(model: Model) -> bool:
-    """Whether the update is heavy enough to gain from more threads, or from a GPU."""
+    """Whether the update is heavy enough to gain from more threads."""
     return model.convolutional or sum(p.numel() for p in model.parameters()) > _WORTH_THREADS
 
 

@@ -25,7 +25,7 @@ class Encoding:
         if not model.convolutional:
             return model.encode(observations)
         dtype = torch.bfloat16 if self._bf16 else torch.float32
-        inputs = [_floats(*pair, dtype) for pair in zip(model.leaves, observations, strict=True)]
+        inputs = [as_floats(*pair, dtype) for pair in zip(model.leaves, observations, strict=True)]
         with contextlib.ExitStack() as precision:
             if self._bf16:
                 device = inputs[0].device.type
@@ -66,7 +66,7 @@ def _padded(observations: Sequence[Tensor], count: int) -> list[Tensor]:
     return [torch.cat([x, x.new_zeros(count - len(x), *x.shape[1:])]) for x in observations]
 
 
-def _floats(leaf: LeafInput, arranged: Tensor, dtype: torch.dtype) -> Tensor:
+def as_floats(leaf: LeafInput, arranged: Tensor, dtype: torch.dtype) -> Tensor:
     """`leaf(arranged).to(dtype)`, with fewer trips to memory for images."""
     if leaf.pixels and leaf.normaliser is None:
         return arranged.to(dtype).mul_(1 / 255)  # bf16 holds every byte exactly.

@@ -121,6 +121,11 @@ def test_the_balancer_parks_actors_only_on_lasting_evidence():
     assert wishes(10, env=20, update=10, windows=3) == [3]
 
 
+def test_a_full_sac_learner_is_offered_a_gpu_and_a_lower_ratio():
+    found = scaling(forecaster(1e-3, 1e-3, 1e-3, 2, algo="sac"), Hardware(cores=64))
+    assert "a GPU or --samples-per-step 128" in found["scaling_advice"]["cpu"]
+
+
 def test_speed_against_cores_says_where_more_stop_paying_and_what_then_helps():
     found = scaling(forecaster(1e-3, 1e-3, 1e-3, 2, max_lag=1), Hardware(cores=1000))
     rates = {

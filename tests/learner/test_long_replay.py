@@ -70,6 +70,19 @@ def test_a_step_reaches_further_with_the_chance_gae_lambda():
     assert shares == pytest.approx([0.5, 0.25, 0.125], abs=0.02)
 
 
+@pytest.mark.parametrize("recency", [1, 3])
+def test_a_samples_age_is_an_even_draw_to_the_power_recency(recency):
+    rig = Rig(NOISE, replay_steps=16 * 10, recency=recency, **SMALL)
+    replay, batch = LongReplay(rig.settings, rig.spaces, rig.device), rig.batch()
+    batch.rows.flags.zero_()
+    for first in range(0, 24, 4):
+        batch.rows.discrete[:, :, 0] = 23 - torch.arange(first, first + 4)[:, None]
+        replay.add(batch.rows, [x[:0] for x in batch.finals])
+    rows_back = replay.draw(20_000, torch.Generator().manual_seed(0)).discrete[:, 0]
+    shares = (rows_back.bincount().cumsum(0) / 20_000).tolist()
+    assert shares == pytest.approx([(n / 10) ** (1 / recency) for n in range(1, 11)], abs=0.02)
+
+
 def test_the_estimate_is_what_is_kept_and_has_each_frame_once():
     rig = Rig(NOISE, unroll_steps=32, frame_stack=4, replay_steps=3200, **SMALL)
     replay, batch = LongReplay(rig.settings, rig.spaces, rig.device), rig.batch()

@@ -34,7 +34,7 @@ def trained_a_little(env, **settings):
 
 
 def naive_values(critics, inputs):
-    """[2, N, heads], from each critic alone."""
+    """[2, N, options], from each critic alone."""
     found = []
     for twin in range(2):
         x = inputs
@@ -45,7 +45,8 @@ def naive_values(critics, inputs):
                 x = x * x.sigmoid()
             x = x @ weight[twin] + bias[twin]
         centres = (torch.arange(BINS) + 0.5) / BINS * 2 * REACH - REACH
-        found.append((x.view(len(x), -1, BINS).softmax(2) * centres).sum(2))
+        mean, gains = x[:, :BINS].softmax(1) @ centres[:, None], x[:, BINS:] * 2 * REACH / BINS
+        found.append(mean + gains - gains.mean(1, keepdim=True) if gains.numel() else mean)
     return torch.stack(found)
 
 
@@ -94,12 +95,46 @@ def test_the_target_and_the_policy_loss_for_masked_choices_are_their_definitions
     for i, legal in enumerate(drawn.masks.bool()):
         best, policy = (Categorical(logits=x[i, legal]) for x in (scores, outputs))
         assert_close(found.losses[i], kl_divergence(best, policy), atol=1e-4, rtol=1e-3)
-        lack = 0.3 * math.log(3) - best.entropy()
+        lack = 0.4 * math.log(3) - best.entropy()
         assert_close(found.lack_of_entropy[i], lack, atol=1e-4, rtol=1e-3)
 
 
+@pytest.mark.parametrize("options", [0, 3])
+def test_the_critics_loss_and_its_gradient_are_their_definitions(options):
+    critics, width = TwinCritics(1, (1,), options, norm=False), 2 * REACH / BINS
+    outputs = torch.randn(2, 5, BINS + options, requires_grad=True)
+    choices, targets = torch.randint(3, (5, 1)), torch.rand(5)
+    losses, errors = critics.losses(outputs, choices, targets)
+    for twin, i in np.ndindex(2, 5):
+        logits, gains = outputs[twin, i].split([BINS, options])
+        gain = (gains[choices[i, 0]] - gains.mean()) * width if options else torch.zeros(())
+        error = targets[i] - gain - logits.softmax(0).detach() @ critics.centres
+        wanted = -critics.histograms(targets[i] - gain.detach()) @ logits.log_softmax(0)
+        wanted = wanted + bool(options) * (error / width) ** 2 / 2
+        assert_close([losses[twin, i], errors[twin, i]], [wanted, error], atol=1e-4, rtol=1e-4)
+        both = (
+            torch.autograd.grad(x, outputs, retain_graph=True) for x in (losses[twin, i], wanted)
+        )
+        assert_close(*both, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize(("ratio", "rate"), [(64, 0.01), (1, 1 / 16)])
+def test_a_shared_encoders_target_follows_faster_if_gradient_steps_are_rare(ratio, rate):
+    rig = Rig("CartPole-v1", samples_per_step=ratio, **SAC | dict(critic="shared"))
+    sac = rig.trainer().algorithm
+    sac.take_in(rig.batch())
+    pairs = (sac.target_encoder, sac.model.encoder), (sac.target_head, sac.model.policy_head)
+    slow, fast = (
+        [x for part in side for x in part.parameters()] for side in zip(*pairs, strict=True)
+    )
+    for tensor in slow:
+        tensor.zero_()
+    sac.step_on(next(sac.draws(torch.Generator())))
+    assert_close(slow, [rate * x for x in fast])
+
+
 def test_a_histogram_is_a_gaussians_mass_in_each_bin_and_keeps_its_mean():
-    critics, targets = TwinCritics(1, (1,), 1, norm=False), torch.linspace(-1.3, 1.3, 57)
+    critics, targets = TwinCritics(1, (1,), 0, norm=False), torch.linspace(-1.3, 1.3, 57)
     found, below = critics.histograms(targets), Normal(targets[:, None], 1.5 * REACH / BINS).cdf
     assert_close(found, below(critics.edges[1:]) - below(critics.edges[:-1]))
     assert_close(found @ critics.centres, targets, atol=1e-4, rtol=0)
@@ -111,12 +146,12 @@ def test_a_histogram_is_a_gaussians_mass_in_each_bin_and_keeps_its_mean():
 def test_renormalising_the_critics_changes_their_weights_size_and_no_value():
     sac, _ = trained_a_little("Pendulum-v1", **NUMBERS)
     critics, inputs = sac.critics, torch.randn(5, 4)
-    weights, values = critics.weight_0.clone(), critics.means(critics(inputs))
+    weights, values = critics.weight_0.clone(), critics.values(critics(inputs))
     squares = weights.square().sum((1, 2)) + critics.bias_0.square().sum((1, 2))
     assert squares.tolist() == pytest.approx([32, 32])
     for tensor in critics.layers()[0]:
         tensor.data[0] *= 3
-    assert_close(critics.means(critics(inputs)), values, atol=1e-4, rtol=0)
+    assert_close(critics.values(critics(inputs)), values, atol=1e-4, rtol=0)
     critics.renormalise()
     assert_close(critics.weight_0, weights)
 
@@ -182,7 +217,7 @@ def test_values_respect_masks_that_were_never_sent():
     [
         ("MatrixAction", NUMBERS | dict(hidden=(64, 64))),
         pytest.param("MaskInInfo", SAC, marks=pytest.mark.slow),
-        pytest.param("ImageAndVector", SAC, marks=pytest.mark.slow),
+        pytest.param("ImageAndVector", SAC | dict(critic="auto"), marks=pytest.mark.slow),
     ],
 )
 def test_it_learns(env, settings):
@@ -201,13 +236,16 @@ def test_the_critics_read_what_the_policy_may_not():
     assert learner.take_averages()["explained_variance"] > 0.9
 
 
-def test_a_taught_policy_is_held_still_while_the_critics_learn():
-    rig = Rig("awkward_envs:Plain", init_from="earlier", samples_per_step=1, **SAC)
-    trainer, before = rig.trainer(), rig.model.policy_head.weight.clone()
+@pytest.mark.parametrize("critic", ["separate", "shared"])
+def test_a_taught_policy_is_held_still_while_the_critics_learn(critic):
+    settings = SAC | dict(critic=critic, init_from="earlier", samples_per_step=1)
+    rig = Rig("awkward_envs:Plain", **settings)
+    weights = [*rig.model.encoder.parameters(), rig.model.policy_head.weight]
+    trainer, before = rig.trainer(), [x.clone() for x in weights]
     trainer.algorithm.steps_held.fill_(2)
     for version, still in enumerate([True, False]):
         trainer.update(rig.batch(), version, 0.0)
-        assert rig.model.policy_head.weight.equal(before) == still
+        assert set(map(torch.equal, weights, before)) == {still}
 
 
 @pytest.mark.parametrize("ratio", [0.33, 1.77])
@@ -229,7 +267,7 @@ def test_the_ratio_holds_when_it_is_no_whole_number_of_minibatches(ratio):
         ("Plain", dict(env=("a", "b")), "several tasks"),
         ("Plain", dict(self_play=True), "self_play"),
         ("Plain", dict(extra_loss="a:b"), "extra_loss"),
-        ("Plain", dict(critic="shared"), "critic is shared"),
+        ("ScalarAction", dict(critic="shared"), "critic is shared"),
         ("ScalarAction", dict(distribution="a:B"), "distribution is a:B"),
         ("Plain", dict(epochs=4), "samples_per_step"),
         ("Plain", dict(replay=1), "samples_per_step"),
@@ -252,6 +290,7 @@ def test_what_sac_cannot_do_is_refused_by_name(env, asked, said):
     [
         ("awkward_envs:ImageAndVector", SAC | dict(frame_stack=2)),
         ("awkward_envs:ImageAndVector", SAC | dict(network="own_networks:Joined")),
+        ("awkward_envs:ImageAndVector", SAC | dict(critic="auto")),
         ("awkward_envs:TupleObservation", SAC),
         ("games:Crowd", NUMBERS),
         ("knowing_envs:Loudest", SAC),

@@ -41,7 +41,10 @@ GRAPHED = {
         _SAC | dict(distribution="squashed", wrappers="TimeLimit(max_episode_steps=7)"),
     ),
     "sac-masks": ("awkward_envs:MaskInInfo", _SAC),
-    "sac-pong": (PONG, _SAC | dict(preset="atari", rows=2, unroll_steps=8, samples_per_step=1)),
+    "sac-pong": (
+        PONG,
+        _SAC | dict(preset="atari", critic="auto", rows=2, unroll_steps=8, samples_per_step=1),
+    ),
 }
 UNGRAPHED = {"own-rnn": ("awkward_envs:Plain", dict(network="own_networks:Recurrent"))}
 
