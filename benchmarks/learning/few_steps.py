@@ -69,10 +69,13 @@ class Stopwatch:
     def __init__(self):
         self._start, self.seconds = time.monotonic(), dict.fromkeys(GOALS, math.inf)
 
+    def elapsed(self):
+        return time.monotonic() - self._start
+
     def has_all(self, returns):
         for goal in GOALS:
             if len(returns) >= 10 and statistics.mean(returns[-10:]) >= goal:
-                self.seconds[goal] = min(self.seconds[goal], time.monotonic() - self._start)
+                self.seconds[goal] = min(self.seconds[goal], self.elapsed())
         return max(self.seconds.values()) < math.inf
 
 
@@ -90,17 +93,23 @@ def our_seconds(seed, *flags):
     return watch.seconds
 
 
-def peer_seconds(seed):
-    """Stable-Baselines3's SAC on its defaults."""
+def peer_seconds(seed, limit):
+    """Stable-Baselines3's SAC on its defaults. A goal not met by `limit` counts as met then."""
     watch = Stopwatch()
     from stable_baselines3 import SAC
 
     model = SAC("MlpPolicy", "HalfCheetah-v5", seed=seed, device="cpu")
-    model.learn(
-        200_000, callback=lambda *_: not watch.has_all([x["r"] for x in model.ep_info_buffer])
+
+    def returns():
+        return [episode["r"] for episode in model.ep_info_buffer][-10:]
+
+    model.learn(200_000, lambda *_: not watch.has_all(returns()) and watch.elapsed() < limit)
+    print(
+        f"Seed {seed}: Stable-Baselines3 has {statistics.mean(returns()):,.0f} after "
+        f"{model.num_timesteps:,} steps in {watch.elapsed():.0f} s",
+        flush=True,
     )
-    print(f"Seed {seed}: {model.num_timesteps:,} steps of Stable-Baselines3", flush=True)
-    return watch.seconds
+    return {goal: min(seconds, limit) for goal, seconds in watch.seconds.items()}
 
 
 def compare(ours, theirs, whose):
@@ -121,9 +130,10 @@ def slow_simulator(_, flags, args):
 
 
 def peer(_, flags, args):
-    """The target is 2 times sooner to 4,000."""
+    """The target is 2 times sooner to 4,000. The peer is cut off at 3 times pronk's median."""
     ours = [our_seconds(seed, "--algo", "sac", *flags) for seed in range(args.seeds)]
-    compare(ours, [peer_seconds(seed) for seed in range(args.seeds)], "Stable-Baselines3")
+    limit = 3 * statistics.median(run[max(GOALS)] for run in ours)
+    compare(ours, [peer_seconds(seed, limit) for seed in range(args.seeds)], "Stable-Baselines3")
 
 
 def main():
