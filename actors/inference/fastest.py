@@ -22,7 +22,7 @@ def fastest_inference(
     alone = len(model.policy_leaves) == 1 + bool(model.spaces.identity)
     alone = alone and model.built_in and leaf.leaf.kind == "box"
     in_bytes = leaf.pixels and leaf.leaf.stored_dtype == "uint8"
-    if alone and not leaf.axes and not leaf.pixels and model.memory is None:
+    if alone and not leaf.axes and not leaf.pixels:
         kind = NumpyInference
     elif settings.precision != "auto" or settings.deterministic:
         return plain

@@ -1,4 +1,4 @@
-"""An MLP in NumPy."""
+"""An MLP and an LSTM in NumPy."""
 
 import numpy as np
 import torch
@@ -6,12 +6,40 @@ from torch import Tensor, nn
 
 from ...policy.model import Model
 from ...policy.networks.encoders import BuiltInEncoder
+from ...policy.networks.recurrent import Lstm
 from ...policy.normalisers import VECTOR_CLIP
 from .plain import Inference, Observations
 
 
+class _Lstm:
+    """`Lstm.step` with one tanh for all gates, since sigmoid(x) = (1 + tanh(x / 2)) / 2."""
+
+    def __init__(self, memory: Lstm) -> None:
+        of_input, of_hidden, *biases = (x.detach().numpy() for x in memory.lstm.parameters())
+        # torch's gates are admit, keep, candidate and show. Here the three sigmoids come first.
+        order, halves = [0, 1, 3, 2], np.array([0.5, 0.5, 0.5, 1], "f4")[:, None, None]
+        weights = np.hstack([of_input, of_hidden]).reshape(4, memory.outputs, -1)
+        self._weights = np.ascontiguousarray(weights[order].transpose(0, 2, 1) * halves)
+        self._biases = np.add(*biases).reshape(4, 1, -1)[order] * halves
+        self._size = memory.outputs
+
+    def step(self, x: np.ndarray, state: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        gates = np.concatenate([x, state[:, : self._size]], 1) @ self._weights
+        gates += self._biases
+        sigmoids = np.tanh(gates, out=gates)[:3]
+        sigmoids *= 0.5
+        sigmoids += 0.5
+        admit, keep, show, candidate = gates
+        cell = keep * state[:, self._size :] + admit * candidate
+        hidden = show * np.tanh(cell)
+        return hidden, np.concatenate([hidden, cell], 1)
+
+
 class NumpyInference(Inference):
-    """For an MLP on one Box, where torch's cost per call outweighs the arithmetic."""
+    """For an MLP on one Box, where torch's cost per call outweighs the arithmetic.
+
+    Any memory but the built-in LSTM takes its step in torch.
+    """
 
     name, tolerance = "NumPy inference", 1e-3
 
@@ -36,9 +64,18 @@ class NumpyInference(Inference):
             for layer in (*encoder.mlp, self.model.policy_head)
             if isinstance(layer, nn.Linear)
         )
+        memory = self.model.memory
+        self._lstm = _Lstm(memory) if type(memory) is Lstm else None
 
     def __call__(self, observations: Observations, state: Tensor) -> tuple[np.ndarray, Tensor]:
-        return self._features(observations) @ self._head[0] + self._head[1], state
+        x = self._features(observations)
+        if self._lstm:
+            hidden, after = self._lstm.step(x, state.numpy())
+            x, state = np.concatenate([x, hidden], 1), torch.from_numpy(after)
+        elif self.model.state_size:
+            features, state = self.model.remember(torch.from_numpy(x), state)
+            x = features.numpy()
+        return x.dot(self._head[0]) + self._head[1], state
 
     def features(self, observations: Observations) -> Tensor:
         return torch.from_numpy(self._features(observations))
@@ -53,7 +90,7 @@ class NumpyInference(Inference):
         if self._agents is not None:
             x = np.concatenate([x, observations[-1][:, None] == self._agents], 1)
         for weight, bias in self._hidden:
-            x = x @ weight
+            x = x.dot(weight)
             np.add(x, bias, out=x)
             x = np.tanh(x, out=x) if self._tanh else np.maximum(x, 0, out=x)
         return x

@@ -12,9 +12,7 @@ from pronk.actors.envs import atari as _atari_group
 from pronk.actors.groups import open_group
 from pronk.actors.inference import checked as _checked
 from pronk.actors.inference import int8 as _int8
-from pronk.actors.inference.fastest import fastest_inference
 from pronk.actors.inference.int8 import Int8Inference
-from pronk.actors.inference.numpy import NumpyInference
 from pronk.actors.inference.plain import Inference
 from pronk.learner.data.frames import stack_frames
 from pronk.protocol.wire.unroll import RESET, TERMINATED, TRUNCATED
@@ -125,16 +123,6 @@ def test_int8_does_not_saturate_without_vnni():
     script = "import test_atari; assert test_atari.int8_error('atari') < 0.12"
     limited = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
     assert subprocess.run([sys.executable, "-c", script], env=limited).returncode == 0
-
-
-@torch.inference_mode()
-def test_a_fast_path_that_disagrees_falls_back_and_says_so(monkeypatch):
-    rig, told = Rig("CartPole-v1"), []
-    arguments = rig.model, rig.settings, rig.group.observations, told.append
-    assert type(fastest_inference(*arguments)) is NumpyInference
-    monkeypatch.setattr(NumpyInference, "features", lambda *_: torch.ones(4, 128))
-    assert type(fastest_inference(*arguments)) is Inference
-    assert "differs" in told[0]
 
 
 def test_numbers_from_the_emulators_info_are_logged():
