@@ -15,9 +15,9 @@ from .data.batch import Batch
 from .device.choice import read_back
 from .device.compiler import runs_compiler
 from .progress import Progress
+from .stopwatch import Stopwatch
 from .trainer import Trainer, remedy_for_overflow
 
-_WARM_UP_BATCHES = 2
 _MOST_BAD_UPDATES = 20
 _ONLY_SIGNS = ("value_size", "reward_share", "cut_share")
 
@@ -56,8 +56,7 @@ class Learner:
             # Waiting for the compiler does not count towards the budget of seconds.
             started += compiler.seconds_waited
         self._clock_origin = started - progress.seconds
-        self._first_version = progress.version
-        self._last_update = started
+        self._stopwatch = Stopwatch(progress, self.settings.max_lag)
         self._bad_updates = 0
         self.unseen_info = set(self.settings.log_info)
         self._recent: defaultdict[str, list[float]] = defaultdict(list)
@@ -65,7 +64,7 @@ class Learner:
 
     @property
     def warm(self) -> bool:
-        return self.progress.version - self._first_version >= _WARM_UP_BATCHES
+        return self._stopwatch.warm
 
     def step(self, timeout_seconds: float = 0.1) -> None:
         """Make one update, if a batch comes in time."""
@@ -119,11 +118,7 @@ class Learner:
         self._sink.publish(self.progress.version, read_back(self._weights.pack()))
 
     def _record_data(self, batches: Sequence[Batch]) -> None:
-        now = time.monotonic()
-        if self.warm:
-            self.progress.timed_steps += sum(batch.steps for batch in batches)
-            self.progress.timed_seconds += now - self._last_update
-        self._last_update = now
+        self._stopwatch.lap(sum(batch.steps for batch in batches), time.monotonic())
         self.progress.add(batches)
         for batch in batches:
             self._recent["lag"].append(float(batch.lags.mean()))

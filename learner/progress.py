@@ -36,7 +36,7 @@ class Progress:
     resumes: int = 0
     timed_steps: int = 0
     timed_seconds: float = 0.0
-    """The timed steps and seconds leave out each start-up and the two batches after it."""
+    """The timed steps and seconds leave out each start-up and the first batches after it."""
     episodes: int = 0
     longest_episode: float = 0.0
     """This and `episodes` cover all ended episodes. Scores use only those the ledger released."""

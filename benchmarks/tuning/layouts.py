@@ -20,8 +20,7 @@ SMALL = [(1, 8), (1, 16), (1, 32), (2, 8), (2, 16), (4, 4)]
 GRIDS = {
     "cartpole": ("CartPole-v1", 7, SMALL),
     "pong": ("PongNoFrameskip-v4 --preset atari-fast", 24, [(1, 32), (2, 8), (2, 16), (4, 8)]),
-    # A shorter run holds so few batches that those made before the timing starts inflate it.
-    "computing": ("tasks:Computes", 25, SMALL),
+    "computing": ("tasks:Computes", 11, SMALL),
     "waiting": (
         "awkward_envs:SlowButAlive --env-kwargs step_seconds=0.005",
         8,
@@ -85,7 +84,7 @@ def predictions():
     for actors in 1, 2, 4, 8, 16, 24, 32:
         point = curve[actors - 1]
         layout = "--actors", actors, "--envs-per-actor", point["envs_per_actor"]
-        # The speed leaves out the first two batches. This times about 8 s after them.
+        # The speed leaves out the first few batches. This times about 8 s after them.
         run = train(*ACROSS_THE_KNEE.split(), *layout, "--steps", 1024 * (2 + 2 * min(actors, 20)))
         speed, memory = run["steps_per_second"], run["metrics"][-1]["memory_bytes"]
         print(

@@ -17,7 +17,7 @@ WAITS = "awkward_envs:SlowButAlive --env-kwargs step_seconds=0.002"
 SET_UPS = {
     "waiting simulator": (f"{WAITS} --actors 2", "simulator"),
     "computing simulator": ("tasks:Computes --actors 1", "simulator"),
-    "full batch": (f"{WAITS.replace('0.002', '0.02')} --actors 48", "simulator"),
+    "full batch": (f"{WAITS.replace('0.002', '0.02')} --actors 48 --seconds 25", "simulator"),
     "inference": ("CartPole-v1 --lstm --actors 1 --envs-per-actor 1 --epochs 1", "inference"),
     "learner": ("CartPole-v1 --actors 1 --epochs 16", "learner"),
     "image learner": ("awkward_envs:ImageAndVector --actors 2 --epochs 8", "learner"),
@@ -82,7 +82,7 @@ def before_and_after(name, words):
 print(machine())
 for name in sys.argv[1:] or SET_UPS:
     words, cause = SET_UPS[name]
-    before, after = before_and_after(name, [*words.split(), *SECONDS])
+    before, after = before_and_after(name, [*SECONDS, *words.split()])
     verdict, gain = before["verdict"], after["steps_per_second"] / before["steps_per_second"]
     right = cause in (verdict["cause"], *verdict["warnings"])
     promised = 1.0 if name == "oversubscription" else verdict["expected_gain"] or float("nan")

@@ -284,7 +284,7 @@ class _Case:
             f"{machine.cores:g} cores that it may, on a machine with {cores}.",
             Advice(
                 f"Raising the quota to {cores} cores would help most",
-                rate / self.window.rate,
+                min(rate / self.window.rate, cores / self.window.local_cpu),
                 {"cores": cores},
             ),
         )

@@ -71,6 +71,13 @@ def test_a_quota_is_named_with_the_gain_of_lifting_it():
     assert found.cause == "quota" and found.advice.gain == pytest.approx(2 / 0.9)
 
 
+def test_lifting_a_quota_promises_no_more_than_the_added_cores_could_give():
+    """A short window may count more steps made than trained, and so too little CPU for each."""
+    hosts = [host(actors=8, cores=1, env=80, cpu=9, steps=20_000, dropped_steps=10_000)]
+    found = verdict(hosts, update=1, machine=Machine(1, 8, quota=1), actors=8)
+    assert found.cause == "quota" and found.advice.gain == pytest.approx(8)
+
+
 @pytest.mark.parametrize(
     ("warning", "hosts", "more"),
     [
