@@ -85,7 +85,7 @@ def predictions():
         point = curve[actors - 1]
         layout = "--actors", actors, "--envs-per-actor", point["envs_per_actor"]
         # The speed leaves out the first few batches. This times about 8 s after them.
-        run = train(*ACROSS_THE_KNEE.split(), *layout, "--steps", 1024 * (2 + 2 * min(actors, 20)))
+        run = train(*ACROSS_THE_KNEE.split(), *layout, "--steps", 1024 * (4 + 2 * min(actors, 16)))
         speed, memory = run["steps_per_second"], run["metrics"][-1]["memory_bytes"]
         print(
             f"{actors:3} actors: {speed:6,.0f} steps/s, predicted "
