@@ -65,7 +65,7 @@ def test_wrappers_on_an_ale_game_sit_between_the_preprocessing_and_the_stack():
     [
         ("ClipReward(min_reward=-1,max_reward=1)", (4, 84, 84), None),
         ("FrameStackObservation(stack_size=2)", (2, 84, 84), None),
-        ("DtypeObservation(dtype='float32')", (4, 84, 84), None),
+        ("test_wrappers:Floats", (4, 84, 84), None),
         ("test_wrappers:Skips", (210, 160, 3), "skip frames"),
         ("test_wrappers:Halves", (105, 80, 3), "shrink the picture"),
         ("test_wrappers:ReadsColours", (210, 160, 3), "fail on the preprocessed game"),
@@ -78,6 +78,11 @@ def test_the_atari_recipe_stays_unless_the_wrappers_do_its_work(wrappers, shape,
     assert not why_plain or why_plain in trial.remarks[-1]
     actors = open_group(settings.environment, 1, 0, expected=facts.spaces)
     assert actors.observations[0].shape[1:] == shape
+
+
+class Floats(gym.wrappers.DtypeObservation):
+    def __init__(self, env):
+        super().__init__(env, np.float32)
 
 
 class Halves(gym.ObservationWrapper):
