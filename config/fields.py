@@ -234,7 +234,8 @@ class Fields:
         "machines", "replace an actor that is stuck this long", 60.0, least=1
     )
     """An actor is stuck if no single step of an environment finishes in this time, however long an
-    unroll takes. Building the environments may take 120 s.
+    unroll takes. Building the environments may take 120 s, and goes on for as long as the actor's
+    memory keeps growing.
     """
     listen: str | None = _setting("machines", "accept remote pools at HOST:PORT", None)
     """See docs/remote.md."""

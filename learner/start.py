@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import logging
 import math
+import time
 from collections.abc import Iterator
 
 import torch
@@ -19,7 +20,8 @@ from ..protocol.spaces.space import Spaces
 from ..system.errors import ConfigError
 from .data.batch import Batch, Delivery, Stager, random_unroll
 from .data.warm_start import Unfit, take_what_fits
-from .device.choice import DeviceChoice, choose_device
+from .device.choice import DeviceChoice, choose_device, threads_help
+from .device.graph import WARM_UP_UPDATES
 from .device.compiler import Compiler, compiling
 from .optim import motion
 from .trainer import Trainer
@@ -36,19 +38,20 @@ def learner_device(settings: Settings, spaces: Spaces) -> Iterator[DeviceChoice]
                 check_parts(settings, Model(settings, own))
         _try_update(settings, spaces, torch.device("cpu"))
     trial = functools.partial(_try_update, settings, spaces)
-    with choose_device(settings, trial) as choice, compiling(settings) as compiler:
+    race = functools.partial(_cpu_is_faster, settings, spaces)
+    with choose_device(settings, trial, race) as choice, compiling(settings) as compiler:
         if settings.compile == "first":
             _compile_first(settings, spaces, choice.device, compiler)
         yield choice
 
 
 def _trials(
-    settings: Settings, spaces: Spaces, device: torch.device
+    settings: Settings, spaces: Spaces, device: torch.device, *, graph: bool = False
 ) -> Iterator[tuple[Trainer, Batch]]:
     """For each policy, a trainer like the run's and a batch of noise."""
     for own, layout in zip(spaces.policies, unroll_layouts(settings, spaces), strict=True):
         with torch.random.fork_rng(devices=[]):
-            trainer = Trainer(settings, Model(settings, own), device, graph=False)
+            trainer = Trainer(settings, Model(settings, own), device, graph=graph)
         rows = settings.batch_unrolls
         noise = Delivery(random_unroll(layout, rows), 0)
         yield trainer, Stager(layout, rows, device).stage([noise], 0)
@@ -77,6 +80,31 @@ def _try_update(settings: Settings, spaces: Spaces, device: torch.device) -> Non
                 f"In a trial update on random numbers, the loss of algo {settings.algo} or its "
                 "gradient was not finite. Look for a division by 0 or a logarithm of 0."
             )
+
+
+def _cpu_is_faster(settings: Settings, spaces: Spaces, gpu: torch.device) -> bool:
+    """A small network's update is many tiny kernels, on which a GPU may lose to one core."""
+    with torch.random.fork_rng(devices=[]):
+        if threads_help(Model(settings, spaces)):
+            return False
+    if settings.deterministic:  # It has no graph, and a timing must not decide its weights.
+        return True
+    with contextlib.ExitStack() as undo:
+        undo.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(1)
+        on_cpu, on_gpu = (_update_seconds(settings, spaces, x) for x in (torch.device("cpu"), gpu))
+    return on_cpu < on_gpu
+
+
+def _update_seconds(settings: Settings, spaces: Spaces, device: torch.device) -> float:
+    """The shortest of a few updates, made as a run would make them."""
+    trainer, batch = next(_trials(settings, spaces, device, graph=True))
+    times = []
+    for version in range(2 + (WARM_UP_UPDATES if trainer.graph else 0)):
+        start = time.perf_counter()
+        trainer.update(batch, version, 0.0).tolist()
+        times.append(time.perf_counter() - start)
+    return min(times)
 
 
 def starting_models(settings: Settings, spaces: Spaces, source: Checkpoint | None) -> list[Model]:

@@ -80,6 +80,14 @@ def is_pool(env: Any) -> bool:
     return any(kind.__name__ == "EnvPoolMixin" for kind in type(env).__mro__)
 
 
+def require_one_player(pool: Any, name: str) -> None:
+    if (players := pool.spec.config.max_num_players) > 1:
+        raise ConfigError(
+            f"{name} has {players} players, and pronk takes EnvPool's environments only if they "
+            "have one. Use a PettingZoo version of the game, as in classic/connect_four-v3."
+        )
+
+
 def is_mujoco_pool(env: Any) -> bool:
     return any(kind.__module__.startswith("envpool.mujoco") for kind in type(env).__mro__)
 

@@ -25,7 +25,7 @@ from .group import (
     shaped,
 )
 from .make import close_env
-from .pools import is_pool, render_pool
+from .pools import is_pool, render_pool, require_one_player
 from .stacks import FrameStack, stacked_space
 
 _DECLARE = (
@@ -49,6 +49,8 @@ class VectorGroup(EnvGroup):
             # The metadata dict can be shared between classes, so the attribute is trusted first.
             mode = getattr(env.unwrapped, "autoreset_mode", env.metadata.get("autoreset_mode"))
             self._pool = is_pool(env.unwrapped)
+            if self._pool:
+                require_one_player(env.unwrapped, settings.env)
             self._mode = AutoresetMode(mode or AutoresetMode.SAME_STEP)
             if self._mode == AutoresetMode.DISABLED:
                 raise ConfigError(

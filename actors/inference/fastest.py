@@ -52,7 +52,7 @@ def fastest_inference(
 def _seconds(inference: Inference, sample: Observations) -> float:
     times = []
     for _ in range(4):
-        start = time.thread_time()
+        start = time.perf_counter()
         inference.features(sample)
-        times.append(time.thread_time() - start)
+        times.append(time.perf_counter() - start)
     return min(times)

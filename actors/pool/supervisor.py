@@ -19,6 +19,7 @@ from ..probing.probe import BUILD_SECONDS
 from ..spec import ActorSpec
 
 _KEPT_LOGS = 100
+_LEAST_GROWTH = 1 << 24  # bytes
 _SERVER = "actors.pool.fork_server" if LINUX else "actors.pool.spawn_server"
 
 
@@ -30,6 +31,8 @@ class ActorProcess:
     heard: float
     peer: bytes | None = None
     """Its connection, once it is ready for credits."""
+    largest_memory: int = 0
+    """The most that it was seen to hold while it built its environments."""
 
 
 class Supervisor:
@@ -64,7 +67,9 @@ class Supervisor:
         self._read_events()
         for actor, process in list(self.actors.items()):
             limit = process.spec.settings.stall_seconds
-            limit = limit if process.peer else max(limit, BUILD_SECONDS)
+            if not process.peer:
+                limit = max(limit, BUILD_SECONDS)
+                self._note_growth(process, now)
             if process.serial in ended:
                 how = processes.describe_exit(ended[process.serial])
                 output = ""
@@ -97,6 +102,14 @@ class Supervisor:
         self._server.close(GRACE_SECONDS + 1 if self._pids else 0)
         for pid in orphans:
             processes.kill_group(pid)
+
+    def _note_growth(self, process: ActorProcess, now: float) -> None:
+        """Building thousands of environments is one call, whose only sign of life is its memory."""
+        if now - process.heard > 1 and (pid := self._pids.get(process.serial)):
+            with contextlib.suppress(psutil.Error):
+                memory = psutil.Process(pid).memory_info().rss
+                if memory > process.largest_memory + _LEAST_GROWTH:
+                    process.largest_memory, process.heard = memory, now
 
     def _read_events(self) -> None:
         server = self._server

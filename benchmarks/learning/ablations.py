@@ -1,6 +1,7 @@
-"""What a third of the breadth suite loses without each mechanism of the default recipe.
+"""What the breadth suite loses without each mechanism of the default recipe.
 
-It shares the file `--results` with the breadth suite, and needs what that needs.
+It shares the file `--results` with the breadth suite, and needs what that needs. Further flags go
+to `pronk train`, so `--envs 256` repeats it at another width.
 """
 
 from statistics import fmean
@@ -8,27 +9,29 @@ from statistics import fmean
 from benchmarks.harness import machine
 from benchmarks.learning.suite import chosen_tasks, mean_scores, results_of, run_pronk, suite_parser
 
-DISCRETE = "MountainCar-v0", "FrozenLake", "Savings"
-CONTINUOUS = "MountainCarContinuous", "Pendulum", "LunarLanderContinuous", "Swimmer"
-EITHER = DISCRETE + CONTINUOUS
-# The flag that turns each off, and the tasks whose kind of action it applies to.
+DISCRETE = ("Acrobot", "MountainCar-v0", "Taxi", "FrozenLake", "LunarLander-v3", "tasks:")
+# The flag that turns each off, and the kind of action that it applies to.
 WITHOUT = {
-    "--no-two-traces": EITHER,
-    "--final-value-weight=1": EITHER,
-    "--no-refresh-targets": EITHER,
-    "--no-critic-norm": EITHER,
-    "--critic-rate-factor=1": EITHER,
-    "--no-stagger-episodes": EITHER,
-    "--novelty-weight=0": EITHER,
-    "--entropy-floor=0": DISCRETE,
-    "--no-anneal-std": CONTINUOUS,
-    "--bounds-weight=0": CONTINUOUS,
+    "--no-anneal-std": "continuous",
+    "--entropy-floor=0": "discrete",
+    "--final-value-weight=1": "any",
+    "--no-stagger-episodes": "any",
+    "--bounds-weight=0": "continuous",
+    "--no-refresh-targets": "any",
+    "--critic-rate-factor=1": "any",
+    "--no-two-traces": "any",
+    "--no-critic-norm": "any",
+    "--novelty-weight=0": "any",
 }
 
 
-def scores(words, flags, args):
+def scores(actions, flags, args):
     """Each task's mean score over the seeds."""
-    tasks = [task for task in chosen_tasks(words) if task in chosen_tasks(args.only)]
+    tasks = [
+        task
+        for task in chosen_tasks(args.only)
+        if actions in ("any", "discrete" if task in chosen_tasks(DISCRETE) else "continuous")
+    ]
     jobs = [("pronk", task, seed) for seed in args.seeds for task in tasks]
     return mean_scores(results_of(run_pronk, jobs, flags, args.results))
 
@@ -36,9 +39,9 @@ def scores(words, flags, args):
 def main():
     args, flags = suite_parser(__doc__).parse_known_args()
     print(machine(), *flags, flush=True)
-    whole = scores(EITHER, flags, args)
-    for flag, words in WITHOUT.items():
-        found = scores(words, [*flags, flag], args)
+    whole = scores("any", flags, args)
+    for flag, actions in WITHOUT.items():
+        found = scores(actions, [*flags, flag], args)
         if changes := {env: value - whole[env] for env, value in found.items()}:
             listed = ", ".join(f"{env} {change:+.2f}" for env, change in changes.items())
             print(

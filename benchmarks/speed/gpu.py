@@ -1,4 +1,4 @@
-"""The GPU acceptance run. It needs no network, and ends within ten minutes.
+"""The GPU acceptance run. It needs no network, and each of its halves ends within five minutes.
 
 Each stage has a process and a time limit of its own, so one that fails or hangs spares the rest.
 With --rehearse the CPU stands in for the GPU, and each stage may take four times as long.
@@ -45,8 +45,10 @@ WORKLOAD = dict(
 
 def tests(device):
     """The GPU tests"""
-    chosen = ["-m", "gpu"] if device == "cuda" else ["-k", "test_graph"]
-    words = ["-q", "--tb=short", "-p", "no:cacheprovider", "-n", str(min(6, CORES)), *chosen]
+    # pytest imports every file that it is given, and others need libraries that the host may lack.
+    files = ["test_gpu.py", *["test_graph.py"] * (device == "cpu")]
+    words = ["-q", "--tb=short", "-p", "no:cacheprovider", "-n", str(min(6, CORES))]
+    words += [f"tests/learner/{name}" for name in files]
     subprocess.run([sys.executable, "-m", "pytest", *words], cwd=ROOT, check=True)
 
 
@@ -159,17 +161,12 @@ def fallbacks(run):
     ]
 
 
-# Each stage with its limit in seconds. They add up to under ten minutes.
-STAGES = {
-    tests: 100,
-    updates: 45,
-    learner: 40,
-    memories: 50,
-    end_to_end: 130,
-    pong: 110,
-    sac: 55,
-    resuming: 65,
+# Each stage with its limit in seconds. Those of a half add up to under five minutes.
+HALVES = {
+    "first": {tests: 100, updates: 45, learner: 35, memories: 50, resuming: 65},
+    "second": {end_to_end: 130, pong: 110, sac: 55},
 }
+STAGES = HALVES["first"] | HALVES["second"]
 
 
 def passes(stage, rehearse):
@@ -196,7 +193,9 @@ def passes(stage, rehearse):
 def main():
     named = {stage.__name__: stage for stage in STAGES}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=named, default=named, help="these stages")
+    parser.add_argument(
+        "--only", nargs="+", choices=[*HALVES, *named], default=HALVES, help="halves or stages"
+    )
     parser.add_argument("--rehearse", action="store_true", help="run on the CPU")
     parser.add_argument("--inside", help=argparse.SUPPRESS)
     args = parser.parse_args()
@@ -209,11 +208,11 @@ def main():
     gpu = "no GPU (a rehearsal)" if args.rehearse else torch.cuda.get_device_name()
     print(f"{machine()}; {gpu}; Python {sys.version.split()[0]}, torch {torch.__version__}")
     failed = []
-    for name in args.only:
-        print(f"\n== {name}: {named[name].__doc__}")
-        start, passed = time.monotonic(), passes(named[name], args.rehearse)
+    for stage in [x for name in args.only for x in HALVES.get(name) or [named[name]]]:
+        print(f"\n== {stage.__name__}: {stage.__doc__}")
+        start, passed = time.monotonic(), passes(stage, args.rehearse)
         print(f"-- {'done' if passed else 'FAILED'} in {time.monotonic() - start:.0f} s")
-        failed += [name] * (not passed)
+        failed += [stage.__name__] * (not passed)
     sys.exit(f"\nFailed: {', '.join(failed)}" if failed else 0)
 
 

@@ -53,7 +53,9 @@ def main() -> NoReturn:
         if error.errno not in (errno.EPIPE, errno.ENOSPC):
             raise
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Python flushes once more on its way out.
-        if status is None or words[:1] not in _ONLY_INFORM:
+        if error.errno == errno.EPIPE:  # A reader such as `head` has all that it wants.
+            status = status or 0
+        elif status is None or words[:1] not in _ONLY_INFORM:
             print(f"pronk: Cannot write the output: {error.strerror}.", file=sys.stderr)
             status = status or 1
     sys.exit(status)

@@ -82,7 +82,9 @@ class Stager:
 
     def __init__(self, layout: UnrollLayout, rows: int, device: torch.device) -> None:
         self._device, self._layout = device, layout
-        self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None
+        # torch hands out the streams of each priority from a pool of 32. Graphs are captured on
+        # those of priority 0, and a copy on such a stream would spoil the capture.
+        self._stream = torch.cuda.Stream(device, priority=-1) if device.type == "cuda" else None
         self._host = [layout.allocate(rows).rows.map(self._pinned) for _ in range(2)]
         self._on_device = [slot.map(lambda x: x.to(device)) for slot in self._host]
 

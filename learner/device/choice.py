@@ -27,7 +27,9 @@ class DeviceChoice:
 
 @contextlib.contextmanager
 def choose_device(
-    settings: Settings, try_update: Callable[[torch.device], None]
+    settings: Settings,
+    try_update: Callable[[torch.device], None],
+    cpu_is_faster: Callable[[torch.device], bool],
 ) -> Iterator[DeviceChoice]:
     """Choose the device, and keep torch set up for it while the context lasts.
 
@@ -42,26 +44,33 @@ def choose_device(
                 set_up.enter_context(torch.cuda.device(device))
                 device = torch.device("cuda", torch.cuda.current_device())
                 try_update(device)
+                slower = settings.device == "auto" and cpu_is_faster(device)
             except ConfigError:
                 raise
             except Exception as error:  # torch raises several kinds, AssertionError among them.
                 problem = _why_gpu_failed(settings, error)
             else:
-                try:
-                    yield DeviceChoice(device)
-                except torch.OutOfMemoryError:
-                    raise RunError(
-                        f"The GPU ran out of memory. {_memory_advice(settings)}."
-                    ) from None
-                return
+                if not slower:
+                    with _explaining_lack_of_memory(settings):
+                        yield DeviceChoice(device)
+                    return
+                log.info("The learner uses the CPU, which updates so small a network faster.")
         gc.collect()
         with contextlib.suppress(RuntimeError):
             torch.cuda.empty_cache()
-        if settings.device == "auto":
+        if settings.device == "auto" and problem:
             log.warning("The learner uses the CPU, because %s.", problem)
     if settings.device.startswith("cuda"):
         raise ConfigError(f"device is {settings.device}, but {problem}. Device cpu needs no GPU.")
     yield DeviceChoice(torch.device("cpu"), problem)
+
+
+@contextlib.contextmanager
+def _explaining_lack_of_memory(settings: Settings) -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError:
+        raise RunError(f"The GPU ran out of memory. {_memory_advice(settings)}.") from None
 
 
 def _why_gpu_is_absent(setting: str) -> str | None:

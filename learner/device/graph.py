@@ -7,6 +7,8 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
+from ...system.errors import RunError
+
 Tensors = list[Tensor]
 Update = Callable[[Tensors], Tensor]
 Capture = Callable[[Callable[[], Tensor]], Callable[[], Tensor]]
@@ -86,7 +88,7 @@ class GraphedUpdate:
             self._fill(inputs)
             return self._replay()
         if self.given_up:
-            return update(inputs)
+            return self._plainly(update, inputs)
         before = self._snapshot()
         try:
             if self._inputs:
@@ -98,7 +100,16 @@ class GraphedUpdate:
         gc.collect()
         torch.cuda.empty_cache()
         self._restore(before)
-        return update(inputs)
+        return self._plainly(update, inputs)
+
+    def _plainly(self, update: Update, inputs: Tensors) -> Tensor:
+        try:
+            return update(inputs)
+        except torch.OutOfMemoryError:
+            raise RunError(
+                "The GPU ran out of memory, since torch does not free what a failed capture of a "
+                "CUDA graph has taken. Lower minibatch_steps or batch_steps."
+            ) from None
 
     def _capture_on(self, update: Update, inputs: Tensors, before: Tensors) -> None:
         self._inputs = fixed = [tensor.clone() for tensor in inputs]

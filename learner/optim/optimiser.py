@@ -93,7 +93,7 @@ class Optimiser:
             torch.zeros_like(p) if p.grad is None else p.grad for p in self.parameters
         ]
         norm = grads[0].norm() if len(grads) == 1 else nn.utils.get_total_norm(grads)
-        excess, unsound = (norm / self._max_grad_norm).clamp_(min=1), (norm * 0).nan_to_num_(1)
+        excess, unsound = (norm / self._max_grad_norm).clamp_(min=1), (~norm.isfinite()).float()
         weights, first, second, counts = self._by_adam
         for (weight, momentum), gradient in zip(self._by_muon, grads[len(weights) :], strict=True):
             gradient.div_(excess).nan_to_num_(0, 0, 0)

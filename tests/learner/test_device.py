@@ -62,9 +62,18 @@ def test_auto_falls_back_and_cuda_stops_with_the_reason(error, said, selectable_
 def test_a_gpu_is_chosen_by_its_number_after_a_real_update(selectable_gpus, monkeypatch):
     real = start._try_update
     monkeypatch.setattr(start, "_try_update", lambda c, s, _: real(c, s, torch.device("cpu")))
-    assert [str(choose(name).device) for name in ("auto", "CUDA:1")] == ["cuda:0", "cuda:1"]
+    for gpu_seconds, expected in (0.5, "cuda:0"), (2.0, "cpu"):
+        seconds = {"cpu": 1.0, "cuda": gpu_seconds}
+        monkeypatch.setattr(start, "_update_seconds", lambda c, s, d, by=seconds: by[d.type])
+        assert [str(choose(name).device) for name in ("auto", "CUDA:1")] == [expected, "cuda:1"]
     with pytest.raises(ConfigError, match="sees only cuda:0, cuda:1"):
         choose("cuda:2")
+
+
+def test_only_a_small_network_is_timed_on_both_devices():
+    large, small = Rig("CartPole-v1", hidden=(512, 512)), Rig("CartPole-v1")
+    assert not start._cpu_is_faster(large.settings, large.spaces, None)
+    assert start._update_seconds(small.settings, small.spaces, torch.device("cpu")) > 0
 
 
 @pytest.mark.parametrize("name", ["gpu", "cuda:", "cuda:-1", "cuda:01", "cpu:0", "cuda:1000"])
