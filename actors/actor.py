@@ -1,7 +1,6 @@
 """One actor: it spends each credit on an unroll with the newest weights it can get."""
 
 import contextlib
-import random
 import time
 import traceback
 from collections.abc import Sequence
@@ -13,7 +12,7 @@ from ..policy.layouts import unroll_layouts
 from ..policy.model import Model
 from ..protocol.wire import messages
 from ..protocol.wire.sockets import Client, Frame, wait
-from ..protocol.wire.unroll import UnrollData, UnrollLayout, is_sound
+from ..protocol.wire.unroll import FILLER, UnrollData, UnrollLayout, is_sound
 from ..system.errors import CallError, ConfigError, RunError
 from ..system.machine import own_memory, queued_seconds
 from ..system.timing import PhaseTimer, since
@@ -22,21 +21,15 @@ from .agents.opponents import Opponents
 from .agents.seats import SeatGroup
 from .collector import Collector
 from .envs.calls import call_env
-from .envs.group import EnvGroup
+from .envs.group import MOST_BROKEN_STEPS, EnvGroup
 from .groups import open_group
 from .networks import Networks
 from .spec import ActorSpec
 from .weight_store import WeightStore
 
-_MOST_SPOILT_UNROLLS = 20
+_MOST_BROKEN_UNROLLS = 20
 # Measuring memory takes about 10 ms, so the gaps between measurements grow up to this.
 _LONGEST_MEMORY_SECONDS = 60.0
-
-
-def seed_global_generators(seed: int) -> None:
-    random.seed(seed)
-    np.random.seed(seed % 2**32)
-    torch.default_generator.manual_seed(seed)
 
 
 def collector_for(
@@ -64,7 +57,8 @@ class Actor:
         self._called = max((call.serial for call in spec.calls), default=-1)
         self._version = -1
         self._told: set[str] = set()
-        self._steps = self._spoilt_unrolls = self._memory = 0
+        self._steps = self._broken_unrolls = self._memory = 0
+        self._most_broken_unrolls = _MOST_BROKEN_UNROLLS
         self._reported: dict[str, float] | None = None
         self._next_beat = self._next_memory = 0.0
         self._memory_seconds = 1.0
@@ -102,7 +96,7 @@ class Actor:
             collector = self._collectors[message.group]
             self._timer.enter("weights")
             self._update_weights(message.version)
-            self._deliver(message, collector, *self._collect(collector, message.ticket))
+            self._deliver(message, collector, self._collect(collector, message.ticket))
 
     def _build(self) -> None:
         spec, settings = self._spec, self._spec.settings
@@ -169,39 +163,29 @@ class Actor:
             if deterministic:
                 raise RunError(f"Weights of version {version} are missing from this host.")
 
-    def _collect(
-        self, collector: Collector | AgentCollector, ticket: int
-    ) -> tuple[UnrollData, int]:
-        """Return an unroll, and the number of steps that were left out for a NaN or an infinity.
-
-        A deterministic batch has no spare rows, so in such a run the unroll is collected again.
-        """
-        settings, invalid = self._spec.settings, 0
-        while self._spoilt_unrolls < _MOST_SPOILT_UNROLLS:
-            data = collector.collect(self._networks, self._timer, ticket)
-            envs = collector.rows_made
-            self._steps += envs * settings.unroll_steps
-            if not is_sound(data.rows.log_probs):
-                parts = "".join(f", or check {k} {x}" for k, x in settings.policy_parts.items())
-                raise RunError(f"The network's output is not finite. Lower learning_rate{parts}.")
-            spoilt = len(data) < (envs if settings.deterministic else 1)
-            self._spoilt_unrolls = self._spoilt_unrolls + 1 if spoilt else 0
-            invalid += (envs if spoilt else envs - len(data)) * settings.unroll_steps
-            if not spoilt:
-                return data, invalid
-        raise ConfigError(
-            f"{settings.env_name} gave a NaN or infinite reward or observation (or one "
-            "beyond float32's 3e38) in each of "
-            f"{_MOST_SPOILT_UNROLLS} unrolls in a row, so there is nothing to learn from. "
-            "Fix the environment; pronk check shows where the numbers appear."
-        )
+    def _collect(self, collector: Collector | AgentCollector, ticket: int) -> UnrollData:
+        settings, data = self._spec.settings, collector.collect(self._networks, self._timer, ticket)
+        self._steps += len(data) * settings.unroll_steps
+        if not is_sound(data.rows.log_probs):
+            parts = "".join(f", or check {k} {x}" for k, x in settings.policy_parts.items())
+            raise RunError(f"The network's output is not finite. Lower learning_rate{parts}.")
+        if collector.broken_steps < np.count_nonzero(data.rows.flags & FILLER == 0):
+            # The environment can work, so an episode that breaks is given time to end.
+            time_to_end = MOST_BROKEN_STEPS // settings.unroll_steps
+            self._broken_unrolls, self._most_broken_unrolls = 0, _MOST_BROKEN_UNROLLS + time_to_end
+        else:
+            self._broken_unrolls += 1
+        if self._broken_unrolls >= self._most_broken_unrolls:
+            raise ConfigError(
+                f"{settings.env_name} gave a NaN or infinite reward or observation (or one beyond "
+                f"float32's 3e38) in every step of {self._broken_unrolls} unrolls in a row, so "
+                "there is nothing to learn from. Fix the environment; pronk check shows where the "
+                "numbers appear."
+            )
+        return data
 
     def _deliver(
-        self,
-        credit: messages.Credit,
-        collector: Collector | AgentCollector,
-        data: UnrollData,
-        invalid: int,
+        self, credit: messages.Credit, collector: Collector | AgentCollector, data: UnrollData
     ) -> None:
         frames = self._layouts[data.policy].encode(data)
         for text in collector.group.notices.values():
@@ -212,7 +196,7 @@ class Actor:
             self._version,
             self._store.newest(),
             *data.counts(),
-            invalid,
+            collector.broken_steps,
             collector.group.info.take()[0],
             data.policy,
             list(collector.games),

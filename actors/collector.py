@@ -9,6 +9,7 @@ from ..policy.sampler import Sampler
 from ..protocol.wire.messages import Game
 from ..protocol.wire.unroll import (
     BEGAN,
+    BROKE,
     ENDED,
     FILLER,
     FLOAT32_MAX,
@@ -24,7 +25,7 @@ from ..protocol.wire.unroll import (
 )
 from ..system.timing import PhaseTimer
 from .envs.cuts import ShortStart, Stagger
-from .envs.group import GIVEN_UP, INVALID, EnvGroup, stacked_finals
+from .envs.group import BROKEN, GIVEN_UP, EnvGroup, stacked_finals
 from .inference.plain import Inference
 from .networks import Networks
 
@@ -46,7 +47,8 @@ class Collector:
         self._rows = layout.allocate(group.size).rows
         self._rows.tasks[:] = group.tasks
         self.games: list[Game] = []
-        self.rows_made = group.size
+        self.broken_steps = 0
+        """How many of the latest unroll's steps gave a NaN or an infinity."""
         self._sampler = Sampler(model.distribution)
         self._rng = np.random.default_rng([seed, 1])
         self._hold_noise = bool(exploring and exploring.hold_noise and model.distribution.numbers)
@@ -60,7 +62,7 @@ class Collector:
         self._state = torch.zeros(group.size, model.state_size)
         self._outputs = np.zeros((group.size, self._steps, model.policy_head.out_features), "f4")
         self._rewards = np.zeros((group.size, self._steps))
-        self._running = np.zeros((group.size, 2))  # each open episode's return and length
+        self._running = np.zeros((group.size, 3))  # each open episode's return, steps, broken steps
         self._began = np.full(group.size, np.inf)  # The first unroll's ticket replaces this.
         self._last_infos = np.full((group.size, self._steps, len(group.info.keys)), np.nan)
         self.oldest: float | None = None
@@ -70,10 +72,7 @@ class Collector:
         return self.unroll(networks.inference(0, self.group.observations), timer, ticket)
 
     def unroll(self, inference: Inference, timer: PhaseTimer, ticket: int = 0) -> UnrollData:
-        """Collect an unroll, which is valid until the next call.
-
-        Rows that held a NaN or an infinity are left out.
-        """
+        """Collect an unroll, which is valid until the next call."""
         group, rows = self.group, self._rows
         self._cutters = [cutter for cutter in self._cutters if not cutter.done]
         timer.enter("inference")
@@ -129,37 +128,39 @@ class Collector:
 
     def _finish(self, finals: dict[tuple[int, int], list[np.ndarray]], ticket: int) -> UnrollData:
         self._rows.rewards[:] = self._rewards
-        sound = (self._rows.flags & INVALID).max(1) == 0
-        kept = [final for (row, _), final in sorted(finals.items()) if sound[row]]
-        leaves = stacked_finals(kept, self.group.spaces.observation)
+        in_order = [final for _, final in sorted(finals.items())]
+        leaves = stacked_finals(in_order, self.group.spaces.observation)
         episodes = self._episodes(ticket)
-        self._rows.flags[:] &= ~np.uint8(GIVEN_UP)
-        rows = self._rows if sound.all() else self._rows.map(lambda array: array[sound])
-        return UnrollData(rows, leaves, episodes)
+        self.broken_steps = int(np.count_nonzero(self._rows.flags & BROKEN))
+        self._rows.flags[:] &= ~np.uint8(GIVEN_UP | BROKEN)
+        return UnrollData(self._rows, leaves, episodes)
 
     def _episodes(self, ticket: int) -> np.ndarray:
-        """The table of episodes: the sound ones that ended, and the long ones still open."""
+        """The table of episodes: those that ended by themselves, and long ones still open."""
         flags = self._rows.flags
         # A row holds its open episode so far, each step, and a blank for the next one to start on.
-        amounts = np.zeros((len(flags), self._steps + 2, 2))
+        amounts = np.zeros((len(flags), self._steps + 2, 3))
         amounts[:, 0], amounts[:, 1:-1, 1] = self._running, 1
-        amounts[:, 1:-1, 0] = np.where(flags & (INVALID | GIVEN_UP), np.nan, self._rewards)
+        amounts[:, 1:-1, 0] = np.where(flags & GIVEN_UP, np.nan, self._rewards)
+        amounts[:, 1:-1, 2] = flags & BROKEN > 0
         starts = np.zeros(amounts.shape[:2], bool)
         starts[:, 0], starts[:, 2:] = True, flags & RESET
         firsts = np.flatnonzero(starts)
         rows, places = np.divmod(firsts, self._steps + 2)
         table = np.full((len(firsts), INFO + len(self.group.info.keys)), np.nan)
-        table[:, [RETURN, LENGTH]] = np.add.reduceat(amounts.reshape(-1, 2), firsts)
+        sums = np.add.reduceat(amounts.reshape(-1, 3), firsts)
+        table[:, [RETURN, LENGTH]] = sums[:, :2]
         table[:, LABEL] = self.group.tasks.sum(1)[rows]
         table[:, BEGAN] = ticket + (places - 1) / self._steps
         table[places == 0, BEGAN] = np.minimum(self._began, ticket)
         table[:, ENDED] = ended = np.append(rows[:-1] == rows[1:], False)
         endings = np.nonzero(flags & RESET)
         table[ended, ENDED] += flags[endings] & TRUNCATED > 0
+        table[ended & (sums[:, 2] > 0), ENDED] = BROKE
         table[ended, INFO:] = self._last_infos[endings]
 
         still_open = table[~ended]
-        self._running, self._began = still_open[:, [RETURN, LENGTH]], still_open[:, BEGAN]
+        self._running, self._began = sums[~ended], still_open[:, BEGAN]
         short = still_open[:, LENGTH] < LONG_EPISODE_STEPS
         self.oldest = float(self._began[short].min()) if short.any() else None
         table = np.concatenate([table[ended][flags[endings] & FILLER == 0], still_open[~short]])

@@ -35,6 +35,7 @@ class _Orders(NamedTuple):
     calls: Sequence[Call]
     one_of_several: bool
     ignore_late_mask: bool
+    one_copy: bool
 
 
 def open_group(
@@ -48,6 +49,7 @@ def open_group(
     repeatable: bool = True,
     calls: Sequence[Call] = (),
     ignore_late_mask: bool = False,
+    one_copy: bool = False,
 ) -> EnvGroup | SeatGroup:
     """Build and reset `size` environments; a vector environment may have a size of its own.
 
@@ -56,6 +58,7 @@ def open_group(
     Unless they are to be `repeatable`, an id's own vector implementation may stand in for single
     environments.
     A step that brings a mask which the spaces lack raises, unless it is to `ignore_late_mask`.
+    With `one_copy`, only a vector environment or an ALE game gets the `size`.
     """
     if settings.critic_only and settings.shared_critic:
         raise ConfigError(
@@ -63,17 +66,23 @@ def open_group(
             "Leave critic out."
         )
     expected = expected and expected.holding(settings.max_entities)
-    orders = _Orders(
-        expected, beat, render, repeatable, calls, len(settings.tasks) > 1, ignore_late_mask
-    )
-    if not orders.one_of_several:
+    several = len(settings.tasks) > 1
+    orders = _Orders(expected, beat, render, repeatable, calls, several, ignore_late_mask, one_copy)
+    if not several:
         return _open_task(settings, size, seed, orders)
     parts, each = [], max(1, size // len(settings.tasks))
     with contextlib.ExitStack() as undo:
         for task, own_seed in zip(
             settings.tasks, env_seeds(seed, len(settings.tasks)).tolist(), strict=True
         ):
-            part = _open_task(dataclasses.replace(settings, tasks=(task,)), each, own_seed, orders)
+            task_settings = dataclasses.replace(settings, tasks=(task,))
+            part = _open_task(task_settings, each, own_seed, orders)
+            # The tasks share arrays, so their keys must come in one order.
+            if parts and (ordered := part.spaces.ordered_like(parts[0].spaces)) != part.spaces:
+                part.close()
+                masks = parts[0].spaces.mask_leaves if ordered.mask_leaves else ()
+                alike = orders._replace(expected=dataclasses.replace(ordered, mask_leaves=masks))
+                part = _open_task(task_settings, each, own_seed, alike)
             undo.callback(part.close)
             if isinstance(part, SeatGroup):
                 raise ConfigError(
@@ -109,8 +118,9 @@ def _build(settings: EnvSettings, size: int, seed: int, orders: _Orders) -> EnvG
         kwargs = settings.env_kwargs | {"full_action_space": True}
         settings = dataclasses.replace(settings, env_kwargs=kwargs)
     route, plain = _ale_route(settings, source, expected) if is_ale_game(source) else ("", None)
+    copies = 1 if orders.one_copy else size
     if is_ale_game(source) and route == "wrapped":
-        group = WrappedAtariGroup(settings, source, size, seed, beat, expected, orders.calls)
+        group = WrappedAtariGroup(settings, source, copies, seed, beat, expected, orders.calls)
     elif is_ale_game(source) and route == "native":
         group = AtariGroup(settings, source, size, seed, beat, expected=expected)
         for call in orders.calls:
@@ -130,10 +140,10 @@ def _build(settings: EnvSettings, size: int, seed: int, orders: _Orders) -> EnvG
             group = VectorGroup(first, seed, settings, beat, expected)
             group.stands_in = twin is not None
         elif has_agents(first):
-            group = SeatGroup(first, make, size, seed, settings, beat, expected)
+            group = SeatGroup(first, make, copies, seed, settings, beat, expected)
         else:
             group = GymGroup(
-                first, make, size, seed, settings.log_info, beat, expected, settings.max_entities
+                first, make, copies, seed, settings.log_info, beat, expected, settings.max_entities
             )
     group.ignores_late_mask = orders.ignore_late_mask
     if settings.critic_only and expected is None:

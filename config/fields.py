@@ -257,12 +257,17 @@ class Fields:
     their types. A file, flags and Python keywords are merged by key, and each key's value is
     replaced whole. `env:NAME` stands for the text in that variable, as docs/sharing.md describes.
 
+    `true` and `false` are switches in any case. Typed text that could be meant in two ways, such as
+    `off`, `no`, `null` or `[a,b]`, is refused unless it is in quotes.
+
     A secret that is given directly is never stored. pronk recognises one, here and in a wrapper's
     arguments, in these ways:
 
     - By its name, in any case and at any depth, such as `api_key`, `accessToken`, `DB_PASSWORD`,
       `client_secret`, `Authorization`, and all text under `credentials`. `obs_key`, `max_tokens`,
       `n_keys`, `password_file`, `pad_token`, switches and numbers under 1,000 are not secrets.
+      Nor is a plain word of up to eight letters under `token`, `secret`, `pass`, `auth`, `cookie`
+      or `bearer`, as in `token=BTC`.
     - By a name that ends in `key`, with a value that looks random, as in `broker_key=a8Xk29Lq0Zp3`.
     - By its place in a URL or a connection string, as in `postgres://me:<secret>@box/db`,
       `?api_key=<secret>` and `Uid=me;Pwd=<secret>`.
@@ -451,18 +456,22 @@ class Fields:
     normalise_observations: bool = _setting(
         "network", "standardise observations by their running mean and variance"
     )
-    """Each element is standardised over all batches so far, and clipped at 10 standard deviations.
-    A typical observation is subtracted first, in the observation's own type, so a small signal on a
-    large offset survives float32. An element that has never varied is read as 0, whatever it holds
-    later. Pixels get a variance floor of 1 on the 0-255 scale and a clip of 5, and their statistics
-    come from every fifth step.
+    """Each element is standardised over all batches so far. Beyond 5 standard deviations it is
+    compressed, so that it keeps its order and stays under 25. A typical observation is subtracted
+    first, in the observation's own type, so a small signal on a large offset survives float32.
+    Pixels get a variance floor of 1 on the 0-255 scale, and their statistics come from every fifth
+    step. A built-in CNN's are clipped at 5.
+
+    An element that has never varied is read as 0, and the weights that read only it are set to 0.
+    So the network computes the same when it begins to vary. Where no weights are its own, as in a
+    convolution, it is faded in over 50 batches.
 
     An element is an outlier if it lies more than 30 standard deviations from its mean, and also
     more than 2 away (30 for an element that has been constant). The first batch is judged by its
     own middle three quarters. An outlier is left out of the statistics, but the network still sees
-    its clipped value, so the policy can learn from an element that is rarely set. Once outliers
-    make up 2% of an element's recent values, which takes five batches or more, they count as a real
-    change of scale.
+    it. If outliers keep coming, the compression widens to their size, so the policy can tell them
+    apart. Once they make up 2% of an element's recent values, which takes five batches or more,
+    they count as a real change of scale.
     """
     initial_std: float = _setting(
         "network",
@@ -592,7 +601,8 @@ class Fields:
 
     `resume` uses the newest steps that fit, and gives a notice if a file is damaged or missing. The
     replay starts empty if `env`, `env_kwargs`, a wrapper, `frame_stack` or `unroll_steps` has
-    changed. A callback's `call_envs` does not empty it.
+    changed, apart from credentials. The earlier steps then stay on disk, and are used again if the
+    change is undone. A callback's `call_envs` does not empty it.
     """
     clip: float = _setting(
         "learning", "PPO's clip range for the probability ratio", above=0, most=_FLOAT32

@@ -15,6 +15,7 @@ from .fields import SETTINGS
 from .parsing import parse_setting, spelled_plainly
 from .redaction import redacted
 from .storing import storable, without_secrets
+from .values import TypedNumber
 
 FORMAT = 1
 _SECTIONS = {setting.metadata["section"] for setting in SETTINGS.values()}
@@ -68,7 +69,7 @@ def _parse(text: str) -> dict[str, Any]:
     lines = text.split("\n")
     while True:
         try:
-            return tomllib.loads("\n".join(lines))
+            return tomllib.loads("\n".join(lines), parse_float=TypedNumber)
         except tomllib.TOMLDecodeError as error:
             place = re.search(r"line (\d+)", str(error))
             index = int(place[1]) - 1 if place else len(lines) - 1

@@ -11,7 +11,7 @@ from .durations import in_seconds
 from .fields import ARGUMENTS, DURATIONS, PARTS, SETTINGS, WRAPPERS
 from .redaction import redacted
 from .storing import without_secrets
-from .values import coerce, describe
+from .values import AmbiguousError, coerce, describe
 
 _MOST_TASKS = 256
 _DEVICE = r"auto|cpu|cuda(:(0|[1-9][0-9]?))?"
@@ -59,8 +59,10 @@ def parse_setting(name: str, value: Any) -> Any:
         parsed = coerce(kind, in_seconds(name, value) if name in DURATIONS else value)
     except ConfigError:
         raise
-    except ValueError:
-        shown = redacted(value) if name in ARGUMENTS else value
+    except ValueError as error:
+        shown = redacted(value) if name in ARGUMENTS else getattr(value, "text", value)
+        if isinstance(error, AmbiguousError):
+            raise ConfigError(f"{name} is {shown!r:.200}, but {error}.") from None
         raise ConfigError(f"{name} is {shown!r:.200}; it must be {describe(kind)}.") from None
     without_secrets({name: parsed})  # This also keeps them out of every later message.
     if name in PARTS and parsed and ":" not in parsed:

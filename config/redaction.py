@@ -5,11 +5,18 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from ..system.errors import MARKER, hide
+from .account_key import account_key, keyed_digest
 from .values import keywords, split_at_commas
 
 REFERENCE = re.compile(r"env:([A-Za-z_]\w*)", re.ASCII)
 """A whole value of this form stands for an environment variable, and is itself no secret."""
 
+HIDDEN = re.compile(r"<secret(?::(?P<account>[0-9a-f]{4})(?P<value>[0-9a-f]{8}))?>")
+"""What stands for a secret. That of a whole value says whose key hid it, and which value it was."""
+
+# Under these names, a value may well be a coin, a move or a mode.
+_AMBIGUOUS_NAMES = {"token", "secret", "pass", "auth", "cookie", "cookies", "bearer"}
+_PLAIN_WORD = re.compile(r"[A-Z][A-Z0-9]{0,5}([/-][A-Z]{1,6})?|[A-Za-z][a-z]{0,7}")
 _SECRET_WORD = re.compile(
     r"\w*(password|passwd|passphrase|passcode|secret|token|apikey|accesskey|secretkey|privatekey)"
     r"|passwords|secrets|apikeys|credentials?|creds|authori[sz]ation|o?auth|bearer|cookies?|jwt"
@@ -72,7 +79,7 @@ _ABOUT_A_SECRET = {
 }
 _PERHAPS_SECRET = {"key", "keys", "tokens", "sig", "signature", "pat", "code", "session"}
 _SECRET_IN_A_QUERY = {"key", "sig", "signature", "appid"}
-_NOTHING = {"", "none", "null", "true", "false", MARKER}
+_NOTHING = {"", "none", "null", "true", "false"}
 
 # In each pattern, the group named `secret` is the piece that is replaced.
 _SHAPES = [
@@ -108,7 +115,7 @@ def redacted(value: Any, name: str = "") -> Any:
 
     From then on, this process also keeps those secrets out of its messages.
     """
-    if names_a_secret(name):
+    if names_a_secret(name) and not (is_ambiguous(name) and _is_plain(value)):
         return _all_hidden(value, name)
     if isinstance(value, Mapping):
         return {key: redacted(x, key if isinstance(key, str) else "") for key, x in value.items()}
@@ -118,7 +125,7 @@ def redacted(value: Any, name: str = "") -> Any:
         return redacted(value.decode("latin-1"), name).encode("latin-1")
     if not isinstance(value, str) or REFERENCE.fullmatch(value):
         return value
-    return _hidden(value) if _seems_a_key(name, value) else _redacted_text(value)
+    return _hidden_whole(value) if _seems_a_key(name, value) else _redacted_text(value)
 
 
 def with_arguments(wrapper: str, change: Callable[[Any, str], Any]) -> str:
@@ -155,6 +162,16 @@ def names_a_secret(name: str) -> bool:
     )
 
 
+def is_ambiguous(name: str) -> bool:
+    """Whether a value of this name may say what the task is, and not only who may run it."""
+    return name.lower() in _AMBIGUOUS_NAMES or not names_a_secret(name)
+
+
+def _is_plain(value: Any) -> bool:
+    items = value if isinstance(value, list | tuple | set) else [value]
+    return all(isinstance(x, str) and _PLAIN_WORD.fullmatch(x) for x in items)
+
+
 def _seems_a_key(name: str, text: str) -> bool:
     """A name such as `key` says little, so the text must also look randomly made."""
     if _PERHAPS_SECRET.isdisjoint(_words(name)[-1:]) or not re.fullmatch(r"[\w+/=.:-]{12,}", text):
@@ -173,16 +190,23 @@ def _all_hidden(value: Any, name: str) -> Any:
     if isinstance(value, bytes):
         return _all_hidden(value.decode("latin-1"), name).encode("latin-1")
     if isinstance(value, str):
-        return _hidden(value)
+        return _hidden_whole(value)
     words = _words(name)
     is_a_pin = isinstance(value, int) and abs(value) >= 1000 and words[0] not in ("n", "num", "max")
     if is_a_pin and (words[-1] == "key" or names_a_secret(words[-1])):
-        return _hidden(str(value))
+        return _hidden_whole(str(value))
     return value
 
 
+def _hidden_whole(text: str) -> str:
+    """The digest is keyed, since a plain one would give a weak password away."""
+    if (shown := _hidden(text)) == text or not (key := account_key(create=True)):
+        return shown
+    return f"<secret:{keyed_digest(key, '')[:4]}{keyed_digest(key, text)[:8]}>"
+
+
 def _hidden(text: str) -> str:
-    if text.lower() in _NOTHING or REFERENCE.fullmatch(text):
+    if text.lower() in _NOTHING or REFERENCE.fullmatch(text) or HIDDEN.fullmatch(text):
         return text
     hide(text)
     hide(re.sub(r"(?i)^(bearer|basic|token) +", "", text))
@@ -218,7 +242,7 @@ def _redacted_text(text: str) -> str:
         if not (found := _LABELLED.match(text, label.end())):
             continue
         value = found[found.lastindex or 0]
-        if MARKER not in value and (surely or _seems_a_key(name, value)):
+        if not HIDDEN.search(value) and (surely or _seems_a_key(name, value)):
             text = _with_marker(text, *found.span(found.lastindex or 0))
     return text
 

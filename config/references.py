@@ -5,9 +5,9 @@ import shlex
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ..system.errors import MARKER, ConfigError, hide
+from ..system.errors import ConfigError, hide
 from .fields import ARGUMENTS, TABLES, WRAPPERS
-from .redaction import REFERENCE, names_a_secret, redacted
+from .redaction import HIDDEN, REFERENCE, is_ambiguous, names_a_secret, redacted
 from .storing import without_secrets
 from .values import keywords, split_at_commas
 
@@ -31,14 +31,14 @@ def read_variables(value: Any, name: str) -> Any:
     return text
 
 
+def hidden_arguments(settings: Mapping[str, Any]) -> list[tuple[str, str, Any]]:
+    """The setting, name and value of each argument that holds a marker."""
+    return [x for x in _arguments(settings) if any(map(HIDDEN.search, _texts(x[2])))]
+
+
 def require_secrets(settings: Mapping[str, Any]) -> None:
     """Refuse settings in which a marker has not been replaced, and name all that lack a value."""
-    lacking = [
-        (setting, name, value)
-        for setting, name, value in _arguments(settings)
-        if any(MARKER in text for text in _texts(value))
-    ]
-    if lacking:
+    if lacking := hidden_arguments(settings):
         names = ", ".join(f"{name} in {setting}" for setting, name, _ in lacking)
         flags = flags_for(settings, [(setting, name, "env:NAME") for setting, name, _ in lacking])
         raise ConfigError(
@@ -79,7 +79,7 @@ def flags_for(settings: Mapping[str, Any], arguments: list[tuple[str, str, Any]]
             flags.append(f"--{table.replace('_', '-')} {shlex.quote(','.join(pairs))}")
     for listed in WRAPPERS:
         if any(setting == listed for setting, _, _ in arguments):
-            text = ",".join(without_secrets(settings)[listed]).replace(MARKER, "env:NAME")
+            text = HIDDEN.sub("env:NAME", ",".join(without_secrets(settings)[listed]))
             flags.append(f"--{listed.replace('_', '-')} {shlex.quote(text)}")
     return " ".join(flags)
 
@@ -91,7 +91,7 @@ def overridden(settings: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[
 
 
 def same_but_for_secrets(name: str, then: Any, now: Any) -> bool:
-    """Whether two values of a setting differ at most in their secrets, or how those are given."""
+    """Whether two values of a setting differ at most in credentials, or how secrets are given."""
     then, now = (without_secrets({name: value})[name] for value in (then, now))
     if name in WRAPPERS:
         then, now = ([(x.partition("(")[0], _of_wrapper(x)) for x in xs] for xs in (then, now))
@@ -101,7 +101,7 @@ def same_but_for_secrets(name: str, then: Any, now: Any) -> bool:
 def _merged(old: dict[Any, Any], new: dict[Any, Any]) -> dict[Any, Any]:
     """An inner table that lacks a secret is merged too, so that only the secret need be given."""
     inner = (x for x in new if isinstance(new[x], dict) and isinstance(old.get(x), dict))
-    lacking = (x for x in inner if any(MARKER in text for text in _texts(old[x])))
+    lacking = (x for x in inner if any(map(HIDDEN.search, _texts(old[x]))))
     return old | new | {key: _merged(old[key], new[key]) for key in lacking}
 
 
@@ -115,8 +115,11 @@ def _alike(then: Any, now: Any, name: str) -> bool:
         read = [bool(REFERENCE.fullmatch(text)) for text in (then, now)]
         if all(read) and names_a_secret(name):
             return True
-        if any(read) and MARKER in then + now:
+        if any(read) and HIDDEN.search(then + now):
             return True
+        if (old := HIDDEN.fullmatch(then)) and (new := HIDDEN.fullmatch(now)):
+            # A new password is no new task. Digests under two accounts' keys cannot be compared.
+            return then == now or old["account"] != new["account"] or not is_ambiguous(name)
     return then == now or repr(then) == repr(now)  # As text, a NaN equals itself.
 
 

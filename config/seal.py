@@ -5,25 +5,22 @@ that has the key can make them.
 """
 
 import contextlib
-import hmac
 import logging
-import secrets
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from ..system.files import create_private, write_atomically
+from ..system.files import write_atomically
+from .account_key import KEY_FILE, account_key, keyed_digest
 from .fields import ARGUMENTS
 from .references import references
 from .storing import without_secrets
 
 SEAL = "seal.json"
-KEY_FILE = "~/.pronk/seal-key"
-"""This is not the pools' key, since that one is copied to other hosts."""
 REACHING = ("listen", "hosts", "cluster", "wandb", "key_file")
-_KEY_BYTES, _MOST_DIGESTS, _MOST_BYTES = 32, 2000, 1 << 20
+_MOST_DIGESTS, _MOST_BYTES = 2000, 1 << 20
 log = logging.getLogger("pronk")
 
 
@@ -39,7 +36,7 @@ class Seal:
 
     def __init__(self, run: Path | None) -> None:
         self._path = run / SEAL if run else None
-        self._record, self._key = _Record(), _read_key()
+        self._record, self._key = _Record(), account_key()
         with contextlib.suppress(OSError, ValueError):
             if self._path and self._path.is_file() and self._path.stat().st_size < _MOST_BYTES:
                 self._record = msgspec.json.decode(self._path.read_bytes(), type=_Record)
@@ -76,27 +73,18 @@ class Seal:
         return [*(x for x in digests if x not in new), *new][-_MOST_DIGESTS:]
 
     def _digest(self, claim: Any) -> str:
-        return hmac.digest(self._key, _canonical(claim).encode(), "sha256")[:16].hex()
+        return keyed_digest(self._key, _canonical(claim))
 
     def _has_key(self) -> bool:
         if not self._key and self._can_make_key:
             self._can_make_key = False
-            with contextlib.suppress(OSError, RuntimeError):
-                create_private(Path(KEY_FILE).expanduser(), f"{secrets.token_hex(_KEY_BYTES)}\n")
-            self._key = _read_key()
+            self._key = account_key(create=True)
             if not self._key:
                 log.warning(
                     "%s cannot be made or read, so resume will treat this run as someone else's.",
                     KEY_FILE,
                 )
         return bool(self._key)
-
-
-def _read_key() -> bytes:
-    with contextlib.suppress(OSError, RuntimeError, ValueError):  # There may be no home folder.
-        if len(key := bytes.fromhex(Path(KEY_FILE).expanduser().read_text())) == _KEY_BYTES:
-            return key
-    return b""
 
 
 def _environment(settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -5,7 +5,7 @@ Each function takes plain data, and leaves data of this release as it is.
 
 from typing import Any
 
-CHECKPOINT_FORMAT = 2
+CHECKPOINT_FORMAT = 3
 
 
 def upgraded_settings(table: dict[str, Any]) -> dict[str, Any]:
@@ -59,8 +59,21 @@ def added_settings(table: dict[str, Any]) -> dict[str, Any]:
 def upgrade_checkpoint(record: dict[str, Any], tensors: dict[str, Any]) -> None:
     """Change a checkpoint's record and tensors in place."""
     record["settings"] = upgraded_settings(record["settings"])
-    if record["format"] != 1:
-        return
+    if record["format"] == 1:
+        _from_format_1(record, tensors)
+    if record["format"] <= 2:
+        _from_format_2(record, tensors)
+
+
+def _from_format_2(record: dict[str, Any], tensors: dict[str, Any]) -> None:
+    for name, tensor in list(tensors.items()):
+        # Standardised observations were clipped, so their tails counted for nothing.
+        if name.startswith("model/") and name.endswith(".normaliser.mean"):
+            tensors[name.removesuffix("mean") + "tail"] = tensor.new_zeros(())
+            tensors[name.removesuffix("mean") + "far"] = tensor.new_ones(tensor.shape)
+
+
+def _from_format_1(record: dict[str, Any], tensors: dict[str, Any]) -> None:
     for name, tensor in list(tensors.items()):
         # Observation statistics were relative to 0.
         if name.startswith("model/") and name.endswith(".normaliser.mean"):

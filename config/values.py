@@ -18,6 +18,9 @@ from ..system.errors import ConfigError
 _NUMBER = re.compile(r"([+-]?(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d{1,3})?)\s*([kmb]?)", re.ASCII)
 _NAN = "\0"  # It has no literal, so a table that holds one keeps only the types of JSON.
 _MULTIPLES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9}
+_THOUSANDS_BY_DOTS = re.compile(r"[1-9]\d{0,2}(\.\d{3})+")
+_THOUSANDS_BY_COMMAS = re.compile(r"(?<![\d.])(\d{1,3},0\d\d|\d,\d{3})(?![\d.])")
+_DOUBTFUL_WORDS = {"yes": True, "on": True, "no": False, "off": False, "none": None, "null": None}
 _WORDS = {
     "true": True,
     "yes": True,
@@ -30,10 +33,22 @@ _WORDS = {
 }
 
 
+class AmbiguousError(ValueError):
+    """Its text names two readings, and how to write each."""
+
+
+class TypedNumber(float):
+    """A float from a file, which remembers how it was written."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+
+
 def coerce(kind: Any, value: Any) -> Any:
     """Return the first reading of `value` that is a `kind`, or raise ValueError."""
     if get_origin(kind) is dict:
         return _table(value)
+    _refuse_thousands(kind, value.text if isinstance(value, TypedNumber) else value)
     if get_origin(kind) is tuple and isinstance(value, str | list | tuple):
         items = (
             filter(None, split_at_commas(value.strip().strip("[]")))
@@ -47,11 +62,50 @@ def coerce(kind: Any, value: Any) -> Any:
     raise ValueError(f"{value!r} is not {describe(kind)}")
 
 
+def _refuse_thousands(kind: Any, text: Any) -> None:
+    """Refuse a separator of thousands that could also be a decimal point, or part a list."""
+    if not isinstance(text, str) or int not in (kind, *get_args(kind)):
+        return
+    if get_origin(kind) is tuple:
+        if found := _THOUSANDS_BY_COMMAS.search(text):
+            first, second = found[0].split(",")
+            raise AmbiguousError(
+                f"{found[0]} may be one number or two. "
+                f"Write {first}{second}, or '{first}, {int(second)}' with a space"
+            )
+    elif _THOUSANDS_BY_DOTS.fullmatch(text := text.strip()) and text.count(".") == 1:
+        raise AmbiguousError(
+            f"it may mean {text.replace('.', '')} or {float(text):g}. Write one of those"
+        )
+
+
+def refuse_doubtful_arguments(text: str) -> None:
+    """Refuse each value of `a=1,b=off` that would become text, but may not be meant as text."""
+    for name, _, typed in (part.partition("=") for part in split_at_commas(text)):
+        if _read_literal(typed := typed.strip()) is not typed:
+            continue
+        if typed.lower() in _DOUBTFUL_WORDS:
+            other = _DOUBTFUL_WORDS[typed.lower()]
+            raise AmbiguousError(
+                f"{name}={typed} may mean {other} or text. "
+                f"Write {name}={other}, or {name}='{typed}'"
+            )
+        if re.fullmatch(r"\[.*\]|\(.*\)|\{.*\}", typed):
+            raise AmbiguousError(
+                f"{name} may be text, or a collection that is not written as in Python. Put quotes "
+                "around the whole value, or around each text within it"
+            )
+
+
 def positive(name: str, kind: type, value: Any) -> Any:
     """A number that is no setting."""
-    with contextlib.suppress(ValueError):
+    try:
         if 0 < (number := coerce(kind, value)) <= 1e15:
             return number
+    except AmbiguousError as readings:
+        raise ConfigError(f"{name} is {value!r:.60}, but {readings}.") from None
+    except ValueError:
+        pass
     raise ConfigError(
         f"{name} is {value!r:.60}; it must be {describe(kind)} above 0 and up to 1e15."
     )
@@ -98,11 +152,22 @@ def keywords(text: str) -> dict[str, Any]:
         name, equals, value = (piece.strip() for piece in part.partition("="))
         if not equals or not name.isidentifier():
             raise ValueError(f"{part!r} is not NAME=VALUE")
-        try:
-            table[name] = ast.literal_eval({"true": "True", "false": "False"}.get(value, value))
-        except (ValueError, SyntaxError, TypeError):
-            table[name] = value
+        table[name] = _read_literal(value)
     return table
+
+
+class _Switches(ast.NodeTransformer):
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        word = node.id.lower()
+        return ast.Constant(word == "true") if word in ("true", "false") else node
+
+
+def _read_literal(text: str) -> Any:
+    """Python's reading of it, with true and false in any case, or else the text itself."""
+    try:
+        return ast.literal_eval(_Switches().visit(ast.parse(text, mode="eval")))
+    except (ValueError, SyntaxError, TypeError):
+        return text
 
 
 def _table(value: Any) -> dict[str, Any]:
@@ -112,6 +177,8 @@ def _table(value: Any) -> dict[str, Any]:
                 value = json.loads(value)
             except ValueError:
                 value = ast.literal_eval(value.strip())
+        if isinstance(value, str):
+            refuse_doubtful_arguments(value)
         table = keywords(value) if isinstance(value, str) else value
         if not isinstance(table, Mapping) or not all(isinstance(key, str) for key in table):
             raise ValueError(f"{value!r} is not a table")

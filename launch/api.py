@@ -165,8 +165,9 @@ def evaluate(
 
     - `run`: a run, a checkpoint, "random", or a function from an observation to an action, itself
       or as `module:callable`. A list of those is compared with its first.
-    - `episodes`: how many to play. Up to 64 environments are stepped at once. With several agents,
-      an episode is a whole game.
+    - `episodes`: how many to play. One copy of the environment plays them in turn, so one that
+      goes through recorded days plays each. An ALE game, EnvPool and a vector environment of your
+      own class play up to 64 at once. With several agents, an episode is a whole game.
     - `max_steps`: cut an episode after this many steps.
     - `greedy`: take the most likely actions. Otherwise they are sampled, as in training.
     - `best`: use the best policy, and not the latest.
@@ -186,14 +187,17 @@ def evaluate(
     - `allow`: as for `resume`.
 
     The result has `episodes`, `returns`, `mean_return` with its 95% `confidence_interval`,
-    `std_return`, `min_return`, `max_return`, `mean_episode_steps` and `capped_episodes`. `info`
+    `std_return`, `min_return`, `max_return`, `mean_episode_steps`, `capped_episodes` and
+    `broken_episodes`, which met a NaN or an infinity and count like any other. `info`
     holds the means of the episodes' last `log_info` values. Where they apply, it also has `tasks`,
     `agents`, `seeds`, the run's own scores as `in_training`, and `win_rate`, `draw_rate` and
     `loss_rate`, each with Wilson's 95% `_interval`.
 
     For a list, the result has `policies`, each with its `name` and those figures, and
     `differences`, each with `name`, `against`, `mean`, `confidence_interval` and `differs`. That
-    interval is Student's, over the differences between episodes with the same seed. All play in the
+    interval is Student's, over the differences between episodes with the same seed.
+    `same_episodes` says whether those seeds fix the episodes, which two copies are tried for, over
+    50 random steps. All play in the
     first run's environment. Each run keeps its own wrappers and frame stack, and a warning names
     one whose wrappers or arguments differ.
     """
@@ -252,6 +256,8 @@ def export_onnx(
     onnx: str | Path,
     *,
     best: bool = False,
+    sampled: bool = False,
+    episodes: int = 20,
     agent: str | None = None,
     task: str | None = None,
     allow: Iterable[str] = (),
@@ -262,6 +268,11 @@ def export_onnx(
     `load_policy`. The result has the tables `inputs` and `outputs`. Every tensor has a leading
     batch axis.
 
+    The model's action is greedy, or with `sampled` is drawn as in training. Some policies need
+    their randomness, so the policy also plays `episodes` both ways, in another process and for at
+    most a minute. The result then has `greedy_return`, `sampled_return` and `differs`, or else the
+    reason under `not_played`. With 0, no environment is built.
+
     - The input `observation` is raw. A Dict or Tuple has one input for each leaf, named by its
       path.
     - Each feature of a Sequence is an input `[batch, entities, ...]`, such as
@@ -271,16 +282,25 @@ def export_onnx(
       observation.
     - With a memory, the input `state` is zeros at an episode's start, and then the last output
       `next_state`.
-    - The output `action` is the greedy action, within its bounds. There is one for each leaf.
+    - With `sampled`, the input `noise` takes standard normal numbers, drawn anew for each step.
+      Zeros give the greedy action. A `distribution` of your own is refused.
+    - The output `action` lies within its bounds. There is one for each leaf.
     - The output `value` is what `Policy.value` gives. A run with `critic_only` has none.
     """
     from ..policy.saved import open_policy, single_policy
     from .playing.export import write_onnx
+    from .playing.greedy_gap import measuring_greedy_gap
 
     require_one_seed(run)
-    with Display():
+    count = 0 if str(episodes) == "0" else positive("episodes", int, episodes)
+    allow = allowed_modules(allow)
+    with Display(), contextlib.ExitStack() as playing:
         checkpoint = single_policy(open_policy(run, best=best, allow=allow), agent, task)
-        return write_onnx(checkpoint, Path(onnx).expanduser())
+        gap = dict
+        if count:
+            measuring = measuring_greedy_gap(run, count, best=best, task=task, allow=allow)
+            gap = playing.enter_context(measuring)
+        return write_onnx(checkpoint, Path(onnx).expanduser(), sampled=sampled) | gap()
 
 
 def sweep(

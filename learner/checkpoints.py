@@ -167,7 +167,8 @@ class Checkpoints:
         progress.best_return, progress.best_choosing = standing.score, standing.choosing
         if self._held_out or progress.rating:
             at = self._acting_at(best.progress["steps"] if best else progress.steps)
-            known = [x.around(at) for x in progress.return_curves if at >= x.start]
+            curves = (x for x in progress.return_curves if at >= x.start)
+            known = [x.worse_side(at) if best else x.newest() for x in curves]
             progress.best_return = Standing.of(known).score
         rated = progress.rating and standing.score is not None
         progress.best_scores = {"rating": standing.score or 0.0} if rated else {}
@@ -178,10 +179,9 @@ class Checkpoints:
         self._written = policy
 
     def _acting_at(self, steps: int) -> int:
-        """Where on the curves a policy's episodes lie. Its lag puts them after its own steps."""
-        progress = self._progress
-        batches = max(1, progress.version)
-        return steps + round(progress.lag_sum / batches * progress.steps / batches)
+        """Where on the curves no policy from before these steps can have played any more."""
+        settings = self._trainers[0].settings
+        return steps + settings.max_lag * settings.batch_steps
 
     def snapshot(self, trainer_state: dict[str, Tensor] | None = None) -> Checkpoint:
         first = self._trainers[0]

@@ -13,7 +13,7 @@ import numpy as np
 from ..config.resolved import Settings
 from ..protocol.spaces.space import Spaces
 from ..protocol.wire.messages import Call
-from ..protocol.wire.unroll import BEGAN, ENDED, INFO, LABEL, LENGTH, RETURN
+from ..protocol.wire.unroll import BEGAN, BROKE, ENDED, INFO, LABEL, LENGTH, RETURN
 from ..system.errors import ConfigError
 from .data.batch import Batch
 from .scores.curve import Curve
@@ -38,8 +38,9 @@ class Progress:
     timed_seconds: float = 0.0
     """The timed steps and seconds leave out each start-up and the first batches after it."""
     episodes: int = 0
+    broken_episodes: int = 0
     longest_episode: float = 0.0
-    """This and `episodes` cover all ended episodes. Scores use only those the ledger released."""
+    """These three cover all ended episodes. Scores use only those the ledger released."""
     returns: list[float] = field(default_factory=list)
     lengths: list[float] = field(default_factory=list)
     best_return: float | None = None
@@ -59,6 +60,7 @@ class Progress:
     evaluation: Evaluation | None = None
     peak_evaluation: Evaluation | None = None
     """The latest and the highest of the evaluations during training."""
+    failed_evaluations: int = 0
     episode_info: dict[str, list[float]] = field(default_factory=dict)
     curves: list[Curve] = field(default_factory=list)
     """One for each task since the environments last changed. In self-play it holds the rating."""
@@ -206,12 +208,20 @@ class Progress:
             gains = [gain for curve in self.curves if (gain := curve.gain()) is not None]
             scores["normalised_score"] = fmean(gains) if len(gains) == len(self.tasks) else None
         if self.evaluation:
-            scores |= {"eval_return": self.evaluation.mean, "eval_at_steps": self.evaluation.steps}
+            scores |= {
+                "eval_return": self.evaluation.mean,
+                "eval_at_steps": self.evaluation.steps,
+                "eval_capped_episodes": self.evaluation.capped,
+                "eval_broken_episodes": self.evaluation.broken,
+            }
+        if self.failed_evaluations:
+            scores["failed_evaluations"] = self.failed_evaluations
         return {
             "steps": self.steps,
             "seconds": self.seconds,
             "batches": self.version,
             "episodes": self.episodes,
+            "broken_episodes": self.broken_episodes,
             "mean_return": self.mean_return,
             "recent_return": self.recent_return,
             **scores,
@@ -249,6 +259,7 @@ class Progress:
     def _count_ended(self, table: np.ndarray) -> None:
         ended = table[table[:, ENDED] > 0]
         self.episodes += len(ended)
+        self.broken_episodes += int(np.count_nonzero(ended[:, ENDED] == BROKE))
         for label, part in enumerate(self._parts):
             part.episodes += int(np.count_nonzero(ended[:, LABEL] == label))
         for watcher in self._watchers:

@@ -21,8 +21,8 @@ from ..system.errors import ConfigError
 from .data.batch import Batch, Delivery, Stager, random_unroll
 from .data.warm_start import Unfit, take_what_fits
 from .device.choice import DeviceChoice, choose_device, threads_help
-from .device.graph import WARM_UP_UPDATES
 from .device.compiler import Compiler, compiling
+from .device.graph import WARM_UP_UPDATES
 from .optim import motion
 from .trainer import Trainer
 

@@ -23,6 +23,7 @@ from .device.compiled import Compiled
 from .device.encoding import Encoding
 from .device.graph import Capture, Graphs, capture_cuda_graph
 from .device.precision import use_bf16
+from .dormant import silence_dormant_inputs
 from .optim.motion import first_filters
 from .optim.optimiser import Optimiser
 from .optim.schedule import entropy_weight, follow_band, follow_budget, follow_kl
@@ -117,6 +118,7 @@ class Trainer:
             model.memory.most_resets = settings.unroll_steps if like_a_gpu else None
         if isinstance(algorithm, OffPolicy):
             algorithm.start(device, bf16=self.bf16)
+        self._updates = 0
         self._step_statistics: list[str] = []
         self.statistics: list[str] = []
         """The names of the numbers that `update` last returned."""
@@ -201,6 +203,15 @@ class Trainer:
         """Train on the batch, and return the statistics."""
         if batch.arrived is not None:
             batch.arrived.wait()
+        # Statistics show what is dormant from the start of a resumed run, and else after one batch.
+        if self._updates < 2 and self.device.type != "meta":
+            weights = [
+                x
+                for x in (*self.model.parameters(), *self.algorithm.parameters())
+                if x.requires_grad
+            ]
+            silence_dormant_inputs(self.model, self.algorithm.read_inputs, weights)
+        self._updates += 1
         self._schedule(fraction_done)
         self._generator.manual_seed((self.settings.seed * 1_000_003 + version) % 2**63)
         if isinstance(self.algorithm, OffPolicy):

@@ -4,6 +4,8 @@ The network's `outputs` are every choice's logits, then what describes the numbe
 """
 
 import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -16,13 +18,34 @@ from ..protocol.spaces.space import Spaces
 ILLEGAL = -1e9
 """The logit of a masked option. It is finite, so that an empty mask gives no NaN."""
 HALF_LOG_TAU = 0.5 * math.log(math.tau)
+_SMALL_CHOICE = 16  # Choices with up to this many options share a band.
 
 
-def option_table(counts: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+def option_table(counts: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
     """For each choice, the columns of its logits padded to one width, and which are padding."""
     sizes = np.array(counts, np.int64).reshape(-1, 1)
     options = np.arange(max(counts, default=1))
     return np.cumsum(sizes, 0) - sizes + np.minimum(options, sizes - 1), options >= sizes
+
+
+class Band(NamedTuple):
+    """Choices with similar numbers of options. Padding all to the largest could cost far more."""
+
+    choices: np.ndarray
+    columns: np.ndarray
+    padding: np.ndarray
+    """These two are [choices, most options], as in `option_table`."""
+
+
+def bands(counts: Sequence[int]) -> list[Band]:
+    sizes, found = np.array(counts, np.int64), []
+    orders = np.log2(sizes.clip(min=_SMALL_CHOICE) - 1).astype(int)
+    for order in np.unique(orders):
+        (choices,) = np.nonzero(orders == order)
+        columns, padding = option_table(sizes[choices].tolist())
+        firsts = (sizes.cumsum() - sizes)[choices, None]
+        found.append(Band(choices, columns - columns[:, :1] + firsts, padding))
+    return found
 
 
 class Distribution(nn.Module):
@@ -34,8 +57,8 @@ class Distribution(nn.Module):
     passes both on.
     """
 
-    columns: Tensor
-    padding: Tensor
+    order: Tensor
+    """The choices, band after band."""
     outputs_each = 1
     """How many outputs of the policy's head describe each number."""
 
@@ -45,9 +68,12 @@ class Distribution(nn.Module):
         self.logits = sum(self.counts)
         self.numbers = spaces.continuous_size
         """How many continuous numbers an action has."""
-        columns, padding = option_table(self.counts)
-        self.register_buffer("columns", torch.from_numpy(columns), persistent=False)
-        self.register_buffer("padding", torch.from_numpy(padding), persistent=False)
+        self.bands = bands(self.counts)
+        order = np.concatenate([np.zeros(0, np.int64), *(band.choices for band in self.bands)])
+        self.register_buffer("order", torch.from_numpy(order), persistent=False)
+        for index, band in enumerate(self.bands):
+            for name, table in ("columns", band.columns), ("padding", band.padding):
+                self.register_buffer(f"{name}_{index}", torch.from_numpy(table), persistent=False)
 
     def continuous(self, outputs: Tensor) -> distributions.Distribution:
         """The torch distribution for `outputs`, with the batch shape [N, numbers].
@@ -68,14 +94,30 @@ class Distribution(nn.Module):
         numbers = self.continuous(outputs)
         return numbers.log_prob(actions).sum(-1), numbers.entropy().sum(-1)
 
-    def options(self, outputs: Tensor, masks: Tensor | None) -> Tensor:
-        """Logits [N, choices, most options], with those that cannot be chosen at ILLEGAL."""
+    def by_band(self, outputs: Tensor, masks: Tensor | None) -> Iterator[Tensor]:
+        """For each band, logits [N, choices, most options]. Impossible ones are at ILLEGAL."""
         logits = outputs[:, : self.logits] if self.numbers else outputs
         if self.masked and masks is not None:
             logits = logits.masked_fill(masks == 0, ILLEGAL)
         if len(set(self.counts)) == 1:
-            return logits.reshape(-1, len(self.counts), self.counts[0])
-        return logits[:, self.columns].masked_fill(self.padding, 2 * ILLEGAL)
+            yield logits.reshape(-1, len(self.counts), self.counts[0])
+            return
+        for index in range(len(self.bands)):
+            columns, padding = (getattr(self, f"{x}_{index}") for x in ("columns", "padding"))
+            yield logits[:, columns].masked_fill(padding, 2 * ILLEGAL)
+
+    def options(self, outputs: Tensor, masks: Tensor | None) -> Tensor:
+        """The logits of all bands as one table [N, choices, most options]."""
+        if len(parts := list(self.by_band(outputs, masks))) == 1:
+            return parts[0]
+        most = max(self.counts)
+        padded = [nn.functional.pad(x, (0, most - x.shape[2]), value=2 * ILLEGAL) for x in parts]
+        return torch.cat(padded, 1)[:, self.order.argsort()]
+
+    def most_likely(self, outputs: Tensor, masks: Tensor | None) -> Tensor:
+        """The best legal option [N, choices] of each choice."""
+        best = torch.cat([x.argmax(-1) for x in self.by_band(outputs, masks)], 1)
+        return best if len(self.bands) == 1 else best[:, self.order.argsort()]
 
     def as_torch(self, outputs: Tensor, masks: Tensor) -> list[distributions.Distribution]:
         """One for the choices and one for the numbers, as far as the action has them."""
@@ -95,14 +137,17 @@ class Distribution(nn.Module):
         """Log-probabilities [N] of the actions, and entropies [N]."""
         parts = []
         if self.counts:
-            log_p = self.options(outputs, masks).log_softmax(-1)
-            chosen = log_p.gather(-1, discrete.long().unsqueeze(-1)).sum((1, 2))
-            parts.append((chosen, -(log_p.exp() * log_p).sum((1, 2))))
+            taken = discrete.long().unsqueeze(-1)
+            sizes = [len(band.choices) for band in self.bands]
+            each = taken[:, self.order].split(sizes, 1) if len(sizes) > 1 else [taken]
+            for logits, chosen in zip(self.by_band(outputs, masks), each, strict=True):
+                log_p = logits.log_softmax(-1)
+                entropies = -(log_p.exp() * log_p).sum((1, 2))
+                parts.append((log_p.gather(-1, chosen).sum((1, 2)), entropies))
         if self.numbers:
             parts.append(self.score_continuous(outputs[:, self.logits :], continuous))
-        if len(parts) == 1:
-            return parts[0]
-        return parts[0][0] + parts[1][0], parts[0][1] + parts[1][1]
+        log_probs, entropies = (sum(rest, first) for first, *rest in zip(*parts, strict=True))
+        return log_probs, entropies
 
 
 class Gaussian(Distribution):
@@ -125,6 +170,10 @@ class Gaussian(Distribution):
 
     def greedy(self, outputs: Tensor) -> Tensor:
         return outputs
+
+    def from_noise(self, outputs: Tensor, noise: Tensor) -> Tensor:
+        """The actions that standard normal noise [N, numbers] stands for."""
+        return outputs + self.log_std.exp() * noise
 
     def score_continuous(self, outputs: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
         z = (actions - outputs) * (-self.log_std).exp()

@@ -5,6 +5,9 @@ from torch import Tensor, nn
 
 IMAGE_CLIP = 5.0
 VECTOR_CLIP = 10.0
+MOST_EXCESS = 1e12  # standard deviations
+_KNEE, _TAIL = 5.0, 20.0
+_FADING_BATCHES = 50
 _OUTLIER_STDS = 30.0
 _LEAST_REACH, _REACH_OF_A_CONSTANT = 2.0, 30.0  # A flag that is rarely set is no outlier.
 _REAL_SHARE = 0.02
@@ -38,13 +41,23 @@ class ObservationNormaliser(nn.Module):
     variance: Tensor
     scale: Tensor
     batches: Tensor
+    tail: Tensor
+    far: Tensor
+    """Beyond the `knee`, a standardised number grows by `tail` * excess / (`far` + excess). Where
+    outliers keep coming, `far` follows their size, so that the network can tell them apart."""
     outlier_share: Tensor
     worst_outlier: Tensor
     """For each element, the largest distance from its mean that was far beyond its reach."""
 
     def __init__(
-        self, shape: tuple[int, ...], *, pixels: bool, dtype: torch.dtype = torch.float32
+        self,
+        shape: tuple[int, ...],
+        *,
+        pixels: bool,
+        picture: bool = False,
+        dtype: torch.dtype = torch.float32,
     ) -> None:
+        """The `pixels` of a `picture` are clipped, since int8 convolutions need a narrow range."""
         super().__init__()
         dtype = torch.float32 if dtype == torch.uint8 else dtype
         self.register_buffer("origin", torch.zeros(shape, dtype=dtype))
@@ -54,9 +67,23 @@ class ObservationNormaliser(nn.Module):
         self.register_buffer("variance", torch.ones(shape))
         self.register_buffer("scale", torch.full(shape, 1 / 255 if pixels else 1.0))
         self.register_buffer("batches", torch.zeros(()))
+        self.register_buffer("tail", torch.tensor(_TAIL))
+        self.register_buffer("far", torch.full(shape, _TAIL))
         self.register_buffer("outlier_share", torch.zeros(shape), persistent=False)
         self.register_buffer("worst_outlier", torch.zeros(shape), persistent=False)
-        self._pixels, self._updated_here = pixels, False
+        self._pixels, self._clips, self._updated_here = pixels, pixels and picture, False
+        self.fades_in = False
+        """Whether an element that begins to vary is shown only by degrees."""
+
+    @property
+    def knee(self) -> Tensor:
+        """Up to this size, a standardised number is left as it is. Without a tail, it is a clip."""
+        return self.clip + (_KNEE - self.clip) * self.tail.sign()
+
+    @property
+    def asleep(self) -> Tensor:
+        """True for each element that has never varied."""
+        return self.scale == 0
 
     @torch.no_grad()
     def update(self, samples: Tensor) -> None:
@@ -78,6 +105,8 @@ class ObservationNormaliser(nn.Module):
         before = self.scale * ~first
         least_seen = torch.where(changed, before.maximum(self.clip / furthest), before)
         scale = torch.where(self.variance > 0, scale, least_seen)
+        if self.fades_in:
+            scale = torch.where(first, scale, scale.minimum(before + scale / _FADING_BATCHES))
         self.scale.copy_(scale * (changed | (before > 0)))
 
     def _follow(self, samples: Tensor) -> None:
@@ -109,12 +138,21 @@ class ObservationNormaliser(nn.Module):
         self.outlier_share.lerp_(far.float().mean(0).clamp_(max=0.1), 0.05)
         real = self.outlier_share > _REAL_SHARE
         self.outlier_share.masked_fill_(real, 0)
+        # A glitch can move `far` only by a factor of 2.
+        usual = (distances * self.scale).clamp_(1, MOST_EXCESS).log_().mul_(far).sum(0) / far.sum(0)
+        factor = (2 * usual.exp() / self.far).nan_to_num(1).sqrt().clamp(0.5, 2)
+        self.far.mul_(factor).masked_fill_(real, 0).clamp_(min=_TAIL)
         return torch.where(far & ~real, centre, samples).clamp_(
             centre - _FURTHEST, centre + _FURTHEST
         )
 
     def forward(self, x: Tensor) -> Tensor:
-        return self._centred(x).sub_(self.mean).mul_(self.scale).clamp_(-self.clip, self.clip)
+        z = self._centred(x).sub_(self.mean).mul_(self.scale)
+        if self._clips:
+            return z.clamp_(-self.clip, self.clip)
+        inside = z.clamp(-(knee := self.knee), knee)
+        excess = z.sub_(inside).clamp_(-MOST_EXCESS, MOST_EXCESS)
+        return inside.addcdiv_(excess * self.tail, excess.abs_().add_(self.far))
 
 
 class ValueHead(nn.Module):

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from .distribution import ILLEGAL, Distribution, Gaussian, option_table
+from .distribution import ILLEGAL, Distribution, Gaussian
 from .squashed import Squashed
 
 _HOLDS = np.arange(1, 17)
@@ -18,8 +18,6 @@ class Sampler:
         self._logits = distribution.logits
         self._gaussian = distribution if type(distribution) is Gaussian else None
         self._squashed = distribution if type(distribution) is Squashed else None
-        self._columns, padding = option_table(distribution.counts)
-        self._penalty = np.where(padding, -np.inf, 0.0)
 
     def noise(self, rng: np.random.Generator, *shape: int) -> np.ndarray:
         """What `choose` needs to make a sample from outputs [*shape, outputs]."""
@@ -51,10 +49,12 @@ class Sampler:
         logits = noisy[:, : self._logits]
         if masks is not None:
             logits = np.where(masks, logits, logits + ILLEGAL)
-        if len(self._columns) == 1:
+        if (choices := len(self._distribution.counts)) == 1:
             discrete = logits.argmax(-1, keepdims=True)
         else:
-            discrete = (logits[:, self._columns] + self._penalty).argmax(-1)
+            discrete = np.empty((len(logits), choices), np.int64)
+            for band in self._distribution.bands:  # Padding repeats an option, and so never wins.
+                discrete[:, band.choices] = logits[:, band.columns].argmax(-1)
         return discrete, noisy[:, self._logits :].astype(np.float32)
 
     @torch.no_grad()

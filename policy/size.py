@@ -31,11 +31,10 @@ def model_size(settings: Settings, spaces: Spaces) -> ModelSize:
     leaves = spaces.leaves
     if sum(leaf.size for leaf in leaves + spaces.action.leaves) > MOST_ELEMENTS:
         raise ConfigError(f"The spaces have over {MOST_ELEMENTS:,} numbers. Make them smaller.")
-    counts = spaces.choice_counts
     one_hot = sum(sum(leaf.counts) for leaf in leaves)
     for leaf in leaves:
         one_hot += sum(sum(x.counts) for x in leaf.feature.leaves) if leaf.feature else 0
-    if max(one_hot, len(counts) * max(counts, default=0)) > MOST_OPTIONS:
+    if max(one_hot, sum(spaces.choice_counts)) > MOST_OPTIONS:
         raise ConfigError(
             f"The spaces have more than {MOST_OPTIONS:,} discrete options. "
             "Split a large Discrete into the digits of a MultiDiscrete."

@@ -82,7 +82,12 @@ class WeightsLayout:
         critics = "value_", *(f"inputs.{i}." for i, x in enumerate(model.leaves) if x not in seen)
         for name, tensor in model.state_dict().items():
             ours = not name.startswith("encoder.")
-            unread = ".variance", ".batches", *[".origin"] * one_image
+            unread = (
+                ".variance",
+                ".batches",
+                *[".origin"] * one_image,
+                *[".far"] * (one_image and bool(seen[0].axes)),
+            )
             if name.startswith(critics) or (ours and name.endswith(unread)):
                 continue
             large = narrow and name in parameters and tensor.numel() >= _NARROW_FROM

@@ -9,6 +9,7 @@ import torch
 
 from ...protocol.wire.messages import Game
 from ...protocol.wire.unroll import (
+    BROKE,
     FLOAT32_MAX,
     INFO,
     LONG_EPISODE_STEPS,
@@ -19,7 +20,7 @@ from ...protocol.wire.unroll import (
     UnrollLayout,
 )
 from ...system.timing import PhaseTimer
-from ..envs.group import stacked_finals
+from ..envs.group import BROKEN, stacked_finals
 from ..networks import Networks
 from .opponents import Match, Opponents, ScriptedOpponent
 from .players import Mover, Moves, Player
@@ -53,7 +54,7 @@ class AgentCollector:
         whole: bool = False,
     ) -> None:
         """With `whole`, every unroll has the group's size, however long its rows must wait."""
-        self._whole, self._due, self.rows_made = whole, list[int](), 0
+        self._whole, self._due, self.broken_steps = whole, list[int](), 0
         self.group, self._layouts = group, layouts
         self._opponents: Opponents | ScriptedOpponent | None = opponents
         self._rng = np.random.default_rng([seed, 1])
@@ -71,7 +72,7 @@ class AgentCollector:
         """Those against opponents. Whoever reads them clears them."""
 
     def collect(self, networks: Networks, timer: PhaseTimer, ticket: int = 0) -> UnrollData:
-        """Play until an unroll is full. Rows that held a NaN or an infinity are left out."""
+        """Play until an unroll is full."""
         self._ticket, self._steps_before = ticket, self._steps
         if self._opponents:
             self._opponents.rotate(self._rng)
@@ -85,9 +86,11 @@ class AgentCollector:
         timer.enter("encode")
         policy = self._due.pop()
         rows, self._ready[policy] = self._ready[policy][:size], self._ready[policy][size:]
-        self.rows_made = len(rows)
         self._list_long_games(networks)
-        return self._joined([row for row in rows if row.sound], policy)
+        data = self._joined(rows, policy)
+        self.broken_steps = int(np.count_nonzero(data.rows.flags & BROKEN))
+        data.rows.flags[:] &= ~np.uint8(BROKEN)
+        return data
 
     def step(self, networks: Networks, timer: PhaseTimer) -> None:
         """Every seat that is to move does so once."""
@@ -108,7 +111,9 @@ class AgentCollector:
                 self._ready[outcome.seat.policy].append(row)
         cut = {x.seat for x in group.outcomes if x.flags & TRUNCATED} if group.episodes else ()
         self._episodes += [
-            self._row(x.seat, x.total, x.moves, x.info, ended=1 + (x.seat in cut))
+            self._row(
+                x.seat, x.total, x.moves, x.info, ended=BROKE if x.broken else 1 + (x.seat in cut)
+            )
             for x in group.episodes
             if self._player(x.seat, networks) is networks
         ]

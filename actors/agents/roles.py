@@ -46,6 +46,8 @@ def describe_agents(env: Any, settings: EnvSettings, sights: Sequence[Sight]) ->
         name, role = str(key), role_of(str(key))
         action = describe_space(env.action_space(key), "action")
         spaces = Spaces(frame_space(env, key, settings), action)
+        for known in policies:
+            spaces = spaces.ordered_like(known)
         spaces = with_observed_mask(spaces)
         if mask_in_info and spaces.choice_counts and not spaces.masked:
             spaces = dataclasses.replace(spaces, masked=True)
@@ -106,6 +108,7 @@ def _with_carriers(frame: Space, env: Any, settings: EnvSettings, sights: Sequen
     seen = [
         leaves_of(frame, sight.observation)
         for sight in sights
-        if sight.observation is not None and frame_space(env, sight.agent, settings) == frame
+        if sight.observation is not None
+        and frame_space(env, sight.agent, settings).ordered_like(frame) == frame
     ]
     return carried(frame, seen)

@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 
 from ...protocol.wire.unroll import TRUNCATED, Rows, UnrollLayout
-from ..envs.group import INVALID
 from .players import Moves
 from .seats import Outcome, Seat
 
@@ -14,10 +13,6 @@ class Row(NamedTuple):
     arrays: Rows[np.ndarray]
     """Each array has a first axis of length 1."""
     finals: list[list[np.ndarray]]
-
-    @property
-    def sound(self) -> bool:
-        return not (self.arrays.flags & INVALID).any()
 
 
 class RowBuffer:
@@ -39,7 +34,7 @@ class RowBuffer:
         if moves.masks is not None:
             rows.masks[0, t] = moves.masks[index]
         rows.discrete[0, t], rows.continuous[0, t] = moves.discrete[index], moves.continuous[index]
-        rows.log_probs[0, t], rows.flags[0, t] = log_prob, INVALID * (not seat.sound)
+        rows.log_probs[0, t] = log_prob
         self._moved = True
 
     def add_outcome(self, outcome: Outcome) -> Row | None:
@@ -48,7 +43,7 @@ class RowBuffer:
             return None
         row, t = self._row, self._length
         row.arrays.rewards[0, t] = outcome.reward
-        row.arrays.flags[0, t] |= outcome.flags
+        row.arrays.flags[0, t] = outcome.flags
         if outcome.flags & TRUNCATED:
             row.finals.append(outcome.observation)
         self._length, self._moved = t + 1, False

@@ -10,9 +10,20 @@ import numpy as np
 from ...config.resolved import EnvSettings
 from ...protocol.spaces.masks import flat_mask
 from ...protocol.spaces.space import Spaces
-from ...protocol.wire.unroll import FLOAT32_MAX, RESET, TERMINATED, is_sound
+from ...protocol.wire.unroll import FLOAT32_MAX, RESET, TERMINATED, TRUNCATED, is_sound
 from ...system.errors import ConfigError
-from ..envs.group import INVALID, Beat, Group, agreed, env_seeds, mask_in, scalar_reward
+from ..envs.group import (
+    BROKEN,
+    MOST_BROKEN_STEPS,
+    Beat,
+    Group,
+    agreed,
+    env_seeds,
+    holds_a_nan,
+    mask_in,
+    scalar_reward,
+    unsound,
+)
 from ..envs.gym import another
 from ..envs.make import close_env
 from .roles import describe_agents, possible_agents
@@ -32,8 +43,11 @@ class Seat:
     observation: list[np.ndarray] = field(default_factory=list)
     """An array for each of its policy's `Spaces.leaves`."""
     mask: np.ndarray | None = None
-    sound: bool = True
-    """Whether the observation was finite."""
+    last_reward: float = 0.0
+    broken_steps: int = 0
+    """How many of its latest sights in a row held a NaN or an infinity."""
+    broken: bool = False
+    """Whether any in the current game did."""
     memory: np.ndarray | None = None
     """An LSTM's state, which whoever plays the seat keeps here."""
     playing: bool = False
@@ -78,6 +92,7 @@ class Episode(NamedTuple):
     total: float
     moves: int
     info: dict[str, float]
+    broken: bool
 
 
 class WorldEpisode(NamedTuple):
@@ -181,25 +196,31 @@ class SeatGroup(Group):
                 stack.callback(close_env, self.worlds.pop().env)
 
     def _advance(self, world: int, sights: list[Sight]) -> None:
-        sound = self._until_a_move(world, sights)
+        self._until_a_move(world, sights)
         for _ in range(_MOST_EMPTY_EPISODES):
-            if sound and self._waiting[world]:
+            if self._waiting[world]:
                 return
-            # A simulator that has diverged usually stays so until it is reset.
-            self._end_game(world, sound)
-            sound = True
-            self._until_a_move(world, self.worlds[world].reset(None))
+            self._end_game(world)
+            self._until_a_move(world, self.worlds[world].reset(next(self.seeds, None)))
         raise ConfigError(
             f"No agent was to move after {_MOST_EMPTY_EPISODES} resets in a row. "
             "Have reset fill the list `agents`."
         )
 
-    def _until_a_move(self, world: int, sights: list[Sight]) -> bool:
-        """Step on while every live agent is busy. Return whether every number was finite."""
+    def _until_a_move(self, world: int, sights: list[Sight]) -> None:
+        """Step on while every live agent is busy."""
         for _ in range(_MOST_IDLE_STEPS):
-            sound = self._see_all(world, sights)
-            if not sound or self._waiting[world] or not any(sight.busy for sight in sights):
-                return sound
+            seats = self._seats[world].values()
+            if any(seat.broken_steps >= MOST_BROKEN_STEPS for seat in seats):
+                sights = [
+                    x._replace(flags=x.flags or TRUNCATED | RESET, busy=False) for x in sights
+                ]
+            self._waiting[world] = []
+            self._views.look(world, sights)
+            for sight in sights:
+                self._see(self._seat(world, sight.agent), sight)
+            if self._waiting[world] or not any(sight.busy for sight in sights):
+                return
             sights = self.worlds[world].step({})
             self._beat()
         raise ConfigError(
@@ -208,29 +229,29 @@ class SeatGroup(Group):
             "agent's termination or truncation, or empty that list."
         )
 
-    def _see_all(self, world: int, sights: list[Sight]) -> bool:
-        self._waiting[world], first = [], len(self.outcomes)
-        self._views.look(world, sights)
-        if all([self._see(self._seat(world, sight.agent), sight) for sight in sights]):
-            return True
-        # The world is about to be reset, which the other seats' transitions would not show.
-        self.outcomes[first:] = [x._replace(flags=x.flags | INVALID) for x in self.outcomes[first:]]
-        return False
-
-    def _see(self, seat: Seat, sight: Sight) -> bool:
+    def _see(self, seat: Seat, sight: Sight) -> None:
+        """Numbers that are not finite are replaced as in `EnvGroup`."""
         spaces, reward = self.spaces.policies[seat.policy], sight.reward
         reward = float(reward if isinstance(reward, int | float) else scalar_reward(reward))
         before = seat.observation if seat.has_seen else None
         seat.playing, seat.ending = True, sight.flags
-        sound = abs(seat.owed + reward) <= FLOAT32_MAX
+        if not (sound := abs(seat.owed + reward) <= FLOAT32_MAX):
+            reward = min(seat.last_reward, 0.0)
+        if sight.flags & TERMINATED and (not sound or holds_a_nan(sight.observation)):
+            sound, seat.ending = False, TRUNCATED | RESET if seat.last_reward < 0 else sight.flags
         self.info.add_all(seat, sight.info)
         # An agent that is cut without an observation is valued at the one before.
         if not sight.flags & TERMINATED and sight.observation is not None:
-            seat.observation = self._views.leaves(seat.world, seat.agent, sight.observation, before)
-            seat.sound, seat.has_seen = all(map(is_sound, seat.observation)), True
-            if not seat.sound:
-                seat.observation, sound = list(map(np.zeros_like, seat.observation)), False
-        seat.owed += reward if sound else 0.0
+            leaves = self._views.leaves(seat.world, seat.agent, sight.observation, before)
+            if not all(map(is_sound, leaves)):
+                pairs = zip(leaves, seat.observation or map(np.zeros_like, leaves), strict=True)
+                leaves, sound = [np.where(unsound(x), last, x) for x, last in pairs], False
+            seat.observation, seat.has_seen = leaves, True
+        seat.owed, seat.last_reward = seat.owed + reward, reward
+        seat.broken_steps, seat.broken = (
+            (seat.broken_steps + 1) * (not sound),
+            seat.broken or not sound,
+        )
         if sight.flags and not self.spaces.joins_lives:
             self._settle(seat, sight.flags)
         elif not (sight.flags or sight.busy):
@@ -245,27 +266,25 @@ class SeatGroup(Group):
                 self._note_late_mask()
             self._waiting[seat.world].append(seat)
             self._settle(seat, 0)
-        return sound
 
     def _settle(self, seat: Seat, flags: int) -> None:
         """Give the seat's last move its outcome."""
+        flags |= BROKEN * bool(seat.broken_steps)
         self.outcomes.append(Outcome(seat, seat.owed, flags, seat.observation))
         seat.total, seat.owed = seat.total + seat.owed, 0.0
         if flags & RESET:
             seat.memory = None
 
-    def _end_game(self, world: int, sound: bool) -> None:
+    def _end_game(self, world: int) -> None:
         episodes = []
         for seat in self._seats[world].values():
             if seat.playing:
-                ending = seat.ending or TERMINATED | RESET
-                self._settle(seat, ending if sound else TERMINATED | RESET | INVALID)
+                self._settle(seat, seat.ending or TERMINATED | RESET)
                 self.info.end_episode(seat)
-                if sound:
-                    info = self.info.last.get(seat, {})
-                    episodes.append(Episode(seat, seat.total, seat.moves, info))
+                info = self.info.last.get(seat, {})
+                episodes.append(Episode(seat, seat.total, seat.moves, info, seat.broken))
                 seat.playing, seat.ending, seat.total, seat.moves = False, 0, 0.0, 0
-                seat.has_seen = False
+                seat.has_seen, seat.broken, seat.broken_steps = False, False, 0
         self.episodes += episodes
         self.games.append(WorldEpisode(world, episodes))
 

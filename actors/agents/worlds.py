@@ -1,7 +1,7 @@
 """PettingZoo's two interfaces behind one. A world is one environment with several agents."""
 
 import copy
-from collections.abc import Hashable
+from collections.abc import Container, Hashable, Mapping
 from typing import Any, NamedTuple, Protocol
 
 from ...protocol.wire.unroll import RESET, TERMINATED
@@ -41,10 +41,11 @@ class ParallelWorld:
     def __init__(self, env: Any) -> None:
         self.env = env
         self._alive: dict[Hashable, None] = {}
-        self._dead: set[Hashable] = set()
+        self._dead: dict[Hashable, int] = {}
+        """The flags with which each one's last life ended."""
 
     def reset(self, seed: int | None) -> list[Sight]:
-        self._alive, self._dead = {}, set()
+        self._alive, self._dead = {}, {}
         result = self.env.reset(seed=seed)
         if not (isinstance(result, tuple) and len(result) == 2):
             raise ConfigError(_OLD_API.format("reset returns no infos"))
@@ -68,27 +69,31 @@ class ParallelWorld:
             if agent not in self._alive and (flags or (seen is None and agent in self._dead)):
                 continue  # Only an observation brings a dead agent back.
             if flags:
-                self._dead.add(agent)
+                self._dead[agent] = flags
             busy = seen is None and not flags
             sights.append(
                 Sight(agent, seen, rewards.get(agent, 0.0), flags, infos.get(agent), busy)
             )
         self._alive = {sight.agent: None for sight in sights if not sight.flags}
-        return sights
+        told = {sight.agent for sight in sights}
+        return _paid_after_death(self._dead, rewards, but=told) + sights
 
 
 class TurnBasedWorld:
     def __init__(self, env: Any) -> None:
         self.env = env
+        self._dead: dict[Hashable, int] = {}
 
     def reset(self, seed: int | None) -> list[Sight]:
+        self._dead = {}
         self.env.reset(seed=seed)
         return self._until_a_move()
 
     def step(self, actions: dict[Hashable, Any]) -> list[Sight]:
         (action,) = actions.values()
         self.env.step(action)
-        return self._until_a_move()
+        rewards = self.env.rewards if self._dead else {}
+        return _paid_after_death(self._dead, rewards, but=self.env.agents) + self._until_a_move()
 
     def _until_a_move(self) -> list[Sight]:
         """Advance to the next move. An agent that is done also gets a turn, to see its ending."""
@@ -107,8 +112,17 @@ class TurnBasedWorld:
             sights[agent] = Sight(
                 agent, copy.deepcopy(observation) if truncated else None, reward, flags, info
             )
+            self._dead[agent] = flags
             self.env.step(None)
         return list(sights.values())
+
+
+def _paid_after_death(
+    dead: Mapping[Hashable, int], rewards: Mapping[Hashable, Any], but: Container[Hashable]
+) -> list[Sight]:
+    """A team's reward may reach an agent that has left. It counts for that agent's last move."""
+    paid = (agent for agent in dead if agent in rewards and agent not in but)
+    return [Sight(agent, None, rewards[agent], dead[agent], None) for agent in paid]
 
 
 _OLD_API = (

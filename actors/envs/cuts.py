@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ...protocol.wire.unroll import RESET, TRUNCATED
+from ...protocol.wire.unroll import RESET
 from .group import GIVEN_UP, EnvGroup
 
 _START_STEPS, _SHORT_STEPS, _SHARE_LEFT_WHOLE = 8192, 128, 1 / 8
@@ -67,8 +67,5 @@ def _spread(count: int, rng: np.random.Generator) -> np.ndarray:
 
 
 def _cut(group: EnvGroup, index: int) -> None:
-    """Make the step that has just been taken look like one at a time limit."""
-    group.finals[index] = [array[index].copy() for array in group.observations]
-    group.flags[index] = TRUNCATED | RESET | GIVEN_UP
-    group.info.give_up_episode(index)
-    group.cut(index)
+    group.end_here(index)
+    group.flags[index] |= GIVEN_UP

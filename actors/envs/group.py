@@ -2,21 +2,23 @@
 
 import dataclasses
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from ...protocol.spaces.entities import padded
-from ...protocol.spaces.masks import flat_mask, with_observed_mask
+from ...protocol.spaces.masks import flat_mask, with_integers_as_choices, with_observed_mask
 from ...protocol.spaces.space import Space, Spaces
 from ...protocol.wire.unroll import FLOAT32_MAX, RESET, TERMINATED, TRUNCATED, is_sound
 from ...system.errors import ConfigError
 from .info import InfoLog
 from .make import OLD_API
 
-INVALID = 128
-"""A flag that never reaches the wire: the step held a NaN or an infinity."""
+BROKEN = 128
+"""A flag that never reaches the wire: the step gave a NaN or an infinity, which was replaced."""
+MOST_BROKEN_STEPS = 1000
+"""A simulator that has diverged may never end its episode, so that is cut after so many of them."""
 GIVEN_UP = 64
 """Another such flag: pronk itself cut the episode here, so its return does not count."""
 
@@ -35,6 +37,8 @@ class Group(ABC):
         """Whether an id's vector implementation takes the place of its single environments."""
         self.ignores_late_mask = True
         """Whether to pass over a mask that the spaces do not expect, instead of raising."""
+        self.seeds: Iterator[int] = iter(())
+        """Those of the next resets of single environments. Once they run out, none is given."""
 
     @property
     @abstractmethod
@@ -84,6 +88,11 @@ class EnvGroup(Group):
         """The final observation of each environment that a time limit just cut."""
         self.tasks = np.zeros((size, 0), np.int64)
         """As in `Rows`."""
+        self._last_rewards = np.zeros(size)
+        self._last_observations = {
+            i: np.zeros_like(x) for i, x in enumerate(self.observations) if x.dtype.kind == "f"
+        }
+        self._broken_steps = np.zeros(size, int)  # in a row
 
     @property
     def masks(self) -> np.ndarray | None:
@@ -99,23 +108,67 @@ class EnvGroup(Group):
         """Give up an environment's episode, and begin its next. This needs `can_cut`."""
         raise NotImplementedError
 
+    def end_here(self, index: int) -> None:
+        """Make the step that has just been taken look like one at a time limit, and `cut`."""
+        self.finals[index] = [array[index].copy() for array in self.observations]
+        self.flags[index] = self.flags[index] & BROKEN | TRUNCATED | RESET
+        self.info.end_episode(index)
+        self.cut(index)
+
     def _set_mask(self, index: int, mask: Any) -> None:
         if self._masks is not None:
             self._masks[index] = True if mask is None else flat_mask(mask, self.spaces)
 
-    def _flag_invalid(self) -> list[int]:
-        """Zero every number that is not finite. Flag the environments it came from; list them."""
-        arrays = [self.rewards, *self.observations]
-        if all(map(is_sound, arrays)) and not self.finals:
-            return []
-        bad = {index for index, parts in self.finals.items() if not all(map(is_sound, parts))}
-        for array in arrays:
-            if not is_sound(array):
-                wrong = ~(np.abs(array) <= FLOAT32_MAX)
-                bad.update(np.nonzero(wrong)[0].tolist())
-                array[wrong] = 0
-        self.flags[list(bad)] |= INVALID
-        return sorted(bad)
+    def _mend(self, ended_on_a_nan: Sequence[int] = ()) -> None:
+        """Replace the numbers of a step that are not finite, and flag it as BROKEN.
+
+        The episode goes on, since ending it would free the policy of the costs that follow. For
+        that reason, one that the simulator ends here is taken as cut if its last step had a cost.
+        """
+        unpaid = [] if is_sound(self.rewards) else np.flatnonzero(unsound(self.rewards)).tolist()
+        for row in unpaid:  # A missing reward repeats a cost, but never a gain.
+            self.rewards[row] = min(self._last_rewards[row], 0.0)
+        for row in {*unpaid, *ended_on_a_nan}:
+            if self.flags[row] == TERMINATED | RESET and self._last_rewards[row] < 0:
+                self.flags[row], now = TRUNCATED | RESET, enumerate(self.observations)
+                self.finals[row] = [self._last_observations.get(i, x)[row].copy() for i, x in now]
+        np.copyto(self._last_rewards, self.rewards)
+        if not (broken := {*unpaid, *ended_on_a_nan, *self._mend_observations()}):
+            self._broken_steps.fill(0)
+            return
+        self.flags[list(broken)] |= BROKEN
+        self._broken_steps = (self._broken_steps + 1) * (self.flags & (BROKEN | RESET) == BROKEN)
+        for index in np.flatnonzero(self._broken_steps >= MOST_BROKEN_STEPS).tolist():
+            if self.can_cut:
+                self._broken_steps[index] = 0
+                self.end_here(index)
+
+    def _mend_observations(self) -> set[int]:
+        """A missing number keeps its last value. Return the environments that had one."""
+        rows = set[int]()
+        for leaf, last in self._last_observations.items():
+            for row, final in self.finals.items():
+                if not is_sound(final[leaf]):
+                    final[leaf] = np.where(unsound(final[leaf]), last[row], final[leaf])
+                    rows.add(row)
+            if not is_sound(array := self.observations[leaf]):
+                np.copyto(array, last, where=(wrong := unsound(array)))
+                rows.update(np.nonzero(wrong)[0].tolist())
+            np.copyto(last, array)
+        return rows
+
+
+def holds_a_nan(observation: Any) -> bool:
+    """For a terminal observation, which is never read and so need not be of its space."""
+    if isinstance(observation, dict | tuple):
+        parts = observation.values() if isinstance(observation, dict) else observation
+        return any(map(holds_a_nan, parts))
+    return isinstance(observation, np.ndarray) and not is_sound(observation)
+
+
+def unsound(array: np.ndarray) -> np.ndarray:
+    """True for each number that is not finite in float32."""
+    return ~(np.abs(array) <= FLOAT32_MAX)
 
 
 class Misfit(ConfigError):
@@ -145,11 +198,14 @@ def _masked(spaces: Spaces) -> Spaces:
 def agreed(found: Spaces, expected: Spaces | None) -> Spaces:
     """The spaces that a group works with. Those of a run also say how it carries observations,
     scales actions and reads masks, so they take the place of the ones found."""
+    if not found.agents and (expected is None or expected.choice_counts):
+        found = with_integers_as_choices(found)
     if expected is None:
         return found if found.agents else with_observed_mask(found)
     if len(found.policies) == len(expected.policies):  # A mask may be missing from any step.
         pairs = zip(found.policies, expected.policies, strict=True)
-        found = with_policies([_masked(x) if y.mask_apart else x for x, y in pairs])
+        masked = ((_masked(x) if y.mask_apart else x, y) for x, y in pairs)
+        found = with_policies([x.ordered_like(y) for x, y in masked])
     if difference := expected.difference(found):
         raise Misfit(difference)
     return expected

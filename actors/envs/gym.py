@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from ...protocol.spaces.actions import ActionDecoder
+from ...protocol.spaces.entities import unpadded
 from ...protocol.spaces.space import Space, Spaces
-from ...protocol.wire.unroll import RESET, TERMINATED, TRUNCATED
+from ...protocol.wire.unroll import TRUNCATED
 from ...system.errors import ConfigError, RunError
 from .describe import carried, describe_space
 from .group import (
-    INVALID,
     Beat,
     EnvGroup,
     agreed,
@@ -21,6 +21,7 @@ from .group import (
     copied_leaves,
     ending_flags,
     env_seeds,
+    holds_a_nan,
     leaves_of,
     mask_in,
     mask_source,
@@ -66,7 +67,7 @@ class GymGroup(EnvGroup):
             self.close()
             raise
         self._decoder = ActionDecoder(self.spaces.action)
-        self._flag_invalid()
+        self._mend_observations()
 
     @property
     def members(self) -> Sequence[Any]:
@@ -75,7 +76,7 @@ class GymGroup(EnvGroup):
     def step(self, discrete: np.ndarray, continuous: np.ndarray) -> None:
         self.finals.clear()
         self.flags[:] = 0
-        rewards, beat = self.rewards, self._beat
+        rewards, beat, ended_on_a_nan = self.rewards, self._beat, []
         space = self.spaces.observation
         plain = (
             not (space.children or space.feature)
@@ -86,7 +87,14 @@ class GymGroup(EnvGroup):
         shape = only_leaf.shape[1:]
         for index, action in enumerate(self._decoder.each(discrete, continuous)):
             env = self.envs[index]
-            result = env.step(action)
+            try:
+                result = env.step(action)
+            except Exception:
+                if not self._broken_steps[index]:
+                    raise
+                # Many a simulator refuses to go on from a NaN, so its episode is cut there.
+                last = unpadded(space, (x[index] for x in self.observations))
+                result = last, np.nan, False, True, {}
             if len(result) != 5:
                 raise ConfigError(OLD_API.format(f"step returns {len(result)} values"))
             observation, reward, terminated, truncated, info = result
@@ -97,26 +105,22 @@ class GymGroup(EnvGroup):
                 self.flags[index] = flags = ending_flags(terminated, truncated)
                 if flags & TRUNCATED:
                     self.finals[index] = copied_leaves(self.spaces.observation, observation)
+                elif holds_a_nan(observation):
+                    ended_on_a_nan.append(index)
                 self.info.end_episode(index)
                 beat()
-                observation, info = env.reset()
+                observation, info = self._reset(env)
             bare = plain and not (info and "action_mask" in info)
             if bare and getattr(observation, "shape", None) == shape:
                 only_leaf[index] = observation
             else:
                 self._store(index, observation, info)
             beat()
-        # A simulator that has diverged usually stays so until it is reset.
-        if invalid := self._flag_invalid():
-            for index in invalid:
-                self._store(index, *self.envs[index].reset())
-                self.flags[index] = INVALID | TERMINATED | RESET
-                self.finals.pop(index, None)
-            self._flag_invalid()
+        self._mend(ended_on_a_nan)
 
     def cut(self, index: int) -> None:
-        self._store(index, *self.envs[index].reset())
-        self._flag_invalid()
+        self._store(index, *self._reset(self.envs[index]))
+        self._mend_observations()
 
     def restart(self) -> None:
         for index in range(self.size):
@@ -133,6 +137,9 @@ class GymGroup(EnvGroup):
         with contextlib.ExitStack() as stack:
             while self.envs:
                 stack.callback(close_env, self.envs.pop())
+
+    def _reset(self, env: Any) -> Any:
+        return env.reset() if (seed := next(self.seeds, None)) is None else env.reset(seed=seed)
 
     def _described(self, observation: Space, action: Space, masked: bool) -> Spaces:
         return Spaces(observation, action, masked)

@@ -48,9 +48,6 @@ class InfoLog:
         if self.keys:
             self.last[source] = self._open.pop(source, {})
 
-    def give_up_episode(self, source: Hashable) -> None:
-        self._open.pop(source, None)
-
     def columns(self, numbers: dict[str, float]) -> list[float]:
         """An episode's last numbers, as the table of episodes holds them."""
         return [numbers.get(key, math.nan) for key in self.keys]

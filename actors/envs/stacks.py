@@ -40,6 +40,7 @@ class FrameStack:
 
     def __init__(self, frame: Space, stacked: Space, depth: int) -> None:
         """`stacked` is the run's observation space, which says how frames are carried."""
+        frame = frame.ordered_like(stacked)
         self._depth, self._masks = depth, mask_places(frame)
         counts = (depth if x.feature else 1 for x in frame.leaves)
         self._firsts = np.cumsum([0, *counts])[:-1].tolist()

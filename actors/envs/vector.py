@@ -20,6 +20,7 @@ from .group import (
     checked_reset,
     ending_flags,
     env_seeds,
+    holds_a_nan,
     leaves_of,
     mask_source,
     shaped,
@@ -84,7 +85,7 @@ class VectorGroup(EnvGroup):
                 "The vector environment declares no autoreset mode, so it is taken to reset "
                 f"within the step that ends an episode. {_DECLARE}"
             )
-        self._flag_invalid()
+        self._mend_observations()
 
     @property
     def members(self) -> Sequence[Any]:
@@ -129,7 +130,11 @@ class VectorGroup(EnvGroup):
                     self._log_each(key, table[key], table.get(f"_{key}"))
         for index in ended.tolist() if self.info.keys else ():
             self.info.end_episode(index)
-        self._flag_invalid()
+        ended_on_a_nan = []
+        if self._mode == AutoresetMode.NEXT_STEP and holds_a_nan(tuple(self.observations)):
+            last = ((row, tuple(x[row] for x in self.observations)) for row in ended.tolist())
+            ended_on_a_nan = [row for row, leaves in last if holds_a_nan(leaves)]
+        self._mend(ended_on_a_nan)
 
     def cut(self, index: int) -> None:
         rows = np.array([index], np.int32)
@@ -140,13 +145,13 @@ class VectorGroup(EnvGroup):
                 options={"reset_mask": np.arange(self.size) == index}
             )
         self._store_first(index, observations, info)
-        self._flag_invalid()
+        self._mend_observations()
 
     def restart(self) -> None:
         observations, info = self.env.reset()
         self._store(observations, info, np.arange(self.size))
         self._resetting = self._resetting[:0]
-        self._flag_invalid()
+        self._mend_observations()
 
     def render(self) -> np.ndarray | None:
         try:

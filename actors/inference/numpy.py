@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from ...policy.model import Model
 from ...policy.networks.encoders import BuiltInEncoder
 from ...policy.networks.recurrent import Lstm
-from ...policy.normalisers import VECTOR_CLIP
+from ...policy.normalisers import MOST_EXCESS
 from .plain import Inference, Observations
 
 
@@ -47,15 +47,12 @@ class NumpyInference(Inference):
         super().__init__(model)
         self._statistics, self._place = None, model.spaces.policy_leaves[0]
         self._agents = model.leaves[-1].choice.numpy() if model.spaces.identity else None
-        if (
-            normaliser := model.policy_leaves[0].normaliser
-        ) is not None:  # These views follow the model.
-            self._statistics = [
-                x.numpy() for x in (normaliser.origin, normaliser.mean, normaliser.scale)
-            ]
         self.refresh(())
 
     def refresh(self, sample: Observations) -> None:
+        if (normaliser := self.model.policy_leaves[0].normaliser) is not None:
+            names = "origin", "mean", "scale", "knee", "tail", "far"
+            self._statistics = [getattr(normaliser, name).numpy() for name in names]
         encoder = self.model.encoder
         assert isinstance(encoder, BuiltInEncoder) and encoder.mlp is not None
         self._tanh = isinstance(encoder.mlp[1], nn.Tanh)
@@ -83,9 +80,13 @@ class NumpyInference(Inference):
     def _features(self, observations: Observations) -> np.ndarray:
         x = observations[self._place].reshape(len(observations[0]), -1)
         if self._statistics:
-            origin, mean, scale = self._statistics
+            origin, mean, scale, knee, tail, far = self._statistics
             x = (x.astype(origin.dtype, copy=False) - origin).astype(np.float32, copy=False)
-            x = np.minimum(np.maximum((x - mean) * scale, -VECTOR_CLIP), VECTOR_CLIP)
+            x = (x - mean) * scale
+            if np.count_nonzero(np.abs(x) > knee):
+                inside = np.minimum(np.maximum(x, -knee), knee)
+                excess = np.minimum(np.maximum(x - inside, -MOST_EXCESS), MOST_EXCESS)
+                x = inside + tail * excess / (far + np.abs(excess))
         x = x.astype(np.float32, copy=False)
         if self._agents is not None:
             x = np.concatenate([x, observations[-1][:, None] == self._agents], 1)

@@ -3,7 +3,8 @@
 import sys
 
 from ...system import processes
-from ..actor import Actor, seed_global_generators
+from ..actor import Actor
+from ..envs.generators import seed_global_generators
 from ..spec import ActorSpec
 
 

@@ -1,14 +1,20 @@
 """Random play in a group, and what it shows of the episodes."""
 
+import contextlib
+import time
 from collections.abc import Hashable
 from typing import Any, Literal
 
 import numpy as np
 
+from ...config.resolved import EnvSettings
 from ...protocol.spaces.actions import ActionDecoder, random_actions
+from ...protocol.spaces.space import Spaces
 from ...protocol.wire.unroll import FILLER, RESET
 from ..agents.seats import SeatGroup, stacked
-from ..envs.group import INVALID, EnvGroup
+from ..envs.generators import seed_global_generators
+from ..envs.group import BROKEN, EnvGroup
+from ..groups import open_group
 
 
 class RandomPlay:
@@ -50,8 +56,8 @@ class RandomPlay:
         for _, reward, flags in steps:
             self.steps += 1
             if not flags & FILLER:
-                self.invalid_steps += bool(flags & INVALID)
-                self.episodes += bool(flags & RESET and not flags & INVALID)
+                self.invalid_steps += bool(flags & BROKEN)
+                self.episodes += bool(flags & RESET)
                 self.largest_reward = max(self.largest_reward, abs(reward))
 
     def latest(self) -> list[np.ndarray]:
@@ -67,3 +73,21 @@ class RandomPlay:
         if games and all(abs(x.sum()) <= 1e-6 * abs(x).sum() for x in games):
             return "zero-sum"
         return "cooperative" if games and all(np.ptp(x) == 0 for x in games) else None
+
+
+def obeys_seed(
+    settings: EnvSettings, spaces: Spaces | None = None, *, with_globals: bool = False
+) -> bool:
+    """Whether two copies, built one after the other, answer the same seed and actions alike."""
+    histories = []
+    for _ in range(2):
+        if with_globals:
+            seed_global_generators(1)
+        group = open_group(settings, 1, 1, expected=spaces, ignore_late_mask=True)
+        with contextlib.closing(group):
+            play, history, deadline = RandomPlay(group), [], time.monotonic() + 0.5
+            while len(history) < 50 and (len(history) < 2 or time.monotonic() < deadline):
+                history.append([array.tobytes() for array in play.latest()])
+                group.step(*play.choose())
+        histories.append(history)
+    return all(first == second for first, second in zip(*histories, strict=False))

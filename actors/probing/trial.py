@@ -11,7 +11,6 @@ import gymnasium as gym
 import numpy as np
 
 from ...config.resolved import EnvSettings
-from ...protocol.spaces.space import Spaces
 from ...system.child import as_child
 from ...system.errors import ConfigError, RunError
 from ...system.machine import queued_seconds
@@ -24,7 +23,7 @@ from ..envs.tasks import TaskGroup
 from ..envs.vector import VectorGroup
 from ..envs.wrapped_atari import WrappedAtariGroup
 from ..groups import open_group
-from .play import RandomPlay
+from .play import RandomPlay, obeys_seed
 from .probe import EnvFacts, ProbeOrders, Trial
 from .statistics import Tapes, known_keeper
 
@@ -69,7 +68,7 @@ def examine(orders: ProbeOrders, send: Callable[[object], None]) -> None:
         handler = signal.signal(signal.SIGTERM, signal.SIG_IGN)
         group.close()
         signal.signal(signal.SIGTERM, handler)
-    if thorough and not trial.problems and not _obeys_seed(settings, facts.spaces):
+    if thorough and not trial.problems and not obeys_seed(settings, facts.spaces):
         trial.remarks.append(
             "Two copies with one seed and the same actions behaved differently, so runs cannot "
             "be repeated. Call super().reset(seed=seed), and draw from self.np_random."
@@ -143,7 +142,7 @@ def _try_steps(
     if invalid:
         problems.append(
             f"{invalid} of {steps} steps gave a NaN or infinite reward or observation. "
-            "Training drops each unroll that holds one."
+            "In training, its last finite numbers stand in."
         )
     if thorough:
         remarks += _reward_remarks(play.largest_reward, steps)
@@ -197,23 +196,6 @@ def _space_remarks(env: Any, group: EnvGroup) -> list[str]:
         elif not all(leaf.contains(np.asarray(parts[index], leaf.dtype)) for parts in seen):
             remarks.append(f"The {path} is outside its space {leaf}, so the policy cannot see it.")
     return remarks
-
-
-def _obeys_seed(settings: EnvSettings, spaces: Spaces | None = None) -> bool:
-    histories = []
-    for _ in range(2):
-        play = RandomPlay(
-            group := open_group(settings, 1, 1, expected=spaces, ignore_late_mask=True)
-        )
-        history, deadline = [], time.monotonic() + 0.5
-        try:
-            while len(history) < 50 and (not history or time.monotonic() < deadline):
-                history.append([array.tobytes() for array in play.latest()])
-                group.step(*play.choose())
-        finally:
-            group.close()
-        histories.append(history)
-    return all(first == second for first, second in zip(*histories, strict=False))
 
 
 if __name__ == "__main__":

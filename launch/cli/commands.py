@@ -245,6 +245,13 @@ def export(parser: Parser, words: list[str]) -> int:
         "--onnx", type=Path, metavar="FILE", required=True, help="the file to write"
     )
     parser.switch("--best", _BEST_HELP)
+    parser.switch("--sampled", "take noise as an input, and sample actions as in training")
+    parser.add_argument(
+        "--episodes",
+        default="20",
+        metavar="N",
+        help="episodes that compare greedy and sampled play, or 0 for none (20)",
+    )
     parser.add_argument("--agent", metavar="NAME", help="export the policy of this agent or role")
     parser.add_argument(
         "--task", metavar="ENV", help="export the value output of this task (the first)"

@@ -12,7 +12,7 @@ from ...config.files import read_settings
 from ...config.parsing import OTHER_NAMES, parse_setting, spelled_plainly
 from ...config.redaction import redacted
 from ...config.references import overridden
-from ...config.values import positive
+from ...config.values import AmbiguousError, positive, refuse_doubtful_arguments
 from ...system.errors import ConfigError, nearest
 
 _LISTS = (*WRAPPERS, "log_info", "hosts", "critic_only")
@@ -106,7 +106,13 @@ def flag_value(name: str, typed: Any) -> Any:
     """Repeats of a flag in _LISTS or TABLES add up."""
     if name in TABLES:
         return {key: x for text in typed for key, x in parse_setting(name, text).items()}
-    return parse_setting(name, ",".join(typed) if name in _LISTS else typed)
+    value = parse_setting(name, ",".join(typed) if name in _LISTS else typed)
+    for wrapper in value if name in WRAPPERS else ():
+        try:
+            refuse_doubtful_arguments(wrapper.partition("(")[2].removesuffix(")"))
+        except AmbiguousError as readings:
+            raise ConfigError(f"In the wrapper {wrapper}, {readings}.") from None
+    return value
 
 
 def _plain_flag(word: str) -> str:

@@ -23,8 +23,7 @@ def evaluation_text(result: dict[str, Any], max_steps: int) -> str:
     if result["info"]:
         means = ", ".join(f"{key} {score(value)}" for key, value in result["info"].items())
         lines.append(f"At the end of an episode, on average: {means}.")
-    if capped := result["capped_episodes"]:
-        lines.append(f"{capped} did not end, and were cut at the step cap of {max_steps:,}.")
+    lines += _mishaps(result, max_steps)
     if known := result.get("in_training"):
         lines.append(
             f"The run's own scores: {score(known['recent_return'])} in training, "
@@ -37,13 +36,19 @@ def evaluation_text(result: dict[str, Any], max_steps: int) -> str:
 
 def comparison_text(result: dict[str, Any], max_steps: int) -> str:
     policies = result["policies"]
-    rows = [["policy", "mean return", "95% confidence", "wins" * ("win_rate" in policies[0])]]
+    keys = list(dict.fromkeys(key for policy in policies for key in policy["info"]))
+    rows = [
+        ["policy", "mean return", "95% confidence", *keys, "wins" * ("win_rate" in policies[0])]
+    ]
     for policy in policies:
         for indent, own in [("", policy), *(("  ", seed) for seed in policy.get("seeds", ()))]:
             wins = f"{own['win_rate']:.1%}" if "win_rate" in own else ""
-            rows.append([indent + own["name"], score(own["mean_return"]), _range(own), wins])
+            info = [score(own["info"][key]) if key in own["info"] else "-" for key in keys]
+            rows.append([indent + own["name"], score(own["mean_return"]), _range(own), *info, wins])
     count = policies[0].get("seeds", policies)[0]["episodes"]
     lines = [*_aligned(rows), "", f"All played the same {count} episodes."]
+    if not result["same_episodes"]:
+        lines[-1] = f"Each played {count} episodes of its own, since seeds do not fix them here."
     for lead in result["differences"]:
         verdict = "is better than" if lead["mean"] > 0 else "is worse than"
         verdict = verdict if lead["differs"] else "shows no clear difference from"
@@ -51,9 +56,19 @@ def comparison_text(result: dict[str, Any], max_steps: int) -> str:
             f"{lead['name']} {verdict} {lead['against']}: the paired difference is "
             f"{score(lead['mean'])} (95% confidence: {_range(lead)})."
         )
-    if capped := sum(policy["capped_episodes"] for policy in policies):
-        lines.append(f"{capped} did not end, and were cut at the step cap of {max_steps:,}.")
+    lines += [f"{x['name']}: {text}" for x in policies for text in _mishaps(x, max_steps)]
     return "\n".join(lines)
+
+
+def _mishaps(result: dict[str, Any], max_steps: int) -> list[str]:
+    lines = []
+    if capped := result["capped_episodes"]:
+        lines.append(f"{capped} did not end, and were cut at the step cap of {max_steps:,}.")
+    if broken := result["broken_episodes"]:
+        lines.append(
+            f"{broken} broke: they met a NaN or an infinity, and are counted all the same."
+        )
+    return lines
 
 
 def export_text(result: dict[str, Any]) -> str:
@@ -62,6 +77,15 @@ def export_text(result: dict[str, Any]) -> str:
     for label in "input", "output":
         values = result[f"{label}s"].items()
         lines += [f"  {label:7}{name}: {x['type']} {x['shape']}" for name, x in values]
+    if why := result.get("not_played"):
+        lines.append(f"Greedy and sampled play were not compared. {why}")
+    elif "differs" in result:
+        greedy, sampled = result["greedy_return"], result["sampled_return"]
+        lines.append(f"Mean return: {score(greedy)} greedy, and {score(sampled)} sampled.")
+        if result["differs"] and greedy < sampled and not result["sampled"]:
+            lines.append("This model is greedy, which plays worse. Export it with --sampled.")
+        elif result["differs"] and greedy > sampled and result["sampled"]:
+            lines.append("Greedy play is better. Give zeros as the noise, or leave --sampled out.")
     return "\n".join(lines)
 
 

@@ -12,7 +12,7 @@ from ...config.resolved import Settings
 from ...system.errors import printable, shell_word
 from .notebook import notebook_cell
 from .numbers import amount, duration, score, speed
-from .panel import Panel, evaluated, headline, recent_return, score_rows
+from .panel import Panel, caveats, evaluated, headline, recent_return, score_rows
 
 if TYPE_CHECKING:
     from rich.live import Live
@@ -66,16 +66,20 @@ class Display(logging.Handler):
             self._show_line(metrics)
 
     def farewell(self, summary: Mapping[str, Any]) -> None:
-        if self._quiet:
-            return
         panel_said_it = self._live is not None or self._cell is not None
         self._stop_panel()
+        for text in caveats(summary):
+            log.warning("%s", text)
+        if self._quiet:
+            return
         run = shell_word(summary["run_dir"])
         stopped = summary["stopped_by"] == "signal"
         lines = [
             f"{'Stopped and saved' if stopped else 'Finished'}: {summary['steps']:,} steps in "
             f"{duration(summary['seconds'])} at {speed(summary)}. " + _final_scores(summary)
         ]
+        if summary.get("failed_evaluations") and summary.get("eval_return") is None:
+            lines[0] += " No evaluation succeeded."
         if not panel_said_it:
             verdict = summary["verdict"]
             lines += [verdict["text"], *verdict["warnings"].values()]

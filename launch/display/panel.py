@@ -21,6 +21,22 @@ def headline(m: Mapping[str, Any]) -> str:
     return f"return {recent_return(m)}"
 
 
+def caveats(m: Mapping[str, Any]) -> list[str]:
+    """A sentence on each thing that the scores alone would hide."""
+    sentences = {
+        "broken_episodes": "{:,} of the training episodes met a NaN or an infinity.",
+        "eval_broken_episodes": "{:,} of the evaluated episodes met a NaN or an infinity.",
+        "eval_capped_episodes": "{:,} of the evaluated episodes were cut at 27,000 steps. "
+        "pronk eval --max-steps plays longer ones.",
+        "failed_evaluations": "{:,} of the evaluations failed; logs/evaluation.log says why.",
+    }
+    if m.get("eval_return") is None:
+        sentences["failed_evaluations"] = (
+            "Every evaluation failed, so there is no evaluated score; logs/evaluation.log says why."
+        )
+    return [text.format(m[key]) for key, text in sentences.items() if m.get(key)]
+
+
 def recent_return(m: Mapping[str, Any]) -> str:
     """Of a run, a task or a role."""
     if m["recent_return"] is None and m.get("episodes"):
@@ -81,6 +97,7 @@ class Panel:
             ),
             (label, f"{value}  {self._spark(m)}{evaluated(m)}", "green"),
             *((name.rpartition(":")[2], text, "") for name, text in score_rows(m)),
+            *(("", text, "yellow") for text in caveats(m)),
             (
                 "lag",
                 f"{lag:.1f} batches (limit {settings.max_lag})   "

@@ -12,7 +12,7 @@ from ...actors.agents.players import Mover, Moves
 from ...actors.agents.scripted import Script
 from ...actors.agents.seats import Seat, SeatGroup
 from ...actors.collector import Collector
-from ...actors.envs.group import INVALID, EnvGroup
+from ...actors.envs.group import EnvGroup
 from ...actors.networks import Networks
 from ...protocol.wire.unroll import RESET, UnrollData, UnrollLayout
 from ...system.timing import PhaseTimer
@@ -49,7 +49,6 @@ class _CoachedGroup:
         size = teacher.models[0].state_size if isinstance(teacher, Networks) else 0
         self._state = torch.zeros(group.size, size)
         self.labels: list[Actions] = []
-        self.spoilt = np.zeros(group.size, bool)
 
     def step(self, discrete: np.ndarray, continuous: np.ndarray) -> None:
         group, teacher = self._group, self._coach.teacher
@@ -65,7 +64,6 @@ class _CoachedGroup:
         chosen = discrete, continuous
         group.step(*self._coach.note(chosen, self.labels[-1]) if teacher else chosen)
         self._state.numpy()[group.flags & RESET > 0] = 0
-        self.spoilt |= group.flags & INVALID > 0
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._group, name)
@@ -80,11 +78,11 @@ class CoachedCollector(Collector):
 
     def collect(self, networks: Networks, timer: PhaseTimer, ticket: int = 0) -> UnrollData:
         group = self._coached
-        group.labels, group.spoilt[:] = [], False
+        group.labels = []
         data = super().collect(networks, timer, ticket)
         columns = zip(*group.labels, strict=True)
         for taken, labels in zip((data.rows.discrete, data.rows.continuous), columns, strict=False):
-            taken[:] = np.stack(labels, 1)[~group.spoilt]
+            taken[:] = np.stack(labels, 1)
         return data
 
 

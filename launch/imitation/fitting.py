@@ -30,11 +30,10 @@ class Cloning(Algorithm):
             masks, discrete, continuous = (x[minibatch.steps] for x in taken)
             outputs = minibatch.outputs
             fit = distribution.score(outputs, masks, discrete, self._blurred(continuous))[0]
-            if distribution.counts:
-                options = distribution.options(outputs, masks)
+            for options in distribution.by_band(outputs, masks):
                 legal = options > ILLEGAL / 2
                 even = (options.log_softmax(-1) * legal).sum(-1) / legal.sum(-1).clamp(min=1)
-                fit = fit + self.stray_share * even.mean(-1)
+                fit = fit + self.stray_share * even.sum(-1) / len(distribution.counts)
             self.descend(-(fit * live[minibatch.steps]).mean())
 
     def _blurred(self, numbers: Tensor) -> Tensor:

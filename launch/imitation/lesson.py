@@ -22,7 +22,6 @@ from ...policy.layouts import unroll_layouts
 from ...policy.model import Model
 from ...protocol.spaces.space import Spaces
 from ...protocol.wire.unroll import FILLER, RESET, UnrollData, UnrollLayout
-from ...system.errors import ConfigError
 from ...system.timing import PhaseTimer
 from .coaching import Coach, CoachedAgents, CoachedCollector
 from .fitting import Cloning, ValueFitting
@@ -211,13 +210,11 @@ class Lesson:
 
         def play() -> Iterator[UnrollData]:
             self._update_student()
-            made = sound = 0
+            made = 0
             while made < _ROUND_STEPS:
                 with torch.inference_mode():
                     data = collector.collect(student, timer)
-                made, sound = made + collector.rows_made * self._layouts[0].steps, sound + len(data)
+                made = made + len(data) * self._layouts[0].steps
                 yield data
-            if not sound:
-                raise ConfigError("The environment keeps giving NaNs. Try pronk check.")
 
         return play

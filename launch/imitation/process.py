@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import torch
 
-from ...actors.actor import seed_global_generators
 from ...actors.agents.scripted import RANDOM, Script
+from ...actors.envs.generators import seed_global_generators
 from ...actors.networks import Networks
 from ...actors.probing.probe import BUILD_SECONDS
 from ...config.resolved import Settings

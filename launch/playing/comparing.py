@@ -8,10 +8,20 @@ from typing import Any
 
 import numpy as np
 
+from ...actors.probing.play import obeys_seed
 from ...policy.checkpoint import Checkpoint
 from ...system.files import write_output
 from .episodes import Plan, Played, group_size
-from .evaluate import Opponent, about, csv_text, episode_rows, play_tasks, student_t, summarise
+from .evaluate import (
+    Opponent,
+    about,
+    csv_text,
+    episode_rows,
+    global_seed,
+    play_tasks,
+    student_t,
+    summarise,
+)
 
 _ROUNDING = 1e-6  # of the mean return
 
@@ -30,7 +40,7 @@ def score_entrants(
     """Each one's result under `policies`, and under `differences` its lead over the first."""
     size = min(group_size(x.settings) for entrant in entrants for x in entrant.policies.values())
     plan = Plan(plan.episodes, plan.max_steps, plan.greedy, plan.seed, most_envs=size)
-    results, returns, rows = [], [], []
+    results, returns, rows, seeded = [], [], [], True
     for entrant in entrants:
         played, own = [], []
         for name, policy in entrant.policies.items():
@@ -38,6 +48,7 @@ def score_entrants(
             own.append({"name": name} | summarise(played[-1]) | about(policy, plan, entrant.script))
             rows += [{"policy": name} | row for row in episode_rows(played[-1])] if table else []
         returns.append(_returns(played))
+        seeded &= all(x.seeded for tasks in played for own in tasks.values() for x in own)
         if list(entrant.policies) == [entrant.name]:
             results.append(own[0])
         else:
@@ -48,7 +59,17 @@ def score_entrants(
         {"name": entrant.name, "against": entrants[0].name} | lead(theirs, returns[0])
         for entrant, theirs in zip(entrants[1:], returns[1:], strict=True)
     ]
-    return {"policies": results, "differences": differences}
+    same = seeded and (len(entrants) == 1 or _obeys_seed(*entrants[0].policies.values()))
+    return {"policies": results, "differences": differences, "same_episodes": same}
+
+
+def _obeys_seed(policy: Checkpoint, *_: Checkpoint) -> bool:
+    tasks = (policy.task(index) for index in range(len(policy.settings.tasks)))
+    with global_seed(0):
+        return all(
+            obeys_seed(x.settings.evaluation_environment, x.spaces, with_globals=True)
+            for x in tasks
+        )
 
 
 def lead(ours: np.ndarray, theirs: np.ndarray) -> dict[str, Any]:

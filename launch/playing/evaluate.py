@@ -15,9 +15,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from ...actors.actor import seed_global_generators
 from ...actors.agents.players import Player
 from ...actors.agents.scripted import Script
+from ...actors.envs.generators import seed_global_generators
 from ...learner.progress import Progress
 from ...learner.scores.evaluation import chooses_best
 from ...learner.scores.returns import RECENT_EPISODES
@@ -76,7 +76,7 @@ def play_tasks(
     if rival:
         opponents.append(rival if isinstance(rival, Script) else networks_of(rival))
     player = Script(script, settings) if script else None
-    with recorder(video) as record, _global_seed(plan.seed):
+    with recorder(video) as record, global_seed(plan.seed):
         for index, task in enumerate(tasks):
             if checkpoint.spaces.agents:
                 played[task] = play_games(checkpoint, plan, record, opponents, player)
@@ -153,7 +153,7 @@ def _game_name(env: str) -> str:
 
 
 @contextlib.contextmanager
-def _global_seed(seed: int) -> Iterator[None]:
+def global_seed(seed: int) -> Iterator[None]:
     """Many simulators draw from the global generators. The caller gets its own states back."""
     states = random.getstate(), np.random.get_state()
     with torch.random.fork_rng(devices=[]):
@@ -176,6 +176,7 @@ def _summary(played: list[Played]) -> dict[str, Any]:
         "confidence_interval": _interval([returns]),
         "mean_episode_steps": statistics.fmean(episode.steps for episode in played),
         "capped_episodes": sum(episode.capped for episode in played),
+        "broken_episodes": sum(episode.broken for episode in played),
         "returns": returns,
         "info": means(episode.info for episode in played),
     }
@@ -211,11 +212,12 @@ def student_t(degrees: int) -> float:
 
 
 def episode_rows(played: dict[str, list[Played]]) -> list[dict[str, Any]]:
-    rows = []
+    rows, any_broke = [], any(x.broken for episodes in played.values() for x in episodes)
     for task, episodes in played.items():
         for number, x in enumerate(episodes):
             row: dict[str, Any] = {"task": task} if len(played) > 1 else {}
             row |= {"episode": number, "return": x.total, "steps": x.steps, "capped": int(x.capped)}
+            row |= {"broken": int(x.broken)} if any_broke else {}
             if x.outcome is not None:
                 row |= {"side": x.side, "outcome": _OUTCOMES[x.outcome]}
             row |= {f"return/{role}": total for role, total in x.roles.items()}

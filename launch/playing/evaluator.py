@@ -20,12 +20,11 @@ from ...learner.scores.evaluation import Evaluation, chooses_best
 from ...policy.checkpoint import Checkpoint
 from ...system.child import ChildProcess, as_child, module_command
 from ...system.processes import describe_exit, lower_priority
-from .episodes import Plan
+from .episodes import MAX_STEPS, Plan
 from .evaluate import in_environment, play_tasks, summarise
 
 # `pronk eval --seed` ends at 2**62. NumPy's global generator sees only the last 32 bits.
 _FIXED_SEED = 2**63 + 3 * 2**30
-_MAX_STEPS = 27_000
 _HELD_OUT_SECONDS = 10.0
 _MOST_WAITING, _MOST_WAITING_BYTES = 64, 1 << 28
 _MOST_FRESH_EPISODES = 100
@@ -53,7 +52,7 @@ class Evaluator:
         self._settings, self._checkpoints, self._progress = settings, checkpoints, progress
         unplanned = chooses_best(settings) and not settings.eval_steps
         self._seconds = settings.eval_seconds or (_HELD_OUT_SECONDS if unplanned else math.inf)
-        self._choosing = Plan(settings.eval_episodes, _MAX_STEPS, greedy=True, seed=_FIXED_SEED)
+        self._choosing = Plan(settings.eval_episodes, MAX_STEPS, greedy=True, seed=_FIXED_SEED)
         self._waiting: deque[Checkpoint] = deque()
         self._kept_at = progress.steps or -1
         self._ended: list[Evaluation] = []
@@ -181,12 +180,18 @@ class Evaluator:
                     self.close()
                 return result
         elif code is not None:
-            log.warning("An evaluation %s; see %s.", describe_exit(code), self._log)
-            self.close()
+            last_line = self._child.output().strip().rpartition("\n")[2]
+            self._fail(
+                f"{describe_exit(code)} ({last_line:.300})" if last_line else describe_exit(code)
+            )
         if self._under_way and time.monotonic() > self._overdue:
-            log.warning("An evaluation is half an hour overdue, and is ended; see %s.", self._log)
-            self.close()
+            self._fail("is half an hour overdue, and is ended")
         return None
+
+    def _fail(self, how: str) -> None:
+        log.warning("An evaluation %s; see %s.", how, self._log)
+        self._progress.failed_evaluations += 1
+        self.close()
 
 
 def _score(orders: _Orders) -> tuple[Evaluation, float]:
@@ -196,10 +201,11 @@ def _score(orders: _Orders) -> tuple[Evaluation, float]:
     policy = in_environment(policy, env_kwargs=orders.env_kwargs, wrappers=orders.wrappers)
     plan = Plan(**policy.progress["plan"])
     played = play_tasks(policy, plan, orders.opponent)
+    summary = summarise(played)
     evaluation = Evaluation(
         policy.progress["steps"],
         [[episode.total for episode in episodes] for episodes in played.values()],
-        summarise(played)["confidence_interval"],
+        *(summary[x] for x in ("confidence_interval", "capped_episodes", "broken_episodes")),
     )
     return evaluation, (time.perf_counter() - started) / plan.episodes
 

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import logging
+import math
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -28,8 +29,8 @@ _OPSET = 20  # torch's own choice changes with its version.
 _VERIFIED_STEPS, _VERIFIED_ENTITIES = 200, 7
 
 
-class _Greedy(nn.Module):
-    def __init__(self, model: Model, agents: Sequence[int]) -> None:
+class _Graph(nn.Module):
+    def __init__(self, model: Model, agents: Sequence[int], *, sampled: bool) -> None:
         super().__init__()
         self.model, self.agents, spaces = model, agents, model.spaces
         self.rules = ActionDecoder(spaces.action).rules
@@ -39,7 +40,7 @@ class _Greedy(nn.Module):
             for index in spaces.policy_leaves[: len(spaces.policy_observation.leaves)]
         }
         self.input_names = [name for names in self.names_of_leaves.values() for name in names]
-        self.input_names += ["mask"] * spaces.mask_apart + ["state"] * memory
+        self.input_names += ["mask"] * spaces.mask_apart + ["state"] * memory + ["noise"] * sampled
         self.output_names = spaces.action.paths("action") + ["value"] * self.has_value
         self.output_names += ["next_state"] * memory
 
@@ -54,15 +55,20 @@ class _Greedy(nn.Module):
             outputs, *values, state = model.both(floats, state)
         else:
             outputs, state = model.act_on_floats(floats, state)
-        distribution = model.distribution
+        distribution: Any = model.distribution
         mask = named.get("mask")
         if observed := [
             raw[i].reshape(raw[i].shape[0], -1)[:, -size:].float()
             for i, size in model.spaces.mask_sizes.items()
         ]:
             mask = torch.cat(observed, 1)
-        means = distribution.greedy(outputs[:, distribution.logits :])
-        choices = distribution.options(outputs, mask).argmax(-1) if distribution.counts else means
+        logits, rest = outputs[:, : distribution.logits], outputs[:, distribution.logits :]
+        if (noise := named.get("noise")) is None:
+            means = distribution.greedy(rest)
+        else:
+            logits = logits + _as_gumbel(noise[:, : distribution.logits])
+            means = distribution.from_noise(rest, noise[:, distribution.logits :])
+        choices = distribution.most_likely(logits, mask) if distribution.counts else means
         actions = []
         for rule in self.rules:
             if rule.leaf.kind == "box":
@@ -87,6 +93,12 @@ class _Greedy(nn.Module):
         rows = torch.where(present, torch.cat(columns, 2), 0)
         # A row of padding gives a maximum something to work on when there is no entity.
         return nn.functional.pad(rows, (0, 0, 0, 1)) if self.model.built_in else rows
+
+
+def _as_gumbel(normal: Tensor) -> Tensor:
+    """The largest of some logits plus such numbers is a sample from their softmax."""
+    even = (0.5 + 0.5 * (normal / math.sqrt(2)).erf()).clamp(1e-7, 1 - 1e-7)
+    return -(-even.log()).log()
 
 
 def _input_names(leaf: Space, path: str) -> list[str]:
@@ -114,7 +126,7 @@ def _with_declared_inputs(model: Model) -> Model:
     return model
 
 
-def write_onnx(checkpoint: Checkpoint, path: Path) -> dict[str, Any]:
+def write_onnx(checkpoint: Checkpoint, path: Path, *, sampled: bool = False) -> dict[str, Any]:
     """Write the model once ONNX Runtime agrees with the torch policy. Return its interface."""
     try:
         import onnxruntime
@@ -124,19 +136,23 @@ def write_onnx(checkpoint: Checkpoint, path: Path) -> dict[str, Any]:
             "Export needs more. Run: pip install onnx onnxruntime onnxscript"
         ) from None
     check_output(path)
+    if sampled and (own := checkpoint.settings.own_parts.get("distribution")):
+        raise ConfigError(
+            f"The distribution {own} cannot take its noise as an input. Leave sampled out."
+        )
     model = restore_model(checkpoint).to(memory_format=torch.contiguous_format)  # pyright: ignore[reportCallIssue]
-    greedy = _Greedy(_with_declared_inputs(model), checkpoint.playing).eval()
-    samples = _sample_inputs(greedy, _VERIFIED_STEPS)
-    example = [torch.from_numpy(samples[name][:3].copy()) for name in greedy.input_names]
+    graph = _Graph(_with_declared_inputs(model), checkpoint.playing, sampled=sampled).eval()
+    samples = _sample_inputs(graph, _VERIFIED_STEPS)
+    example = [torch.from_numpy(samples[name][:3].copy()) for name in graph.input_names]
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
         try:
             program: Any = torch.onnx.export(
-                greedy,
+                graph,
                 (example,),
-                input_names=greedy.input_names,
-                output_names=greedy.output_names,
-                dynamic_shapes=(_free_axes(greedy),),
+                input_names=graph.input_names,
+                output_names=graph.output_names,
+                dynamic_shapes=(_free_axes(graph),),
                 opset_version=_OPSET,
                 verbose=False,
             )
@@ -148,30 +164,30 @@ def write_onnx(checkpoint: Checkpoint, path: Path) -> dict[str, Any]:
         node.metadata_props.clear()  # Stack traces, with this machine's paths.
     data = program.model_proto.SerializeToString()
     session = onnxruntime.InferenceSession(data, providers=["CPUExecutionProvider"])
-    _verify(session, greedy, samples)
+    _verify(session, graph, samples)
     write_output(path, data)
     tables = {"inputs": session.get_inputs(), "outputs": session.get_outputs()}
-    return {"onnx": str(path), "verified_steps": _VERIFIED_STEPS} | {
+    return {"onnx": str(path), "sampled": sampled, "verified_steps": _VERIFIED_STEPS} | {
         label: {value.name: {"type": value.type, "shape": value.shape} for value in values}
         for label, values in tables.items()
     }
 
 
-def _free_axes(greedy: _Greedy) -> list[dict[int, Any]]:
+def _free_axes(graph: _Graph) -> list[dict[int, Any]]:
     """The batch may have any size, and so may each sequence that a built-in network reads."""
     batch = torch.export.Dim("batch")
-    axes = {name: {0: batch} for name in greedy.input_names}
-    for index, names in greedy.names_of_leaves.items():
-        if greedy.model.built_in and greedy.model.spaces.leaves[index].feature:
+    axes = {name: {0: batch} for name in graph.input_names}
+    for index, names in graph.names_of_leaves.items():
+        if graph.model.built_in and graph.model.spaces.leaves[index].feature:
             entities = torch.export.Dim(f"entities_{index}")
             axes |= {name: {0: batch, 1: entities} for name in names}
     return list(axes.values())
 
 
-def _sample_inputs(greedy: _Greedy, count: int) -> dict[str, np.ndarray]:
+def _sample_inputs(graph: _Graph, count: int) -> dict[str, np.ndarray]:
     """Made-up inputs like those seen in training, so that export needs no environment."""
-    rng, model, samples = np.random.default_rng(0), greedy.model, {}
-    for index, names in greedy.names_of_leaves.items():
+    rng, model, samples = np.random.default_rng(0), graph.model, {}
+    for index, names in graph.names_of_leaves.items():
         source = model.leaves[index]
         if isinstance(source, EntityInput):
             most = _VERIFIED_ENTITIES if model.built_in else source.leaf.shape[0]
@@ -187,6 +203,9 @@ def _sample_inputs(greedy: _Greedy, count: int) -> dict[str, np.ndarray]:
         samples["mask"] = np.concatenate([x >= x.max(1, keepdims=True) / 2 for x in scores], 1)
     if model.state_size:
         samples["state"] = np.zeros((count, model.state_size), np.float32)
+    if "noise" in graph.input_names:
+        width = model.distribution.logits + model.distribution.numbers
+        samples["noise"] = rng.standard_normal((count, width), np.float32)
     return samples
 
 
@@ -209,10 +228,10 @@ def _sample_leaf(
     return values.astype(leaf.dtype).reshape(count, *leaf.shape)
 
 
-def _observation(greedy: _Greedy, feed: dict[str, np.ndarray]) -> Any:
+def _observation(graph: _Graph, feed: dict[str, np.ndarray]) -> Any:
     """One step's inputs in the form that `Policy` takes."""
-    spaces, leaves = greedy.model.spaces, []
-    for index, names in greedy.names_of_leaves.items():
+    spaces, leaves = graph.model.spaces, []
+    for index, names in graph.names_of_leaves.items():
         parts = [feed[name][0] for name in names]
         if spaces.leaves[index].feature:
             parts = [np.hstack([x.reshape(len(x), -1) for x in parts])]
@@ -220,19 +239,25 @@ def _observation(greedy: _Greedy, feed: dict[str, np.ndarray]) -> Any:
     return unpadded(spaces.policy_observation, leaves)
 
 
-def _verify(session: Any, greedy: _Greedy, samples: dict[str, np.ndarray]) -> None:
-    model, spaces = greedy.model, greedy.model.spaces
-    policy, state, differences = Policy(model, None, greedy.agents), {}, 0
+def _verify(session: Any, graph: _Graph, samples: dict[str, np.ndarray]) -> None:
+    model, spaces = graph.model, graph.model.spaces
+    policy, state, differences = Policy(model, None, graph.agents), {}, 0
     tolerance = 1e-3 * float(model.value_head.std)
     for step in range(_VERIFIED_STEPS):
-        feed = {name: x[step : step + 1] for name, x in samples.items()}
-        results = dict(zip(greedy.output_names, session.run(None, feed | state), strict=True))
+        feed, same = {name: x[step : step + 1] for name, x in samples.items()}, True
+        if "noise" in feed:  # `Policy` draws noise of its own, so it is compared at none.
+            with torch.no_grad():
+                drawn = graph([torch.from_numpy(x) for x in (feed | state).values()])
+            pairs = zip(session.run(None, feed | state), drawn, strict=True)
+            same = all(np.allclose(*pair, 1e-3, max(1e-3, tolerance)) for pair in pairs)
+            feed["noise"] = 0 * feed["noise"]
+        results = dict(zip(graph.output_names, session.run(None, feed | state), strict=True))
         state = {"state": results["next_state"]} if model.memory is not None else {}
-        observation, same = _observation(greedy, feed), True
-        if greedy.has_value:
-            same = np.isclose(results["value"][0], policy.value(observation), 1e-3, tolerance)
+        observation = _observation(graph, feed)
+        if graph.has_value:
+            same &= np.isclose(results["value"][0], policy.value(observation), 1e-3, tolerance)
         action = policy.act(observation, mask=feed.get("mask"), greedy=True)
-        for name, part in zip(greedy.output_names, spaces.action.flatten(action), strict=False):
+        for name, part in zip(graph.output_names, spaces.action.flatten(action), strict=False):
             same &= np.allclose(results[name][0], part, 1e-3, 1e-3)
         differences += not same
     if differences > _VERIFIED_STEPS // 100:  # Rounding may tip a near tie.

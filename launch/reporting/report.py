@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from html import escape
 from pathlib import Path
 
+import msgspec
 import numpy as np
 
 from ...system.files import check_output, write_atomically, write_output
 from ..display.numbers import amount, duration, score, setting
+from ..display.panel import caveats
 from ..monitoring.window import ACTOR_PHASES, LEARNER_PHASES
 from .charts import COLOURS, GREY, curve_chart, setting_chart
 from .curves import band, with_interval
@@ -198,9 +200,10 @@ def _best_evaluation(run: Run) -> str:
 
 def _verdict(run: Run, colour: str) -> str:
     verdict = run.latest.verdict
+    warnings = *caveats(msgspec.structs.asdict(run.latest)), *verdict.warnings.values()
     parts = [f"<h3>{_label(run.name, colour)}</h3>"]
     parts += [f"<p>{escape(text)}</p>" for text in (verdict.learning.text, verdict.text) if text]
-    parts += [f'<p class="warning">{escape(text)}</p>' for text in verdict.warnings.values()]
+    parts += [f'<p class="warning">{escape(text)}</p>' for text in warnings]
     # Lines from before the first step are used only if there are no others.
     lines = [line for line in run.lines if line.get("steps")] or run.lines
     for side, key, phases in (

@@ -55,6 +55,10 @@ class _Figures(msgspec.Struct):
     eval_return: Finite | None = None
     best_eval_return: Finite | None = None
     best_eval_interval: tuple[Finite, Finite] | None = None
+    broken_episodes: int = 0
+    eval_broken_episodes: int = 0
+    eval_capped_episodes: int = 0
+    failed_evaluations: int = 0
     tasks: dict[str, TaskFigures] = {}
     return_curve: list[tuple[Finite, Finite]] = []
     bottleneck: str = "-"

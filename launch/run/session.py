@@ -9,7 +9,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
+from ...config.fields import given
+from ...config.references import hidden_arguments
 from ...config.resolved import Settings
+from ...config.storing import without_secrets
 from ...learner.checkpoints import Checkpoints
 from ...learner.league import League
 from ...learner.logs import Logs, json_ready
@@ -243,6 +246,9 @@ class Session:
             precision,
             self._run,
         )
+        if hidden := hidden_arguments(without_secrets(given(settings))):
+            names = ", ".join(f"{name} in {setting}" for setting, name, _ in hidden)
+            log.info("These are taken for secrets, and are not stored: %s.", names)
         if settings.train_wrappers:
             log.info("Returns count the rewards of train_wrappers. Evaluations leave those out.")
         if settings.deterministic and progress.resumes:

@@ -18,7 +18,7 @@ from ..run.run import Outcome, resume_run, start_run
 from .messages import SAVE_SECONDS, Finished, Orders, Reading, Score
 from .scores import score_of, score_of_evaluation
 
-_EPISODES, _MAX_STEPS = 50, 27_000
+_EPISODES = 50
 # No other evaluation starts from these, so their episodes have had no say in any choice.
 _SEED_TO_RANK, _SEED_TO_REPORT = 700_001, 900_001
 
@@ -79,7 +79,7 @@ def _play(orders: Orders, seed: int) -> Score:
     import torch
 
     from ...policy.saved import open_policy
-    from ..playing.episodes import Plan
+    from ..playing.episodes import MAX_STEPS, Plan
     from ..playing.evaluate import in_environment, score_policy
 
     torch.set_num_threads(1)
@@ -91,7 +91,7 @@ def _play(orders: Orders, seed: int) -> Score:
     policy = in_environment(
         policy, env_kwargs=config.env_kwargs | config.eval_env_kwargs, wrappers=config.wrappers
     )
-    plan = Plan(_EPISODES, _MAX_STEPS, greedy=held_out, seed=seed + config.seed % 10_000)
+    plan = Plan(_EPISODES, MAX_STEPS, greedy=held_out, seed=seed + config.seed % 10_000)
     result = score_policy(policy, plan, opponent="random" if config.self_play else config.opponent)
     if not config.self_play:
         result.pop("win_rate", None)

@@ -94,7 +94,7 @@ def measure_actor(
             networks.load(block)
             data = collector.collect(networks, timer)
             size += sum(map(len, layouts[data.policy].encode(data)))
-            unrolls += collector.rows_made / group.size
+            unrolls += len(data) / group.size
         total = unrolls * steps * group.size
         spent = {name: value / total for name, value in since(timer.totals(), before).items()}
         cpu = (time.process_time() - cpu) / total

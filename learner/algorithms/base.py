@@ -2,7 +2,7 @@
 
 import copy
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -72,6 +72,10 @@ class Algorithm(nn.Module):
     def update(self, unrolls: Unrolls) -> None:
         """Learn from `unrolls`, which are one batch, by calling `descend` once or more."""
         raise NotImplementedError
+
+    def read_inputs(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        """The outputs of every network that reads the floats of the model's leaves."""
+        return [*self.model.encode_floats(inputs)]
 
     def predict(self, unrolls: Unrolls) -> Prediction:
         """The present log-probabilities and values [B, T] of `unrolls`, without gradients."""

@@ -89,6 +89,11 @@ class SAC(OffPolicy):
         widths = inputs, *settings.hidden, BINS + sum(spaces.choice_counts)
         return 2 * sum(a * b for a, b in itertools.pairwise(widths))
 
+    def read_inputs(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        features = self._critic_features(inputs, target=False)
+        actions = features.new_zeros(len(features), self.model.spaces.continuous_size)
+        return [*super().read_inputs(inputs), self.critics(torch.cat([features, actions], 1))]
+
     def observe(self, batch: Batch) -> None:
         flags, rewards, head = batch.rows.flags, batch.rows.rewards, self.model.value_head
         rewards = rewards.clamp(-1, 1) if self.settings.clip_rewards else rewards

@@ -10,6 +10,8 @@ import safetensors
 import safetensors.torch
 from torch import Tensor
 
+from ...config.parsing import parse_setting
+from ...config.references import same_but_for_secrets
 from ...config.resolved import Settings
 from ...config.storing import storable
 from ...policy.weights import tensors_sha256
@@ -24,13 +26,19 @@ log = logging.getLogger("pronk")
 
 
 class ReplayFiles:
-    """Rows do not depend on each other, so any file can be done without. Nothing here raises."""
+    """Rows do not depend on each other, so any file can be done without. Nothing here raises.
+
+    A file that does not fit the run stays where it is, and is used again once it fits.
+    """
 
     def __init__(self, replay: LongReplay, settings: Settings, spaces: Spaces) -> None:
         self._replay, self._length = replay, settings.unroll_steps
         self._rows_each = max(1, _FILE_BYTES * replay.capacity // replay_bytes(settings, spaces))
-        describing = storable({name: getattr(settings, name) for name in _DESCRIBING})
-        self._origin = {name: json.dumps(x, sort_keys=True) for name, x in describing.items()}
+        self._now = {name: getattr(settings, name) for name in _DESCRIBING}
+        self._origin = {
+            name: json.dumps(x, sort_keys=True) for name, x in storable(self._now).items()
+        }
+        self._set_aside: set[Path] = set()
         self._rows_saved, self._warned = 0, False
 
     def save(self, folder: Path) -> None:
@@ -61,13 +69,10 @@ class ReplayFiles:
                 draft.unlink()
         for _, _, path in _parts(folder):
             try:
-                if expected_rows:
-                    replay.append(self._read(path))
-                    continue
+                replay.append(self._read(path))
             except _UnfitError as error:
-                cause = str(error)
-            with contextlib.suppress(OSError):
-                path.unlink()
+                cause = f"{error}. Those steps are set aside in {folder}"
+                self._set_aside.add(path)
         self._rows_saved = replay.rows_added
         if len(replay) < (expected := min(expected_rows, replay.capacity)):
             log.warning(
@@ -87,15 +92,22 @@ class ReplayFiles:
             raise _UnfitError(f"{path} is damaged") from None
         if not sound or metadata.keys() != {"sha256", *self._origin}:
             raise _UnfitError(f"{path} is damaged")
-        if changed := [name for name, text in self._origin.items() if metadata[name] != text]:
+        if changed := [name for name in self._origin if not self._is_same(name, metadata[name])]:
             raise _UnfitError(f"{changed[0]} has changed")
         if not self._replay.fits(table):
             raise _UnfitError(f"{path} holds steps of another shape")
         return table
 
+    def _is_same(self, name: str, stored: str) -> bool:
+        with contextlib.suppress(ValueError):
+            return same_but_for_secrets(
+                name, parse_setting(name, json.loads(stored)), self._now[name]
+            )
+        return False
+
     def _remove_forgotten(self, folder: Path) -> None:
         newer_rows = 0
-        for _, rows, path in reversed(_parts(folder)):
+        for _, rows, path in reversed([x for x in _parts(folder) if x[2] not in self._set_aside]):
             if newer_rows >= self._replay.capacity:
                 path.unlink()
             newer_rows += rows

@@ -115,7 +115,7 @@ class _Labelled:
         model, modules = self._model, self._input_modules()
         axes: dict[str, dict[int, Labels]] = {"distribution.log_std": {0: list(self._numbers)}}
         for index, (source, name) in enumerate(zip(model.leaves, self._names, strict=True)):
-            for part in ("origin", "mean", "variance", "scale") if not source.axes else ():
+            for part in ("origin", "mean", "variance", "scale", "far") if not source.axes else ():
                 axes[f"inputs.{index}.normaliser.{part}"] = {0: input_labels(source, name)}
         features = {}
         for name, pick in ("encoder", model.policy_inputs), ("value_encoder", list):

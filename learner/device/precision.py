@@ -47,12 +47,7 @@ def use_bf16(settings: Settings, model: Model, device: torch.device) -> bool:
             log.info("The learner trains in float32: bf16 covers the built-in networks only.")
         return False
     generator = torch.Generator().manual_seed(0)
-    inputs = [
-        torch.randn(4, *leaf.float_shape, generator=generator).to(device) for leaf in model.leaves
-    ]
-    for leaf, x in zip(model.leaves, inputs, strict=True):
-        if leaf.leaf.feature:
-            x[..., -1] = 1  # Every entity is present.
+    inputs = [leaf.made_up(4, generator).to(device) for leaf in model.leaves]
     with torch.no_grad():
         encoder = model.encoder if model.same_inputs else model.value_encoder or model.encoder
         expected = encoder(inputs)

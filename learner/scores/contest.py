@@ -46,7 +46,7 @@ class Contest(Generic[Policy]):
             if len(self._waiting) > _MOST_WAITING:
                 del self._waiting[most_redundant(list(self._waiting))]
         for at in list(self._waiting):
-            stretches = [curve.around(at) for curve in self.curves]
+            stretches = [curve.worse_side(at) for curve in self.curves]
             if not all(x.complete for x in stretches):
                 break
             self._challenge(self._waiting.pop(at), Standing.of(stretches))

@@ -10,13 +10,14 @@ import numpy as np
 
 from .returns import MEAN_EPISODES, RECENT_EPISODES
 from .setback import Setback
-from .sums import Sums
+from .sums import Lead, Sums
 
 MOST_BLOCKS = 60
 _LEAST_EPISODES = 10
 _STRETCHES = 5
 _LEAST_RISE, _LEAST_FALL, _MOST_LEVEL_RISE = 0.05, 0.25, 0.1  # as shares of the range covered
 _BOUND_ERRORS = 2.0  # A confidence bound lies this many standard errors from the mean.
+_FALL_ERRORS = 4.5
 _PROOF_EPISODES, _PROOF_BLOCKS, _SLOW_PROOF_EPISODES = 100, 2, 30
 
 State = Literal["unknown", "improving", "flat", "falling"]
@@ -100,14 +101,30 @@ class Curve:
         """The fewest blocks on both sides of that point of the run that hold enough episodes."""
         size, end = max(1, self.block_steps), len(self.blocks)
         centre = min(max(0, round((steps - self.start) / size)), end)
+        return self._first_enough((max(0, centre - x), centre + x) for x in range(1, end + 1))
+
+    def worse_side(self, steps: float) -> Stretch:
+        """The lower of the stretches that end and begin at that point of the run.
+
+        A policy that first acted there may differ much from the one before it or the one after it,
+        and must not be credited with their episodes.
+        """
+        size, end = max(1, self.block_steps), len(self.blocks)
+        edge = max(0, math.ceil((steps - self.start) / size))
+        before = self._first_enough((low, edge) for low in reversed(range(min(edge, end))))
+        after = self._first_enough((edge, high + 1) for high in range(edge, end))
+        sides = [side for side in (before, after) if side.enough] or [before]
+        return min(sides, key=lambda x: x.enough and x.choosing.mean)._replace(
+            complete=after.complete
+        )
+
+    def _first_enough(self, spans: Iterable[tuple[int, int]]) -> Stretch:
+        """The first of these spans of blocks that holds enough episodes, or else the last."""
         found = Stretch(Sums(), Sums())
-        for reach in range(1, end + 1):
-            low, high = max(0, centre - reach), centre + reach
-            found = Stretch(
-                sum(self.blocks[low:high], Sums()), sum(self.choosing[low:high], Sums())
-            )
+        for low, high in spans:
+            found = Stretch(*(sum(x[low:high], Sums()) for x in (self.blocks, self.choosing)))
             if found.enough:
-                return found._replace(complete=high * size <= self.steps)
+                return found._replace(complete=high * self.block_steps <= self.steps)
         return found
 
     def newest(self) -> Stretch:
@@ -141,7 +158,12 @@ class Curve:
         peak = max([*stretches, first], key=lambda stretch: stretch.mean - stretch.error)
         means = [stretch.mean for stretch in (*stretches, first)]
         span, rose = max(means) - min(means), peak.exceeds(first)
-        if peak.exceeds(now, _LEAST_FALL * span) and not now.exceeds(previous, _LEAST_FALL * span):
+        # The peak is the luckiest of several stretches, and the verdict is taken again and again.
+        fall = Lead.between(peak, now)
+        margin = max(
+            _LEAST_FALL * span, _FALL_ERRORS * math.hypot(fall.own_error, fall.other_error)
+        )
+        if peak.exceeds(now, margin) and not now.exceeds(previous, _LEAST_FALL * span):
             return Trend("falling", rose, peak.mean, now.mean)
         if now.exceeds(previous, _LEAST_RISE * span):
             return Trend("improving", True, previous.mean, now.mean)

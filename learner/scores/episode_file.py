@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from ...config.resolved import Settings
-from ...protocol.wire.unroll import ENDED, INFO, LABEL, LENGTH, RETURN
+from ...protocol.wire.unroll import BROKE, ENDED, INFO, LABEL, LENGTH, RETURN
 from ...system.files import appending, cell_text, write_atomically
 
 EPISODES = "episodes.csv"
@@ -19,7 +19,7 @@ ALL_UNTIL, SAMPLED = 500_000, 50_000
 """After the first, episode n has a row with the chance SAMPLED / n. So ten billion episodes make
 under a million rows, which a spreadsheet can still open."""
 _GOLDEN = (5**0.5 - 1) / 2  # Its multiples fall evenly, so no task or role is favoured.
-_ENDINGS = ("terminated", "truncated")
+_ENDINGS = ("terminated", "truncated", "broken")
 _MOST_PENDING, _LONGEST_LINE = 50_000, 1 << 20
 
 
@@ -63,7 +63,11 @@ class EpisodeFile:
             return
         rows = np.concatenate(self._pending)
         table = rows[:, 2:]
-        kinds = (2 * table[:, LABEL] + (table[:, ENDED] > 1)).astype(int).tolist()
+        kinds = (
+            (len(_ENDINGS) * table[:, LABEL] + table[:, ENDED].clip(1, BROKE) - 1)
+            .astype(int)
+            .tolist()
+        )
         values = np.hstack([rows[:, :2], table[:, [RETURN, LENGTH]], table[:, INFO:]])
         # One formatting of all the rows is several times faster than one for each.
         text = "".join(map(self._formats.__getitem__, kinds)) % tuple(values.ravel().tolist())

@@ -23,6 +23,9 @@ class Evaluation:
     """For each task, each episode's, in the order of their seeds."""
     interval: list[float] | None = None
     """The 95% confidence interval of `mean`."""
+    capped: int = 0
+    broken: int = 0
+    """How many episodes were cut at the step cap, and how many met a NaN or an infinity."""
 
     @property
     def means(self) -> list[float]:

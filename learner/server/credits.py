@@ -143,7 +143,7 @@ class Credits:
     def _lined_up(self, rest: Delivery) -> Delivery:
         """What to keep of an unroll that did not fit into its batch.
 
-        After a spoilt row or a change of group size, each batch would leave the same odd rows
+        After a dropped row or a change of group size, each batch would leave the same odd rows
         over. If the actors need that room, they would wait out every update from then on.
         """
         sizes = [actor.envs for actors in self._holding for actor in actors]

@@ -218,8 +218,8 @@ class Intake:
             self.totals["invalid_steps"] += unroll.invalid_steps
             self._notices.now_and_then(
                 "invalid",
-                "The environment gave a NaN or infinite reward or observation. The unrolls that "
-                f"held one were dropped: {self.totals['invalid_steps']:,} steps so far.",
+                "The environment gave a NaN or infinite reward or observation in "
+                f"{self.totals['invalid_steps']:,} steps so far. Its last finite numbers stand in.",
             )
 
     def _renew_credits(self, host: Host) -> None:

@@ -39,6 +39,13 @@ class EntityInput(LeafInput):
     def raw(self, arranged: Tensor) -> Tensor:
         return arranged
 
+    def made_up(self, count: int, generator: torch.Generator) -> Tensor:
+        return super().made_up(count, generator).index_fill_(2, torch.tensor(self.numbers), 1)
+
+    def asleep(self) -> Tensor | bool:
+        each = [torch.as_tensor(part.asleep()).cpu().expand(part.width) for part in self.parts]
+        return torch.cat([*each, torch.tensor([False])])
+
     def observe(self, arranged: Tensor) -> None:
         if len(entities := arranged[arranged[..., -1] > 0]):
             for part, place in zip(self.parts, self._columns, strict=True):

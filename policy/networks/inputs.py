@@ -42,7 +42,9 @@ class LeafInput(nn.Module):
         self.normaliser = None
         if normalise and leaf.kind == "box":
             dtype = getattr(torch, leaf.stored_dtype.name)
-            self.normaliser = ObservationNormaliser(self.shape, pixels=self.pixels, dtype=dtype)
+            self.normaliser = ObservationNormaliser(
+                self.shape, pixels=self.pixels, picture=bool(self.axes), dtype=dtype
+            )
         if leaf.counts:  # One-hot: output j is 1 where element[j] of the leaf equals choice[j].
             counts = np.array(leaf.counts)
             element = np.repeat(np.arange(len(counts)), counts)
@@ -69,6 +71,14 @@ class LeafInput(nn.Module):
         channels = [side for axis, side in enumerate(self.leaf.shape) if axis not in self.axes]
         unflattened = arranged.reshape(-1, *self.shape[:2], *channels)
         return unflattened.movedim([1, 2], [axis + 1 for axis in self.axes])
+
+    def made_up(self, count: int, generator: torch.Generator) -> Tensor:
+        """Random floats in the form that `forward` gives."""
+        return torch.randn(count, *self.float_shape, generator=generator)
+
+    def asleep(self) -> Tensor | bool:
+        """True for each of its floats that stands for an element which has never varied."""
+        return self.normaliser is not None and self.normaliser.asleep
 
     def observe(self, arranged: Tensor) -> None:
         if self.normaliser is not None:

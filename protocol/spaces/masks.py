@@ -63,6 +63,20 @@ def mask_places(observation: Space) -> tuple[int, ...]:
     return tuple(i for i, path in paths if f"{path}.".startswith(".action_mask."))
 
 
+def with_integers_as_choices(spaces: Spaces) -> Spaces:
+    """Take a Box of integers for a MultiDiscrete, if the observation has a mask that fits that.
+
+    Jumanji's teams declare their players' moves in this way.
+    """
+    box = spaces.action
+    if box.kind != "box" or "int" not in box.dtype or None in box.low + box.high:
+        return spaces
+    counts = tuple(int(high - low) + 1 for low, high in zip(box.low, box.high, strict=True))  # pyright: ignore[reportOperatorIssue]
+    action = Space("multidiscrete", box.shape, box.dtype, box.low, counts=counts)
+    choosing = dataclasses.replace(spaces, action=action)
+    return choosing if with_observed_mask(choosing).mask_leaves else spaces
+
+
 def with_observed_mask(spaces: Spaces) -> Spaces:
     """Take `observation["action_mask"]` for the mask, if it fits and there is no other."""
     found, leaves = mask_places(spaces.observation), spaces.observation.leaves

@@ -140,6 +140,14 @@ class Space:
             return next(leaves)
         return replace(self, children=tuple(child.with_leaves(leaves) for child in self.children))
 
+    def ordered_like(self, other: "Space") -> "Space":
+        """The same tree, with each Dict's keys in the order of the other's, if those are equal."""
+        if set(self.keys) != set(other.keys) or len(self.children) != len(other.children):
+            return self
+        children = [self.children[self.keys.index(key)] for key in other.keys] or self.children
+        pairs = zip(children, other.children, strict=True)
+        return replace(self, keys=other.keys, children=tuple(a.ordered_like(b) for a, b in pairs))
+
     def without(self, dropped: Collection[int], first: int = 0) -> "Space":
         """The same tree without the leaves at those places. At least one must remain."""
         kept = []
@@ -315,6 +323,12 @@ class Spaces:
     @cached_property
     def continuous_size(self) -> int:
         return sum(leaf.size for leaf in self.action.leaves if leaf.kind == "box")
+
+    def ordered_like(self, other: "Spaces") -> "Spaces":
+        """With the first policy's keys in the other's order. A flat mask fixes the action's."""
+        action = self.action if self.masked else self.action.ordered_like(other.action)
+        observation = self.observation.ordered_like(other.observation)
+        return replace(self, observation=observation, action=action)
 
     def difference(self, other: "Spaces") -> str | None:
         """Say how `other` differs from these spaces."""

@@ -116,7 +116,7 @@ class Unroll(Message):
     finals: int
     episodes: int
     invalid_steps: int = 0
-    """Steps left out because the environment gave a NaN or an infinity."""
+    """Steps in which a NaN or an infinity from the environment was replaced."""
     info: dict[str, InfoNumber] = {}
     policy: int = 0
     games: list[Game] = []

@@ -28,9 +28,11 @@ RETURN, LENGTH, LABEL, BEGAN, ENDED, INFO = range(6)
 
 LABEL is the number of the task or role. BEGAN is the ticket of the unroll in which the episode
 began, plus the share of that unroll that was over by then. ENDED is 1 after a termination, 2 after
-a time limit, and 0 for an episode that is still open. From INFO on come the last values of the
-`log_info` keys, with NaN where there is none.
+a time limit, BROKE, or 0 for an episode that is still open. From INFO on come the last values of
+the `log_info` keys, with NaN where there is none.
 """
+BROKE = 3
+"""The episode has ended, and one of its steps gave a NaN or an infinity."""
 LONG_EPISODE_STEPS = 27_000
 """From this length on, every unroll lists an open episode with its return so far."""
 

@@ -4,6 +4,7 @@ import dataclasses
 import sys
 from collections import Counter
 
+import numpy as np
 import pytest
 import torch
 from pronk.actors.agents.collector import AgentCollector
@@ -109,15 +110,12 @@ def test_the_learner_sees_each_seats_own_memory_and_mask(env):
     assert data.rows.state.any()
 
 
-def test_a_nan_spoils_only_the_rows_of_its_world():
+def test_a_nan_is_replaced_and_its_episode_is_marked():
     table = Table("games:Crowd", seats=6, unroll_steps=7, env_kwargs={"nan_rate": 0.03})
-    made, kept = 0, []
-    for _ in range(80):
-        kept.append(table.unroll().rows)
-        made += table.collector.rows_made
-    assert 0.6 < sum(len(rows.flags) for rows in kept) / made < 1
-    # No episode is longer than six steps, so no row of seven goes on unawares after a reset.
-    assert all(rows.flags.any(1).all() for rows in kept)
+    unrolls = [table.unroll() for _ in range(80)]
+    assert all(np.isfinite(x).all() for data in unrolls for x in data.arrays())
+    endings = np.concatenate([data.episodes[:, 4] for data in unrolls])
+    assert 0 < np.mean(endings == 3) < 0.4
 
 
 def test_frozen_seats_make_no_rows_and_their_games_are_reported(tmp_path):

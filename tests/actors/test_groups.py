@@ -4,11 +4,11 @@ import pytest
 from awkward_envs import Plain, ReusedBuffer, ThreeRooms
 from gymnasium.envs.classic_control import CartPoleEnv
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
-from parts import Rig
+from parts import Rig, in_one_process, saved
 from pronk.actors.groups import open_group
 from pronk.config.presets import resolve
 from pronk.config.settings import Config
-from pronk.launch import ConfigError
+from pronk.launch import ConfigError, evaluate
 from pronk.protocol.wire.unroll import FILLER, RESET, TERMINATED, TRUNCATED, is_sound
 
 
@@ -45,11 +45,11 @@ def test_scores_carry_across_unrolls():
 
 
 @pytest.mark.parametrize("env", ["NanReward", "NanObservation"])
-def test_rows_with_a_nan_are_left_out(env):
+def test_a_nan_is_replaced_and_its_episode_counts(env):
     rig = Rig(f"awkward_envs:{env}", rows=16, env_kwargs={"rate": 0.05})
     header, frames = rig.encoded()
     data = rig.layout.decode(header, frames, 16)
-    assert 0 < header.envs < 16
+    assert header.envs == len(data.episodes) == 16 and rig.collector.broken_steps
     assert all(map(is_sound, data.arrays()))
     assert (data.episodes[:, 1] == 10).all()
 
@@ -116,3 +116,18 @@ def test_an_environment_with_a_method_of_its_own_keeps_it(monkeypatch):
     monkeypatch.setattr(CartPoleEnv, "set_level", lambda self, level: None, raising=False)
     settings = resolve(Config(env="CartPole-v1"), "discrete").environment
     assert len(open_group(settings, 32, 0, repeatable=False).members) == 32
+
+
+@pytest.mark.parametrize("stack", [1, 2])
+def test_the_order_of_a_dicts_keys_does_not_matter(stack):
+    folder = saved(in_one_process("subtle_envs:Shuffled", steps="10k", frame_stack=stack))
+    assert evaluate(folder, env_kwargs="order=ba", greedy=True)["mean_return"] == 10
+    tasks = in_one_process(["subtle_envs:Shuffled", "subtle_envs:Backwards"], steps="10k")
+    assert all(task.mean(20) > 9 for task in tasks.progress.tasks.values())
+
+
+def test_envpools_teams_get_their_masks_and_its_board_games_are_refused():
+    spaces = Rig("envpool/Cleaner-v0").spaces
+    assert spaces.masked and spaces.choice_counts == (4, 4, 4)
+    with pytest.raises(ConfigError, match="has 2 players"):
+        Rig("envpool/ConnectFour-v1")

@@ -13,7 +13,7 @@ from gymnasium.vector import SyncVectorEnv
 from parts import Rig, filled_spaces_env
 from pronk.actors.envs.describe import describe_space
 from pronk.actors.groups import open_group
-from pronk.actors.probing.trial import _obeys_seed
+from pronk.actors.probing.play import obeys_seed
 from pronk.config.presets import resolve
 from pronk.config.settings import Config
 from pronk.launch.playing.episodes import Plan
@@ -175,4 +175,4 @@ def test_a_reward_that_ignores_the_seed_is_noticed_though_its_size_never_changes
 
     for env, obeys in (Coin, False), (awkward_envs.Plain, True):
         with named(env) as name:
-            assert _obeys_seed(resolve(Config(env=name), "discrete").environment) is obeys
+            assert obeys_seed(resolve(Config(env=name), "discrete").environment) is obeys

@@ -8,7 +8,7 @@ import pytest
 from guarded_envs import SECRET
 from parts import Rig
 from pronk.config.presets import resolve, stored_settings
-from pronk.config.redaction import redacted
+from pronk.config.redaction import HIDDEN, redacted
 from pronk.config.references import overridden, same_but_for_secrets
 from pronk.config.storing import without_secrets
 from pronk.config.values import keywords
@@ -55,7 +55,8 @@ def test_a_secret_is_found_by_its_name_at_any_depth(name):
     def table(x):
         return {name: x, "a": [{"b": {name: [x]}}], "c": [(name, x)], "d": [f"--{name}", x, "y"]}
 
-    assert redacted(table("hunter2")) == table("<secret>")
+    hidden = redacted("hunter2", name)
+    assert HIDDEN.fullmatch(hidden) and redacted(table("hunter2")) == table(hidden)
     assert redacted(table("env:NAME")) == table("env:NAME")
 
 
@@ -95,7 +96,7 @@ def test_other_arguments_are_left_alone():
     )
     assert redacted(table) == table
     numbers = {"password": 123456, "broker_key": "a8Xk29Lq0Zp3"}
-    assert redacted(numbers) == dict.fromkeys(numbers, "<secret>")
+    assert all(map(HIDDEN.fullmatch, redacted(numbers).values()))
 
 
 def test_wrappers_keep_the_rest_of_their_text():
@@ -149,7 +150,7 @@ def test_a_run_stores_no_secret_and_asks_for_each_by_name(monkeypatch):
     arguments = dict(env_kwargs={"api_key": SECRET}, wrappers=[wrapper(URL)])
     first = train(config, steps=8192, run_dir="run", quiet=True, **arguments)
     assert first["episode/fee"] == 0.5 and run(["report", "run"]) == 0
-    assert not leaks() and not Path(".pronk").exists() and load_policy("run")
+    assert not leaks() and load_policy("run")
     for lacking in lambda: evaluate("run"), lambda: resume("run", steps="1M"):
         with pytest.raises(ConfigError, match=r"--env-kwargs api_key=env:NAME --wrappers .*Logged"):
             lacking()
@@ -185,3 +186,18 @@ def test_a_report_hides_what_an_earlier_release_stored():
     config.write_text(f'{config.read_text()}api_key = "{SECRET}"\n')
     assert run(["report", "run"]) == 0
     assert leaks() == [config] and "api_key" in Path("run/report.html").read_text()
+
+
+def test_a_plain_word_under_an_ambiguous_name_is_no_secret():
+    table = {"token": "BTC", "secret": ["apple", "Pear"], "auth": "basic"}
+    assert redacted(table) == table and redacted({"password": "apple"}) != {"password": "apple"}
+
+
+def test_hidden_values_keep_their_identity_but_a_new_password_is_no_new_task(monkeypatch):
+    first, second = ({"token": f"0xA0b8699{x}c6218b36"} for x in "12")
+    assert redacted(first) == redacted(redacted(first)) != redacted(second)
+    assert same_but_for_secrets("env_kwargs", stored := redacted(first), first)
+    assert not same_but_for_secrets("env_kwargs", stored, second)
+    assert same_but_for_secrets("env_kwargs", {"api_key": "hunter2"}, {"api_key": "hunter3"})
+    monkeypatch.setenv("HOME", "someone-else")
+    assert redacted(first) != stored and same_but_for_secrets("env_kwargs", stored, first)

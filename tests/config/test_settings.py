@@ -278,3 +278,30 @@ def test_arguments_are_merged_by_key(name):
 def test_the_recipes_unrolls_and_lag_give_way_to_the_sizes_that_were_set(asked, sizes):
     found = resolve(Config(**asked), "discrete")
     assert (found.envs, found.unroll_steps, found.batch_steps, found.max_lag) == sizes
+
+
+@pytest.mark.parametrize(
+    ("name", "typed", "readings"),
+    [
+        ("hidden", "1,024", "1024, or '1, 24'"),
+        ("hidden", "256,2,048", "2048, or '2, 48'"),
+        ("hidden", "1,500", "1500, or '1, 500'"),
+        ("steps", "100.000", "100000 or 100"),
+        ("envs", "1.024", "1024 or 1.024"),
+        ("env_kwargs", "a=1,flag=no", "flag=False, or flag='no'"),
+        ("env_kwargs", "limit=NULL", "limit=None, or limit='NULL'"),
+        ("env_kwargs", "coins=[BTC,ETH]", "text, or a collection"),
+    ],
+)
+def test_a_form_with_two_readings_is_refused_with_both(name, typed, readings):
+    with pytest.raises(ConfigError, match=readings):
+        Config(**{name: typed})
+
+
+def test_forms_with_one_reading_are_taken():
+    config = Config(hidden="256,256, 8", steps="1.500M", env_kwargs="a=FALSE,b='off',c=[true,1]")
+    assert (config.hidden, config.steps) == ((256, 256, 8), 1_500_000)
+    assert config.env_kwargs == {"a": False, "b": "off", "c": [True, 1]}
+    Path("run.toml").write_text("gamma = 1.000\nsteps = 100.000\n")
+    with pytest.raises(ConfigError, match="100000 or 100"):
+        read_settings("run.toml")

@@ -80,7 +80,7 @@ def test_a_simulator_that_never_unloads_goes_on_after_a_capped_episode(monkeypat
 
 
 def test_a_name_stays_text_in_a_spreadsheet():
-    played = {"=1+1": [Played(-1.0, 3, False, {"@x": -2.0})], "b": []}
+    played = {"=1+1": [Played(-1.0, 3, False, False, {"@x": -2.0})], "b": []}
     assert csv_text(episode_rows(played)).split() == [
         "task,episode,return,steps,capped,'@x",
         "'=1+1,0,-1.0,3,0,-2.0",

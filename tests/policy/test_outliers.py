@@ -116,3 +116,45 @@ def test_a_choice_outside_its_space_is_named_once(wrong, caplog):
     assert caplog.messages == [
         "An observation is outside its space Discrete(16), so the policy cannot see it."
     ]
+
+
+def test_rare_values_far_out_keep_their_order_and_move_apart():
+    stream = batches(30)
+    stream[:, 100:103, 1], stream[:, 200:203, 1] = 5, 10
+    seen = fed(stream)(torch.tensor([[0, x, 0] for x in (0.02, 0.5, 5, 10, 1e30)]))[:, 1]
+    assert (seen.diff() > 1).all() and seen[0] == pytest.approx(2, abs=0.2) and seen[-1] <= 25
+
+
+@pytest.mark.slow
+def test_a_rare_signal_is_learned():
+    assert in_one_process("subtle_envs:RareOrders", steps="150k").progress.mean_return > 1.4
+
+
+def small_network():
+    return torch.nn.Sequential(torch.nn.Linear(3, 32), torch.nn.ReLU())
+
+
+def normed_network():
+    return torch.nn.Sequential(torch.nn.LayerNorm(3), torch.nn.Linear(3, 32), torch.nn.ReLU())
+
+
+@pytest.mark.parametrize("fee", [1e-3, 1e4])
+@pytest.mark.parametrize(
+    ("asked", "change"),
+    [
+        ({}, 1e-5),
+        (dict(lstm=True), 1e-5),
+        (dict(network="test_outliers:small_network"), 1e-5),
+        (dict(network="test_outliers:normed_network"), 0.3),
+    ],
+    ids=str,
+)
+def test_an_input_that_begins_to_vary_changes_nothing(fee, asked, change):
+    model = in_one_process("subtle_envs:ShownFee", steps=4096, **asked).trainer.model
+    normaliser, seen = model.leaves[0].normaliser, torch.rand(512, 3) * torch.tensor([1, 1, 0])
+    raised = seen + torch.tensor([0, 0, fee])
+    untouched = copy.deepcopy(model)
+    untouched.leaves[0].normaliser.update(seen), normaliser.update(raised)
+    assert normaliser(raised)[:, 2].min() > 0
+    before, after = untouched.encode([seen]), model.encode([raised])
+    assert all((x - y).norm() <= change * x.norm() for x, y in zip(before, after, strict=True))
