@@ -13,7 +13,6 @@ from ..system.errors import RunError
 from ..system.timing import PhaseTimer
 from .data.batch import Batch
 from .device.choice import read_back
-from .device.compiler import runs_compiler
 from .progress import Progress
 from .stopwatch import Stopwatch
 from .trainer import Trainer, remedy_for_overflow
@@ -50,11 +49,6 @@ class Learner:
         self._source, self._sink = source, sink
         self.timer = PhaseTimer("wait")
         self._weights = weights_layout(self.settings, [trainer.model for trainer in trainers])
-        self._compiler = compiler = runs_compiler()
-        if compiler:
-            compiler.serve(*trainers)
-            # Waiting for the compiler does not count towards the budget of seconds.
-            started += compiler.seconds_waited
         self._clock_origin = started - progress.seconds
         self._stopwatch = Stopwatch(progress, self.settings.max_lag)
         self._bad_updates = 0
@@ -71,7 +65,7 @@ class Learner:
         self.timer.enter("wait")
         if batches := self._source.take(timeout_seconds):
             self.timer.enter("update")
-            version, done, start = self.progress.version, self.fraction_done(), time.monotonic()
+            version, done = self.progress.version, self.fraction_done()
             depths = [curve.setback.depth for curve in self.progress.curves]
             for trainer in self.trainers:
                 trainer.take_setbacks(depths)
@@ -83,9 +77,6 @@ class Learner:
                 self._record_update(
                     dict(zip(trainer.statistics, statistics.tolist(), strict=True)), batch.policy
                 )
-            if self._compiler:
-                self._compiler.spent(time.monotonic() - start, done)
-                self._compiler.poll()
             self._record_data(batches)
             self.timer.enter("publish")
             self._publish()

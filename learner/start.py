@@ -21,7 +21,6 @@ from ..system.errors import ConfigError
 from .data.batch import Batch, Delivery, Stager, random_unroll
 from .data.warm_start import Unfit, take_what_fits
 from .device.choice import DeviceChoice, choose_device, threads_help
-from .device.compiler import Compiler, compiling
 from .device.graph import WARM_UP_UPDATES
 from .optim import motion
 from .trainer import Trainer
@@ -31,7 +30,7 @@ log = logging.getLogger("pronk")
 
 @contextlib.contextmanager
 def learner_device(settings: Settings, spaces: Spaces) -> Iterator[DeviceChoice]:
-    """Choose the device. While the context lasts, torch is set up for it, and may compile."""
+    """Choose the device. While the context lasts, torch is set up for it."""
     if settings.own_parts.keys() & {"algo", "memory", "distribution"}:
         for own in spaces.policies:
             with torch.random.fork_rng(devices=[]):
@@ -39,9 +38,7 @@ def learner_device(settings: Settings, spaces: Spaces) -> Iterator[DeviceChoice]
         _try_update(settings, spaces, torch.device("cpu"))
     trial = functools.partial(_try_update, settings, spaces)
     race = functools.partial(_cpu_is_faster, settings, spaces)
-    with choose_device(settings, trial, race) as choice, compiling(settings) as compiler:
-        if settings.compile == "first":
-            _compile_first(settings, spaces, choice.device, compiler)
+    with choose_device(settings, trial, race) as choice:
         yield choice
 
 
@@ -55,20 +52,6 @@ def _trials(
         rows = settings.batch_unrolls
         noise = Delivery(random_unroll(layout, rows), 0)
         yield trainer, Stager(layout, rows, device).stage([noise], 0)
-
-
-def _compile_first(
-    settings: Settings, spaces: Spaces, device: torch.device, compiler: Compiler
-) -> None:
-    """Fill the cache. The shares of several policies show only in the run, which compiles them."""
-    trainer, batch = next(_trials(settings, spaces, device))
-    if why := trainer.why_not_compiled():
-        log.warning("The update stays uncompiled, because %s.", why)
-    elif not spaces.other_policies:
-        compiler.serve(trainer)
-        for version in range(2):  # A first update is never recorded.
-            trainer.update(batch, version, 0.0)
-        compiler.wait()
 
 
 def _try_update(settings: Settings, spaces: Spaces, device: torch.device) -> None:

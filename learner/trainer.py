@@ -10,7 +10,6 @@ from ..config.resolved import Settings
 from ..policy.model import Model
 from ..policy.networks.recurrent import Lstm
 from ..system.errors import ConfigError, RunError
-from ..system.imports import import_callable
 from .algorithms.named import BUILT_IN, build_algorithm, off_policy_kind
 from .algorithms.novelty import Novelty
 from .algorithms.off_policy import OffPolicy
@@ -19,7 +18,6 @@ from .data.batch import Batch
 from .data.passes import Passes
 from .data.unrolls import Unrolls
 from .device.choice import threads_help
-from .device.compiled import Compiled
 from .device.encoding import Encoding
 from .device.graph import Capture, Graphs, capture_cuda_graph
 from .device.precision import use_bf16
@@ -106,7 +104,6 @@ class Trainer:
             frame_filters=first_filters(settings, model),
             rate_factors=_rate_factors(settings, model),
         )
-        self.compiled = algorithm.compiled = Compiled(model)
         self.bf16 = use_bf16(settings, model, device)
         encoding = Encoding(model, bf16=self.bf16, chunk_steps=settings.minibatch_steps)
         # cuDNN tunes afresh for each shape, and each needs a graph of its own.
@@ -135,34 +132,6 @@ class Trainer:
         own = self.algorithm.state_dict(prefix="algorithm/")
         standstill = self._novelty.standstill.state if self._novelty else {}
         return self.optimiser.state | self.passes.reward_scale.state | standstill | own
-
-    def why_not_compiled(self) -> str | None:
-        settings, model = self.settings, self.model
-        if settings.compile == "off":
-            return "compile is off"
-        if settings.deterministic:
-            return "deterministic is set"
-        if self.device.type != "cpu":
-            return "the learner is on a GPU"
-        if model.convolutional:
-            return "a CNN spends its time in kernels that are compiled already"
-        parts = {
-            "network": getattr(model.encoder, "module", None),
-            "memory": model.memory,
-            "distribution": model.distribution,
-            "algo": self.algorithm,
-            "extra_loss": settings.extra_loss and import_callable(settings.extra_loss),
-        }
-        for part, name in settings.own_parts.items():
-            if getattr(parts[part], "compilable", False) is not True:
-                return f"{part} {name} does not set compilable = True"
-        return None
-
-    @property
-    def family(self) -> str:
-        """A text that is equal for all trainers whose compiled code may be."""
-        settings, shapes = self.settings, [[*x.shape] for x in self.model.parameters()]
-        return repr([settings.algo, settings.unroll_steps, settings.minibatch_steps, shapes])
 
     def load(self, state: Mapping[str, Tensor]) -> None:
         """Load the stored state. Whatever is missing, or is another optimiser's, starts afresh."""
@@ -215,13 +184,11 @@ class Trainer:
         self._schedule(fraction_done)
         self._generator.manual_seed((self.settings.seed * 1_000_003 + version) % 2**63)
         if isinstance(self.algorithm, OffPolicy):
-            self.compiled.begin(None)  # Its steps are alike, whatever the batch is.
             return self._replay(self.algorithm, batch)
         unrolls = self.prepare(batch, self._generator)
         if self._novelty:
             share = scheduled_share(fraction_done, version * self.settings.batch_steps)
             unrolls = self._novelty.added_to(unrolls, self.passes.reward_scale.rewarded, share)
-        self.compiled.begin(unrolls.rows.flags)
         if self.graph:
             found = self.graph(lambda x: self._optimise(unrolls.holding(x)), unrolls.tensors())
         else:
@@ -238,7 +205,7 @@ class Trainer:
             self.optimiser.learning_rate.fill_(self._overrides["learning_rate"])
         weight = self._overrides.get("entropy_weight", entropy_weight(self.settings, fraction_done))
         # A graph or compiled code would take a Python number for a constant.
-        if self.graph or self.compiled.active:
+        if self.graph:
             self.algorithm.entropy_weight = self._entropy_weight.fill_(weight)
         else:
             self.algorithm.entropy_weight = weight

@@ -16,7 +16,6 @@ from ...actors.groups import open_group
 from ...actors.networks import Networks
 from ...config.resolved import Settings
 from ...learner.data.batch import Delivery, Stager, random_unroll
-from ...learner.device.compiler import Compiler
 from ...learner.device.graph import WARM_UP_UPDATES
 from ...learner.trainer import Trainer
 from ...policy.layouts import unroll_layouts
@@ -24,8 +23,6 @@ from ...policy.model import Model
 from ...policy.weights import weights_layout
 from ...system.timing import PhaseTimer, since
 from ..run.memory import memory_needs
-
-_UPDATES_UNTIL_COMPILED = 3  # The second is recorded, and the third checks the cached code.
 
 
 @dataclass(frozen=True)
@@ -112,20 +109,13 @@ def measure_actor(
 
 
 def measure_learner(trainer: Trainer, seconds: float) -> LearnerCosts:
-    """Update again and again, with however many threads torch has been given.
-
-    Compiled code is used if the cache holds it, as in a run, but nothing is compiled.
-    """
+    """Update again and again, with however many threads torch has been given, and uncompiled."""
     settings, model = trainer.settings, trainer.model
     layout = unroll_layouts(settings, model.spaces)[0]
     rows = Delivery(random_unroll(layout, settings.batch_unrolls), 0)
     stager = Stager(layout, settings.batch_unrolls, trainer.device)
-    compiler = Compiler(dataclasses.replace(settings, compile="auto"))
-    compiler.serve(trainer)
-    warm_up = _UPDATES_UNTIL_COMPILED if trainer.compiled.active else 1
-    for _ in range(WARM_UP_UPDATES if trainer.graph else warm_up):
+    for _ in range(WARM_UP_UPDATES if trainer.graph else 1):
         trainer.update(stager.stage([rows], 0), 0, 0.0).tolist()
-        compiler.poll()
     start, cpu, steps = time.monotonic(), time.process_time(), 0
     with ThreadPoolExecutor(1) as server:  # As in a run, the next batch is staged meanwhile.
         staged = server.submit(stager.stage, [rows], 0)

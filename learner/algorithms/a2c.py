@@ -12,9 +12,6 @@ class A2C(Algorithm):
     """It takes one step for each batch, so the pass for the targets serves the loss too."""
 
     def update(self, unrolls: Unrolls) -> None:
-        self._pieces.run("step", self._learn_from, unrolls)
-
-    def _learn_from(self, unrolls: Unrolls) -> None:
         prediction, live = self.passes.predict(unrolls), unrolls.live
         advantages, targets, log_ratios, _ = self.estimate(unrolls, prediction)
         advantages = advantages / self.model.value_head.scale(unrolls.tasks())[1]

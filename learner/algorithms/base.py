@@ -14,9 +14,7 @@ from ...system.errors import ConfigError
 from ...system.imports import import_callable
 from ..data.passes import Minibatch, Passes, Prediction
 from ..data.unrolls import Unrolls
-from ..device.compiled import Compiled
 from ..optim.optimiser import Optimiser
-from .pieces import Pieces
 from .statistics import Statistics, described, one_number
 from .vtrace import divergences, moments, vtrace
 
@@ -53,7 +51,6 @@ class Algorithm(nn.Module):
 
     passes: Passes
     optimiser: Optimiser
-    compiled: Compiled
     model: Model
     """The network. `model.inputs_from(observations)` gives floats [N, model.input_size]."""
     writes_gradients = False
@@ -230,29 +227,6 @@ class Algorithm(nn.Module):
     def take_statistics(self) -> dict[str, Tensor]:
         """The numbers logged since the last call, by name. pronk calls this after each update."""
         return self._statistics.take()
-
-    def _learn_from_each(
-        self,
-        learn: Callable[[Minibatch, Tensor], None],
-        unrolls: Unrolls,
-        table: Tensor,
-        epoch: int | None = None,
-    ) -> None:
-        """`learn(minibatch, table)` for each of `minibatches`, as compiled code if there is any."""
-        if not self.compiled.active or type(self).minibatches is not Algorithm.minibatches:
-            for minibatch in self.minibatches(unrolls, epoch):
-                learn(minibatch, table)
-            return
-
-        def step(unrolls: Unrolls, chosen: Tensor, table: Tensor) -> None:
-            learn(self.passes.minibatch(unrolls, chosen), table)
-
-        for chosen in self._choices(unrolls, epoch):
-            self._pieces.run("step", step, unrolls, chosen, table)
-
-    @property
-    def _pieces(self) -> Pieces:
-        return Pieces(self.compiled, self.optimiser, self._statistics)
 
     def _logged(self, statistics: Mapping[str, Any]) -> dict[str, Tensor]:
         device, algo = self.optimiser.learning_rate.device, self.settings.algo

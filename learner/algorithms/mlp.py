@@ -1,4 +1,4 @@
-"""PPO's epochs for the built-in MLP, with the gradient written out, until a step is compiled.
+"""PPO's epochs for the built-in MLP, with the gradient written out.
 
 On so small a network, autograd costs several times the arithmetic. The tests hold this gradient
 equal to that of `PPO.loss`. Each step is a column here, since torch is slow along a short
@@ -132,8 +132,6 @@ class MlpPPO(PPO):
         return ThreadPoolExecutor(1) if apart and not threads_help(self.model) else None
 
     def update(self, unrolls: Unrolls) -> None:
-        if self.compiled.wants("step") and not self._helper:  # Compiled code has one thread.
-            return super().update(unrolls)
         with torch.inference_mode():
             floats = torch.cat(self.model.floats(unrolls.rows.observations), 1)
             floats = floats.unflatten(0, (len(unrolls.rewards), -1))[:, :-1].flatten(0, 1)

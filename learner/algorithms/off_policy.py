@@ -89,9 +89,7 @@ class OffPolicy(Algorithm):
             yield from map(list, zip(*pieces, strict=True))
 
     def step_on(self, drawn: list[Tensor]) -> None:
-        self._pieces.run_on_tensors(
-            "step", lambda x: self.step(Transitions.of(x[:-1]), x[-1]), drawn
-        )
+        self.step(Transitions.of(drawn[:-1]), drawn[-1])
 
     def save_files(self, folder: Path) -> None:
         self._files.save(folder)

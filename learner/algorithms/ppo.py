@@ -56,7 +56,8 @@ class PPO(Algorithm):
         """Make `epochs` passes over `unrolls`, with a step on `loss` for each minibatch."""
         for epoch, targets in enumerate(self.targets_by_epoch(unrolls)):
             table = torch.stack(targets, 1)  # One lookup then serves a whole minibatch.
-            self._learn_from_each(self._learn_from, unrolls, table, epoch)
+            for minibatch in self.minibatches(unrolls, epoch):
+                self._learn_from(minibatch, table)
 
     def _learn_from(self, minibatch: Minibatch, table: Tensor) -> None:
         targets = Targets(*table.index_select(0, minibatch.steps).unbind(1))
@@ -88,12 +89,10 @@ class PPO(Algorithm):
         """
         if self.settings.novelty_weight:
             self.report(novelty=unrolls.novelty.square().mean().sqrt())
-        yield (targets := Targets(*self._pieces.run("targets", self.targets, unrolls)))
+        yield (targets := self.targets(unrolls))
         for _ in unrolls.orders[1:]:
             if self.settings.refresh_targets:
-                targets = Targets(
-                    *self._pieces.run("refresh", self.targets, unrolls, targets.log_p)
-                )
+                targets = self.targets(unrolls, targets.log_p)
             yield targets
 
     def targets(self, unrolls: Unrolls, log_p: Tensor | None = None) -> Targets:

@@ -1,7 +1,5 @@
 """The numbers that an algorithm logs during one update."""
 
-import contextlib
-from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -23,15 +21,6 @@ class Statistics:
         names = dict.fromkeys(name for step in steps for name in step)
         means = {x: torch.stack([step[x] for step in steps if x in step]).mean() for x in names}
         return means | batch
-
-    @contextlib.contextmanager
-    def set_aside(self) -> Iterator[None]:
-        """Within this the log starts empty, and afterwards it is as before."""
-        outer, self.steps, self.batch = (self.steps, self.batch), [], {}
-        try:
-            yield
-        finally:
-            self.steps, self.batch = outer
 
 
 def one_number(value: Any, culprit: str, device: torch.device) -> Tensor:

@@ -46,7 +46,8 @@ class TextbookPPO(Algorithm):
         )
         columns = advantages / scale, returns / scale, old.values / scale, unrolls.log_probs
         table = torch.stack([*columns, unrolls.live]).flatten(1)
-        self._learn_from_each(self._learn_from, unrolls, table)
+        for minibatch in self.minibatches(unrolls):
+            self._learn_from(minibatch, table)
 
     def _learn_from(self, minibatch: Minibatch, table: Tensor) -> None:
         settings = self.settings
@@ -91,9 +92,6 @@ class TextbookImpala(Algorithm):
         _use_plain_values(model)
 
     def update(self, unrolls: Unrolls) -> None:
-        self._pieces.run("step", self._learn_from, unrolls)
-
-    def _learn_from(self, unrolls: Unrolls) -> None:
         settings, live = self.settings, unrolls.live.flatten()
         prediction = self.passes.predict(unrolls)
         log_ratios = prediction.log_probs - unrolls.log_probs

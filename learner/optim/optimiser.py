@@ -24,9 +24,6 @@ class Optimiser:
     `rate_factors` multiply the learning rate of the parameters that they name.
     """
 
-    counts_steps = True
-    """It is false in compiled work, which runs no Python. Its caller then uses `count_step`."""
-
     def __init__(
         self,
         parameters: Mapping[str, Tensor],
@@ -106,7 +103,7 @@ class Optimiser:
                 gradient.div_(excess).nan_to_num_(0, 0, 0)
                 root = square.lerp_(gradient.square(), 1 - _RMS_DECAY).add(_RMS_EPSILON).sqrt_()
                 weight.addcmul_(gradient.div_(root), self.learning_rate * (unsound - 1))
-            self.count_step()
+            self._count_step()
             return norm
         adam(
             weights,
@@ -127,14 +124,13 @@ class Optimiser:
             grad_scale=excess,
             found_inf=unsound,
         )
-        self.count_step()
+        self._count_step()
         return norm
 
-    def count_step(self) -> None:
-        if self.counts_steps:
-            self._steps += 1
-            if self._steps % _SWEEP_STEPS == 0 and self.learning_rate.is_cpu:
-                self._zero_faded_moments()
+    def _count_step(self) -> None:
+        self._steps += 1
+        if self._steps % _SWEEP_STEPS == 0 and self.learning_rate.is_cpu:
+            self._zero_faded_moments()
 
     def _zero_faded_moments(self) -> None:
         """A dead unit's moments would fade into subnormal numbers, and stay there by rounding.

@@ -33,7 +33,7 @@ class _Counted(gym.Env):
 
 class Calendar(_Counted):
     """Each reset moves on to the next of 20 recorded days, and day k returns k whatever the policy
-    does. The mean of 20 episodes is 9.5. An evaluation that plays day 0 twenty times must say so."""
+    does. The mean of 20 episodes is 9.5."""
 
     day = -1
 
