@@ -8,8 +8,9 @@ from typing import Any
 from ..system.errors import ConfigError, did_you_mean, nearest
 from ..system.imports import name_for_good
 from .durations import in_seconds
-from .fields import ARGUMENTS, DURATIONS, PARTS, SETTINGS, WRAPPERS
+from .fields import ARGUMENTS, DURATIONS, SETTINGS, WRAPPERS
 from .redaction import redacted
+from .setting import PARTS
 from .storing import without_secrets
 from .values import AmbiguousError, coerce, describe
 

@@ -5,7 +5,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..system.errors import ConfigError
-from .algorithms import for_algorithm
+from .algorithms.a2c import A2C
+from .algorithms.ppo import PPO
+from .algorithms.recipe import Recipe
+from .algorithms.sac import SAC
+from .algorithms.textbook import TEXTBOOK_IMPALA, TEXTBOOK_PPO
 from .fields import given
 from .resolved import Settings
 from .settings import Config
@@ -183,6 +187,8 @@ PRESETS: dict[str, dict[str, Any]] = TEXTBOOK | {
     ),
 }
 
+RECIPES = {"a2c": A2C, "sac": SAC, "textbook-ppo": TEXTBOOK_PPO, "textbook-impala": TEXTBOOK_IMPALA}
+_OF_IMAGES = ("image", "atari", "atari-fast", "atari-large", "reference")
 _SCALED = ("atari", "atari-fast")
 _LAG_WITHOUT_PENALTY = 2
 
@@ -224,20 +230,26 @@ def _for_tight_sizes(chosen: Mapping[str, Any]) -> dict[str, Any]:
     return {}
 
 
-def resolve(config: Config, preset: str, adapted: Mapping[str, Any] = {}) -> Settings:
+def resolve(
+    config: Config, preset: str, adapted: Mapping[str, Any] = {}, recipe: Recipe | None = None
+) -> Settings:
     """Fill every setting left out. The preset's sizes give way to the sizes that were set.
 
-    `adapted` takes the place of the preset's values, for this environment and machine.
+    `adapted` takes the place of the preset's values, for this environment and machine. A user's
+    own algorithm gets PPO's `recipe`, unless its own is given.
     """
     chosen = given(config)
     chosen["preset"] = preset if config.preset == "auto" else config.preset
     tight = _for_tight_sizes(chosen) if chosen["preset"] in ("discrete", "continuous") else {}
     base: dict[str, Any] = PRESETS[chosen["preset"]] | tight | dict(adapted)
-    if chosen["preset"] == "atari" and config.algo == "a2c":
-        base = dict(_NATURE)  # The recipe is PPO's.
+    recipe = recipe or RECIPES.get((base | chosen)["algo"], PPO)
+    if chosen["preset"] == "atari" and not recipe.atari_recipe:
+        base = dict(_NATURE)
     elif chosen["preset"] in _SCALED:
         base |= _scaled(base, chosen)
-    base |= for_algorithm(chosen, base)
+    base |= recipe.for_images if chosen["preset"] in _OF_IMAGES else recipe.for_vectors
+    if chosen.get("steps", 1) is None and config.seconds is None and not recipe.reports_kl:
+        base["schedule"] = "constant"
     if config.seconds is not None:
         base["steps"] = None
     unroll = chosen.get("unroll_steps", base["unroll_steps"])
@@ -254,7 +266,7 @@ def resolve(config: Config, preset: str, adapted: Mapping[str, Any] = {}) -> Set
     base["envs"] = max(1, min(base["envs"], (lag + 1) * (batch // unroll)))
     replay = chosen.get("replay", base["replay"])
     base["lag_penalty"] = (
-        (base | chosen)["algo"] == "ppo" and lag > _LAG_WITHOUT_PENALTY and not replay
+        "lag_penalty" not in recipe.ignored and lag > _LAG_WITHOUT_PENALTY and not replay
     )
     if "gamma" in chosen:
         base["final_value_weight"] = 1.0

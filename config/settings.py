@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..system.errors import ConfigError
-from .fields import PARTS, Fields, given
+from .fields import Fields, given
 from .parsing import check_name, parse_setting
 
 
@@ -42,11 +42,6 @@ def _check_combination(config: Config) -> None:
         )
     if config.hosts and config.cluster:
         raise ConfigError("hosts and cluster both say where pools go. Set only one.")
-    if config.algo == "a2c" and values.get("epochs", 1) != 1:
-        raise ConfigError(
-            f"epochs is {config.epochs}, but A2C makes one step per batch. "
-            "Leave epochs out, or use algo ppo."
-        )
     if config.self_play and config.deterministic:
         raise ConfigError(
             "self_play and deterministic are both set, but snapshots reach the actors at no fixed "
@@ -56,10 +51,6 @@ def _check_combination(config: Config) -> None:
         raise ConfigError(
             "self_play and eval_env_kwargs would both choose the best policy. Set only one."
         )
-    if config.algo == "a2c" and values.get("schedule") == "kl":
-        raise ConfigError("schedule is kl, but A2C has no KL to follow. Use constant or linear.")
-    if config.algo in PARTS["algo"][1:] and values.get("lag_penalty"):
-        raise ConfigError("lag_penalty is part of algo ppo's loss. Leave it out, or use algo ppo.")
 
 
 def chosen_by_user(config: Config) -> dict[str, Any]:

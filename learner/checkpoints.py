@@ -76,7 +76,7 @@ class Checkpoints:
         if stored := self._stored_best():
             self._take_up(stored)
         for policy, trainer in enumerate(trainers):
-            trainer.load_files(run / "replay" / str(policy), resumed=progress.steps > 0)
+            trainer.algorithm.load_files(run / "replay" / str(policy), resumed=progress.steps > 0)
 
     def _take_up(self, best: Checkpoint) -> None:
         """The stored best is the one to beat. It may be later than the checkpoint resumed from."""
@@ -148,7 +148,7 @@ class Checkpoints:
         path = self._folder / f"step-{self._progress.steps}.safetensors"
         self.snapshot(of_all_policies(trainer.state for trainer in self._trainers)).save(path)
         for policy, trainer in enumerate(self._trainers):
-            trainer.save_files(self._run / "replay" / str(policy))
+            trainer.algorithm.save_files(self._run / "replay" / str(policy))
         for old in checkpoint_paths(self._run)[_KEPT:]:
             remove(old)
         return path

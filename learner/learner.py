@@ -11,6 +11,7 @@ from ..policy.checkpoint import of_all_policies
 from ..policy.weights import tensors_sha256, weights_layout
 from ..system.errors import RunError
 from ..system.timing import PhaseTimer
+from .budget import Budget
 from .data.batch import Batch
 from .device.choice import read_back
 from .progress import Progress
@@ -65,12 +66,9 @@ class Learner:
         self.timer.enter("wait")
         if batches := self._source.take(timeout_seconds):
             self.timer.enter("update")
-            version, done = self.progress.version, self.fraction_done()
-            depths = [curve.setback.depth for curve in self.progress.curves]
-            for trainer in self.trainers:
-                trainer.take_setbacks(depths)
+            version, budget = self.progress.version, self._budget()
             # Every policy's update is queued before the first is waited for.
-            results = [self.trainers[x.policy].update(x, version, done) for x in batches]
+            results = [self.trainers[x.policy].update(x, version, budget) for x in batches]
             for batch, statistics in zip(batches, results, strict=True):
                 trainer = self.trainers[batch.policy]
                 trainer.require_sound()  # This waits for a GPU, whose time is so charged here.
@@ -83,19 +81,19 @@ class Learner:
         self.timer.enter("report")
         self.progress.seconds = time.monotonic() - self._clock_origin
 
-    def fraction_done(self) -> float:
-        """How much of the budget is spent. Time stays out of it in a deterministic run."""
+    def _budget(self) -> Budget:
+        """Time stays out of it in a deterministic run."""
         settings, progress = self.settings, self.progress
         by_steps = progress.steps / settings.steps if settings.steps else 0.0
         timed = settings.seconds and not (settings.deterministic and settings.steps)
-        return max(
-            by_steps, progress.seconds / settings.seconds if settings.seconds and timed else 0.0
-        )
+        by_time = progress.seconds / settings.seconds if settings.seconds and timed else 0.0
+        setbacks = [curve.setback.depth for curve in progress.curves]
+        return Budget(progress.version * settings.batch_steps, max(by_steps, by_time), setbacks)
 
     def override(self, values: Mapping[str, float]) -> None:
         self.progress.overrides.update(values)
         for trainer in self.trainers:
-            trainer.override(self.progress.overrides)
+            trainer.overrides = self.progress.overrides
 
     def take_averages(self) -> dict[str, float]:
         """The update's statistics, the lag and `info/` numbers since the last call."""

@@ -30,7 +30,7 @@ class OutlierWarnings:
 
     def warn(self) -> None:
         """Name the rewards, and each leaf's elements, the first time that they have one."""
-        reward = float(self._trainer.passes.reward_scale.worst_outlier.max())
+        reward = float(self._trainer.algorithm.passes.reward_scale.worst_outlier.max())
         if reward and "reward" not in self._named:
             self._named.add("reward")
             log.warning(

@@ -56,7 +56,7 @@ def _trials(
 
 def _try_update(settings: Settings, spaces: Spaces, device: torch.device) -> None:
     for trainer, batch in _trials(settings, spaces, device):
-        found = trainer.update(batch, 0, 0.0).tolist()
+        found = trainer.update(batch, 0).tolist()
         norm = dict(zip(trainer.statistics, found, strict=True)).get("grad_norm", 0)
         if "algo" in settings.own_parts and not math.isfinite(norm):
             raise ConfigError(
@@ -85,7 +85,7 @@ def _update_seconds(settings: Settings, spaces: Spaces, device: torch.device) ->
     times = []
     for version in range(2 + (WARM_UP_UPDATES if trainer.graph else 0)):
         start = time.perf_counter()
-        trainer.update(batch, version, 0.0).tolist()
+        trainer.update(batch, version).tolist()
         times.append(time.perf_counter() - start)
     return min(times)
 

@@ -3,6 +3,7 @@
 The network's `outputs` are every choice's logits, then what describes the numbers.
 """
 
+import functools
 import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -146,8 +147,7 @@ class Distribution(nn.Module):
                 parts.append((log_p.gather(-1, chosen).sum((1, 2)), entropies))
         if self.numbers:
             parts.append(self.score_continuous(outputs[:, self.logits :], continuous))
-        log_probs, entropies = (sum(rest, first) for first, *rest in zip(*parts, strict=True))
-        return log_probs, entropies
+        return functools.reduce(lambda a, b: (a[0] + b[0], a[1] + b[1]), parts)
 
 
 class Gaussian(Distribution):

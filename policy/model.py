@@ -6,8 +6,8 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
-from ..config.fields import BUILT_IN_NETWORKS
 from ..config.resolved import Settings
+from ..config.setting import BUILT_IN_NETWORKS
 from ..protocol.spaces.space import Space, Spaces
 from ..system.errors import ConfigError
 from ..system.imports import find_part
@@ -54,7 +54,7 @@ class Model(nn.Module):
 
     def __init__(self, settings: Settings, spaces: Spaces) -> None:
         super().__init__()
-        self.spaces = spaces
+        self.spaces, self.fixed_shapes = spaces, False
         self.built_in = settings.network in BUILT_IN_NETWORKS
         as_image = self.built_in and settings.network != "mlp"
         own = len(spaces.observation.leaves)
@@ -96,6 +96,16 @@ class Model(nn.Module):
             if encoder is not None:
                 encoder.to(memory_format=torch.channels_last)  # pyright: ignore[reportCallIssue]
         self.eval()
+
+    @property
+    def device(self) -> torch.device:
+        return self.policy_head.bias.device
+
+    def fix_shapes(self, unroll_steps: int) -> None:
+        """Keep to few shapes from now on, since a GPU needs a graph and tuning for each."""
+        self.fixed_shapes = True
+        if isinstance(self.memory, Lstm):
+            self.memory.most_resets = unroll_steps
 
     def new_encoder(
         self, settings: Settings, *, critic: bool = False

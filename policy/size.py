@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
-from ..config.fields import BUILT_IN_NETWORKS
 from ..config.resolved import Settings
+from ..config.setting import BUILT_IN_NETWORKS
 from ..protocol.spaces.space import Spaces
 from ..system.errors import ConfigError
 from .model import Model

@@ -121,9 +121,9 @@ def main():
                 os.sched_setaffinity(thread.id, [first] if thread.id == us.pid else others)
         slowdowns, rates = [], []
         for _ in range(3):
-            quiet = seconds_for(lambda: trainer.update(batch, 0, 0.0), lambda: None)
+            quiet = seconds_for(lambda: trainer.update(batch, 0), lambda: None)
             version, start = learner.version, time.monotonic()
-            loaded = seconds_for(lambda: trainer.update(batch, 0, 0.0), learner.next_batch)
+            loaded = seconds_for(lambda: trainer.update(batch, 0), learner.next_batch)
             rates.append(
                 (learner.version - version) * SETTINGS.batch_steps / (time.monotonic() - start)
             )

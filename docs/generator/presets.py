@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, get_args
 
-from pronk.config.fields import FROM_PRESET, SETTINGS, given
+from pronk.config.fields import SETTINGS, given
 from pronk.config.presets import resolve, sizes_for
+from pronk.config.setting import FROM_PRESET
 from pronk.config.settings import Config
 from pronk.launch.run.defaults import _AGENT_SIZES, _SELF_PLAY
 

@@ -6,7 +6,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from pronk.config.fields import FROM_PRESET, SETTINGS
+from pronk.config.fields import SETTINGS, Fields
+from pronk.config.setting import FROM_PRESET
 from pronk.config.values import describe
 
 from .markdown import sentence, shown
@@ -21,7 +22,10 @@ def page() -> Iterator[str]:
         "Each setting is a flag with dashes, a key in a settings file and a keyword in Python. "
         "docs/settings.md shows how to give them."
     )
-    source = definition("config/fields.py", "Fields")
+    source = {}
+    for group in Fields.__bases__:
+        file = group.__module__.removeprefix("pronk.").replace(".", "/")
+        source |= definition(f"{file}.py", group.__name__).members
     for section, settings in itertools.groupby(SETTINGS.values(), lambda x: x.metadata["section"]):
         yield f"## {section.capitalize()} settings"
         for setting in settings:

@@ -7,11 +7,12 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal, NoReturn, get_args, get_origin
 
 from ...config.durations import in_seconds
-from ...config.fields import DURATIONS, FROM_PRESET, SETTINGS, TABLES, WRAPPERS
+from ...config.fields import DURATIONS, SETTINGS, TABLES, WRAPPERS
 from ...config.files import read_settings
 from ...config.parsing import OTHER_NAMES, parse_setting, spelled_plainly
 from ...config.redaction import redacted
 from ...config.references import overridden
+from ...config.setting import FROM_PRESET
 from ...config.values import AmbiguousError, positive, refuse_doubtful_arguments
 from ...system.errors import ConfigError, nearest
 

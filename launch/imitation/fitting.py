@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from ...learner.algorithms.base import Algorithm
-from ...learner.algorithms.vtrace import divergences
+from ...learner.algorithms.maths.vtrace import divergences
 from ...learner.data.unrolls import Unrolls
 from ...policy.distribution import ILLEGAL
 

@@ -12,9 +12,8 @@ from ...actors.agents.scripted import Script
 from ...actors.agents.seats import SeatGroup
 from ...actors.groups import open_group
 from ...actors.networks import Networks
-from ...config.presets import TEXTBOOK
 from ...config.resolved import Settings
-from ...learner.algorithms.named import off_policy_kind
+from ...learner.algorithms.named import needs_of
 from ...learner.data.batch import Delivery, Stager
 from ...learner.trainer import Trainer
 from ...policy.distribution import Gaussian
@@ -77,8 +76,8 @@ class _Pupil:
         """Make one update, on a batch that is drawn from all that it has seen."""
         if self._kept:
             rows = [self._kept[x] for x in self._rng.integers(len(self._kept), size=self._rows)]
-            self.trainer.override({"learning_rate": rate})
-            self.trainer.update(self._stager.stage(rows, 0), self._updates, 0.0)
+            self.trainer.overrides = {"learning_rate": rate}
+            self.trainer.update(self._stager.stage(rows, 0), self._updates)
             self.trainer.require_sound()
             self._updates += 1
 
@@ -149,9 +148,9 @@ class Lesson:
 
     def _fit_values(self, rounds: int) -> None:
         """Untrained values would make the first advantages noise, which would undo the lesson."""
-        if off_policy_kind(self._settings):
+        if (values := needs_of(self._settings.algo).values) == "own critics":
             return  # It holds the policy still itself, while its critics learn.
-        if self._settings.algo in TEXTBOOK:
+        if values == "own units":
             return self._fit_own_critics(rounds)
         pupils, play = self._pupils(ValueFitting), self._rounds(Coach(None))
         for _ in range(rounds):

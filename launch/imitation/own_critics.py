@@ -26,6 +26,6 @@ class OwnCritic:
 
     def learn(self, data: UnrollData) -> None:
         if len(data):
-            self._trainer.update(self._stager.stage([Delivery(data, 0)], 0), self._updates, 0.0)
+            self._trainer.update(self._stager.stage([Delivery(data, 0)], 0), self._updates)
             self._trainer.require_sound()
             self._updates += 1

@@ -17,7 +17,7 @@ from ...actors.envs.generators import seed_global_generators
 from ...actors.networks import Networks
 from ...actors.probing.probe import BUILD_SECONDS
 from ...config.resolved import Settings
-from ...learner.algorithms.sac_needs import suited
+from ...learner.algorithms.named import needs_of
 from ...learner.device.choice import threads_help
 from ...learner.start import starting_models
 from ...policy.checkpoint import Checkpoint, of_all_policies
@@ -67,7 +67,7 @@ def _in_child(
     *,
     teaches: bool,
 ) -> Checkpoint:
-    settings = suited(settings, spaces)
+    settings = needs_of(settings.algo).suited(settings, spaces)
     with tempfile.TemporaryDirectory(prefix="pronk-") as folder, contextlib.ExitStack() as undo:
         undo.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(1)  # The first weights must not depend on the machine's cores.

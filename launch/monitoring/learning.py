@@ -9,7 +9,7 @@ from statistics import fmean
 from typing import Any, NamedTuple
 
 from ...config.resolved import Settings
-from ...learner.algorithms.named import off_policy_kind
+from ...learner.algorithms.named import needs_of
 from ...learner.progress import Progress
 from ...learner.scores.curve import State, Trend
 from ...learner.scores.sums import Sums
@@ -166,7 +166,7 @@ def _diagnoses(
         collapsed = lost > 2 * spaces.continuous_size and not settings.anneal_std
     else:
         collapsed = lost > 0.85 * signs["first_entropy"] > 0
-    if collapsed and not off_policy_kind(settings):  # SAC tunes its own entropy.
+    if collapsed and not needs_of(settings.algo).long_replay:  # SAC tunes its own entropy.
         evidence = f"The entropy is gone ({signs['entropy']:.2g}), so the policy no longer explores"
         yield _Diagnosis("no_entropy", evidence, more_entropy)
     if settings.entropy_weight >= 0.1 and lost < 0.1 * abs(signs["first_entropy"]):
@@ -176,7 +176,7 @@ def _diagnoses(
         )
     if signs["highest_kl"] < 1e-4 and settings.learning_rate < 1e-4:
         yield _Diagnosis("small_kl", "Updates hardly move the policy", {"learning_rate": 5e-4})
-    could_remember = settings.memory == "none" and not off_policy_kind(settings)
+    could_remember = settings.memory == "none" and not needs_of(settings.algo).long_replay
     if could_remember and signs["explained_variance"] < 0.1:
         evidence = "The values explain nothing, so the observation may lack what matters"
         yield _Diagnosis("values_explain_nothing", evidence, {"lstm": True})

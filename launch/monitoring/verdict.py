@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ...config.resolved import Settings
-from ...learner.algorithms.named import off_policy_kind
+from ...learner.algorithms.named import needs_of
 from ...learner.server.placement import group_size, useful_actors
 from ..display.numbers import counted
 from .pipeline import UNROLL_CPU_SECONDS, Pipeline
@@ -61,6 +61,7 @@ def judge(
 class _Case:
     def __init__(self, window: Window, settings: Settings, machine: Machine) -> None:
         self.window, self.settings, self.machine = window, settings, machine
+        self.needs = needs_of(settings.algo)
         self.learner_wait = window.learner_shares["wait"]
         self.actor_wait = window.actor_shares["wait"]
         self.waits = (
@@ -123,22 +124,10 @@ class _Case:
             f"{shares[phase]:.0%} of an actor's time is {place}."
         )
         if cause == "simulator" and self.learner_wait > _MOSTLY_IDLE:
-            evidence += self._use_for_an_idle_learner()
+            serves = self.machine.could_use_sac and self.window.rate < _SLOW_FOR_SAC
+            use = self.needs.use_for_idle_time(self.settings, sac_would_serve=serves)
+            evidence = f"{evidence} {use}".rstrip()
         return Verdict("actors", cause, evidence, advice)
-
-    def _use_for_an_idle_learner(self) -> str:
-        """Advice to use each step more often. That saves steps, but does not raise the speed."""
-        settings = self.settings
-        if off_policy_kind(settings):
-            more = 2 * settings.samples_per_step
-            return f" The learner has time for --samples-per-step {more:g}."
-        if (
-            settings.algo == "ppo"
-            and self.machine.could_use_sac
-            and self.window.rate < _SLOW_FOR_SAC
-        ):
-            return " --algo sac would use that time to learn from far fewer steps."
-        return ""
 
     def _more_supply(self, pipeline: Pipeline) -> Advice:
         """More actors if these cores and this batch can use them; else what stands in the way."""
@@ -197,7 +186,7 @@ class _Case:
         advice = Advice("A GPU for the learner would help most")
         if self.machine.on_gpu or not self.machine.gpu_helps:
             advice = Advice("Larger batches and minibatches would make each step cheaper")
-        if reuse := self._less_reuse():
+        if reuse := self.needs.reuse(settings):
             name, fewer, fixed = reuse
             update = window.learner["update"] / (window.seconds - window.learner["wait"])
             factor = 1 - update * (1 - (fewer + fixed) / (getattr(settings, name) + fixed))
@@ -212,18 +201,6 @@ class _Case:
                 text = f"{gpu}{flag} would be faster, though it learns less per step"
                 advice = Advice(text, gain, {name: fewer})
         return Verdict("learner", "learner", evidence, advice)
-
-    def _less_reuse(self) -> tuple[str, float, float] | None:
-        """The setting that says how often a step is trained on, and half of its value.
-
-        The third item is the fixed part of an update's cost, in the units of that setting.
-        """
-        settings = self.settings
-        if off_policy_kind(settings):
-            return "samples_per_step", settings.samples_per_step / 2, 0.0
-        if settings.epochs > 1:  # The pass that computes targets costs about a third of an epoch.
-            return "epochs", settings.epochs // 2, 0.4
-        return ("replay", settings.replay // 2, 1.0) if settings.replay else None
 
     def _rate(self, pipeline: Pipeline) -> float:
         """The model's rate for the actors that there are now."""

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from ...actors.probing.probe import EnvFacts
-from ...config.algorithms import WITHOUT_PPO_EXTRAS
+from ...config.algorithms.ppo import WITHOUT_EXTRAS
 from ...config.presets import PRESETS, TEXTBOOK
 from ...config.settings import Config
 from ...protocol.spaces.space import Spaces
@@ -12,7 +12,7 @@ from ...system.machine import usable_cores
 
 _ENVS_FOR_A_CORE, _MOST_FOR_A_CPU, _MOST_FOR_A_GPU = 4, 32, 1024
 _AGENT_SIZES = dict(envs=64, unroll_steps=32, batch_steps=1024)
-_SELF_PLAY = WITHOUT_PPO_EXTRAS | dict(
+_SELF_PLAY = WITHOUT_EXTRAS | dict(
     critic_norm=False,
     activation="relu",
     max_lag=2,

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 
 from ...config.resolved import Settings
-from ...learner.algorithms.named import off_policy_kind
+from ...learner.algorithms.named import needs_of
 from ...learner.data.replay import KEPT_BATCHES
 from ...learner.data.transitions import replay_bytes
 from ...learner.device.choice import DeviceChoice
@@ -37,8 +37,9 @@ def memory_needs(settings: Settings, spaces: Spaces) -> list[Need]:
     steps = (1 + settings.replay) * settings.batch_steps
     arranged = steps * sum(x.size * x.stored_dtype.itemsize for x in spaces.leaves)
     remembers = settings.memory != "none"
-    whole = settings.algo == "a2c" or not (model.convolutional or remembers)
-    with_gradients = steps if settings.algo == "a2c" else settings.minibatch_steps
+    algorithm = needs_of(settings.algo)
+    whole = algorithm.in_one_step or not (model.convolutional or remembers)
+    with_gradients = steps if algorithm.in_one_step else settings.minibatch_steps
     passes = model.step_bytes * max(steps * whole, 2 * with_gradients) + model.feature_bytes * steps
     smaller = "or make the observation smaller"
     batches = f"Lower batch_steps ({settings.batch_steps:,})"
@@ -67,11 +68,13 @@ def memory_needs(settings: Settings, spaces: Spaces) -> list[Need]:
             f"Lower envs ({settings.envs:,}) or unroll_steps, {smaller}",
         ),
     ]
-    if kind := off_policy_kind(settings):
+    needs.append(
+        Need(40 * algorithm.own_parameters(settings, spaces), True, f"{layers}, {smaller}")
+    )
+    if algorithm.long_replay:
         # A replay that does not fit on a GPU goes to the host, and checks its memory itself.
         kept = f"Lower replay_steps ({settings.replay_steps:,}), {smaller}"
         needs.append(Need(replay_bytes(settings, spaces), True, kept))
-        needs.append(Need(40 * kind.own_parameters(settings, spaces), True, f"{layers}, {smaller}"))
     return needs
 
 

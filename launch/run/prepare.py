@@ -10,7 +10,7 @@ from ...config.fields import given
 from ...config.presets import PRESETS, TEXTBOOK, resolve
 from ...config.resolved import EnvSettings, Settings
 from ...config.settings import Config
-from ...learner.algorithms.sac_needs import suited
+from ...learner.algorithms.named import needs_of
 from ...system.errors import ConfigError, RunError
 from ...system.trust import Trust
 from . import defaults
@@ -100,17 +100,17 @@ def complete(config: Config, facts: EnvFacts, on_gpu: bool = False) -> Settings:
     adapted = defaults.for_layout(config, facts, preset, on_gpu)
     envs = int((PRESETS[preset] | adapted | given(config))["envs"])
     sizes = defaults.group_sizes(config, facts, envs)
-    return suited(_with_a_group_size(config, preset, adapted, sizes), facts.spaces)
+    needs = needs_of((PRESETS[preset] | given(config))["algo"])
 
+    def with_groups_of(size: int | None) -> Settings:
+        sized = dataclasses.replace(config, envs_per_actor=size)
+        return resolve(sized, preset, adapted, needs.recipe)
 
-def _with_a_group_size(
-    config: Config, preset: str, adapted: dict[str, Any], sizes: list[int | None]
-) -> Settings:
     for size in sizes[:-1]:
         # This size may conflict with those that the user set.
         with contextlib.suppress(ConfigError):
-            return resolve(dataclasses.replace(config, envs_per_actor=size), preset, adapted)
-    return resolve(dataclasses.replace(config, envs_per_actor=sizes[-1]), preset, adapted)
+            return needs.suited(with_groups_of(size), facts.spaces)
+    return needs.suited(with_groups_of(sizes[-1]), facts.spaces)
 
 
 def cpu_share(trial: Trial | None) -> float:

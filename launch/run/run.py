@@ -194,6 +194,7 @@ def _run(
 ) -> Outcome:
     source, resumed = origin.checkpoint, origin.resumed
     expected = source.spaces if source and resumed else None
+    configure_torch()
     check_remote(config)
     prepare.require_fixed_length(config)
     # What the trial sees can change the spaces, so it must not depend on the machine's speed.
@@ -220,7 +221,6 @@ def _run(
                 prepare.complete(config, facts)  # to refuse bad settings before torch is imported
                 prepare.check_evaluation(config, facts, origin.trust)
                 scripts.check_combination(config, facts, origin.trust)
-                configure_torch()
                 with without_collections():
                     from .assembly import assemble
                     from .session import Session

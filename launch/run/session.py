@@ -235,7 +235,7 @@ class Session:
     def _announce(self) -> None:
         trainer, progress = self._learner.trainer, self._learner.progress
         settings = trainer.settings
-        precision = "bf16" if trainer.bf16 else "float32"
+        precision = "bf16" if trainer.algorithm.passes.encoding.bf16 else "float32"
         log.info(
             "%s %s with %s (preset %s), learner on %s in %s. Run folder: %s",
             f"Resuming at {amount(progress.steps)} steps:" if progress.resumes else "Training",
@@ -255,7 +255,7 @@ class Session:
             log.warning(
                 "Environments start afresh, so the weights will differ from an unbroken run."
             )
-        if trainer.device.type == "cuda" and (why := why_no_graph(settings, trainer.model)):
+        if trainer.device.type == "cuda" and (why := why_no_graph(settings)):
             log.info("The update runs without a CUDA graph, since %s.", why)
 
 

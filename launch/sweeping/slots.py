@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 
 from ...actors.probing.probe import EnvFacts
-from ...config.fields import BUILT_IN_NETWORKS, given
+from ...config.fields import given
+from ...config.setting import BUILT_IN_NETWORKS
 from ...config.settings import Config
 from ...system.child import ChildProcess, module_command
 from ...system.errors import ConfigError

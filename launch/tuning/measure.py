@@ -115,14 +115,14 @@ def measure_learner(trainer: Trainer, seconds: float) -> LearnerCosts:
     rows = Delivery(random_unroll(layout, settings.batch_unrolls), 0)
     stager = Stager(layout, settings.batch_unrolls, trainer.device)
     for _ in range(WARM_UP_UPDATES if trainer.graph else 1):
-        trainer.update(stager.stage([rows], 0), 0, 0.0).tolist()
+        trainer.update(stager.stage([rows], 0), 0).tolist()
     start, cpu, steps = time.monotonic(), time.process_time(), 0
     with ThreadPoolExecutor(1) as server:  # As in a run, the next batch is staged meanwhile.
         staged = server.submit(stager.stage, [rows], 0)
         while not steps or time.monotonic() < start + seconds:
             batch, steps = staged.result(), steps + settings.batch_steps
             staged = server.submit(stager.stage, [rows], steps // settings.batch_steps)
-            trainer.update(batch, 0, 0.0).tolist()
+            trainer.update(batch, 0).tolist()
     wall, cpu = time.monotonic() - start, time.process_time() - cpu
     memory = sum(need.size for need in memory_needs(settings, model.spaces) if need.on_device)
     return LearnerCosts(wall / steps, cpu / steps, memory)

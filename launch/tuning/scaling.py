@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Any
 
-from ...learner.algorithms.named import off_policy_kind
+from ...learner.algorithms.named import needs_of
 from ..display.numbers import amount, counted
 from .forecast import Forecaster, Hardware
 
@@ -63,9 +63,8 @@ def _remedy(here: Forecaster, device: str, limit: str) -> str:
             f"Only {settings.env_capacity} environments can be at work; "
             f"--envs {4 * settings.env_capacity} makes room for more"
         )
-    replays = off_policy_kind(settings) is not None
-    options = ["a GPU"] if device == "cpu" and (here.threads_help or replays) else []
-    options += [f"--samples-per-step {settings.samples_per_step / 2:g}"] if replays else []
-    options += [f"--epochs {settings.epochs // 2}"] if settings.epochs > 1 else []
-    options += [f"--replay {settings.replay // 2}"] if settings.replay else []
+    needs = needs_of(settings.algo)
+    options = ["a GPU"] if device == "cpu" and (here.threads_help or needs.long_replay) else []
+    if reuse := needs.reuse(settings):
+        options.append(f"--{reuse.name.replace('_', '-')} {reuse.halved:g}")
     return f"The learner is full; try {' or '.join(options or ['a larger --minibatch-steps'])}"

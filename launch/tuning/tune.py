@@ -15,7 +15,7 @@ import torch
 from ...config.fields import given
 from ...config.files import settings_text
 from ...config.settings import Config, chosen_by_user
-from ...learner.algorithms.named import off_policy_kind
+from ...learner.algorithms.named import needs_of
 from ...learner.device.choice import threads_help
 from ...learner.start import starting_models
 from ...learner.trainer import Trainer
@@ -112,7 +112,7 @@ def tune(asked: Config, hardware: Hardware) -> dict[str, Any]:
 def _balancing_ratio(forecaster: Forecaster, best: dict[str, Any]) -> float | None:
     """The `samples_per_step` at which the learner just keeps up with these actors."""
     settings = forecaster.settings
-    if not off_policy_kind(settings):
+    if not needs_of(settings.algo).long_replay:
         return None
     envs = best["envs_per_actor"]
     supply = forecaster.pipeline(envs).limits(best["actors"], envs, forecaster.cores)["actors"]

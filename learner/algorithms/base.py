@@ -2,8 +2,10 @@
 
 import copy
 import dataclasses
+import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -12,21 +14,24 @@ from ...config.resolved import Settings
 from ...policy.model import Model
 from ...system.errors import ConfigError
 from ...system.imports import import_callable
+from ..budget import Budget
+from ..data.batch import Batch
 from ..data.passes import Minibatch, Passes, Prediction
 from ..data.unrolls import Unrolls
+from ..device.graph import Graphs
+from ..optim.motion import first_filters
 from ..optim.optimiser import Optimiser
+from ..optim.schedule import entropy_weight, follow_band, follow_budget, follow_kl
+from .maths.vtrace import Trace, divergences, moments, vtrace
+from .needs import Needs
 from .statistics import Statistics, described, one_number
-from .vtrace import divergences, moments, vtrace
-
-_TRACE_FACTORS = 6.0, 0.2  # of 1 - gae_lambda, for the short trace and the long one
-_LONG_SHARES = 0.5, 0.9  # without a setback, and in the deepest one
 
 
 class Estimates(NamedTuple):
     """What `Algorithm.estimate` gives for B unrolls of T steps. None of it has gradients."""
 
     advantages: Tensor
-    """[B, T], in the rewards' units. With two traces, they are a blend of both."""
+    """[B, T], in the rewards' units."""
     value_targets: Tensor
     """[B, T], in the normalised units of `Minibatch.normalised_values`."""
     log_ratios: Tensor
@@ -49,8 +54,7 @@ class Algorithm(nn.Module):
     docs/compiling.md explains.
     """
 
-    passes: Passes
-    optimiser: Optimiser
+    needs: ClassVar[Needs] = Needs()
     model: Model
     """The network. `model.inputs_from(observations)` gives floats [N, model.input_size]."""
     writes_gradients = False
@@ -64,7 +68,86 @@ class Algorithm(nn.Module):
         self.entropy_weight: Tensor | float = settings.entropy_weight
         """The setting's present value, after any schedule or callback."""
         self._extra_loss = import_callable(settings.extra_loss) if settings.extra_loss else None
-        self._statistics = Statistics()
+        self._statistics, self._names = Statistics(), list[str]()
+        self.passes = Passes(settings, model)
+        self._entropy_weight = torch.zeros((), device=model.device)
+
+    @functools.cached_property
+    def optimiser(self) -> Optimiser:
+        """It is made on first use, when a subclass has added its own parameters."""
+        model, settings = self.model, self.settings
+        named = dict([*model.named_parameters(), *self.named_parameters("algorithm")])
+        apart = model.value_encoder is not None and settings.critic_rate_factor != 1
+        critic = (name for name in named if apart and name.startswith("value_"))
+        return Optimiser(
+            named,
+            settings.learning_rate,
+            settings.max_grad_norm,
+            muon=settings.optimiser == "muon",
+            rmsprop=settings.optimiser == "rmsprop",
+            flat=self.writes_gradients,
+            frame_filters=first_filters(settings, model),
+            rate_factors=dict.fromkeys(critic, settings.critic_rate_factor),
+        )
+
+    def saved_state(self) -> dict[str, Tensor]:
+        """The tensors that a checkpoint holds beside the model. They only change in place."""
+        own = self.state_dict(prefix="algorithm/")
+        return self.optimiser.state | self.passes.reward_scale.state | own
+
+    def save_files(self, folder: Path) -> None:
+        """Bring up to date what is too large for a checkpoint."""
+
+    def load_files(self, folder: Path, *, resumed: bool) -> None:
+        """Take up what `save_files` wrote. It is called once, before the first update."""
+
+    def follow_schedules(self, budget: Budget, overrides: Mapping[str, float]) -> None:
+        follow_budget(self.optimiser.learning_rate, self.settings, budget.done)
+        if "learning_rate" in overrides:
+            self.optimiser.learning_rate.fill_(overrides["learning_rate"])
+        weight = overrides.get("entropy_weight", entropy_weight(self.settings, budget.done))
+        # A graph would take a Python number for a constant.
+        self.entropy_weight = (
+            self._entropy_weight.fill_(weight) if self.model.fixed_shapes else weight
+        )
+
+    def learn(
+        self, batch: Batch, budget: Budget, generator: torch.Generator, graph: Graphs | None
+    ) -> dict[str, Tensor]:
+        """All that is done with one batch. Return its statistics by name."""
+        settings, unrolls = self.settings, self.prepare(batch, budget, generator)
+        numbers = self._run(lambda x: self.update(unrolls.holding(x)), unrolls.tensors(), graph)
+        found = dict(zip(self._names, numbers, strict=True))
+        for asked, name, lack in (
+            (
+                settings.extra_loss,
+                "extra_loss",
+                "never calls with_extra_loss. Leave extra_loss out",
+            ),
+            (settings.schedule == "kl", "kl", "logs no kl for that schedule. Choose another"),
+        ):
+            if asked and name not in found:
+                raise ConfigError(f"algo {settings.algo} {lack}, or change the algorithm.")
+        if "kl" in found:
+            follow_kl(self.optimiser.learning_rate, settings, found["kl"])
+        follow_band(self.model, settings, budget.done)
+        return found
+
+    def prepare(self, batch: Batch, budget: Budget, generator: torch.Generator) -> Unrolls:
+        return self.passes.prepare(batch, generator)
+
+    def _run(
+        self, work: Callable[[list[Tensor]], None], inputs: list[Tensor], graph: Graphs | None
+    ) -> Tensor:
+        """`work(inputs)`, as a graph if there is one. Return what it logs, as `_names` lists it."""
+
+        def logged(tensors: list[Tensor]) -> Tensor:
+            work(tensors)
+            found = self._statistics.take() | {"learning_rate": self.optimiser.learning_rate}
+            self._names = list(found)
+            return torch.stack([*found.values()])
+
+        return graph(logged, inputs) if graph else logged(inputs)
 
     def update(self, unrolls: Unrolls) -> None:
         """Learn from `unrolls`, which are one batch, by calling `descend` once or more."""
@@ -107,28 +190,28 @@ class Algorithm(nn.Module):
         settings, head = self.settings, self.model.value_head
         rewards, log_ratios = self.rewards(unrolls), prediction.log_probs - unrolls.log_probs
         next_values = _after_time_limits(unrolls, prediction, settings.final_value_weight)
-        factors = _TRACE_FACTORS if settings.two_traces else (1.0,)
-        traces = [
-            vtrace(
+
+        def trace(gae_lambda: float) -> tuple[Tensor, Tensor]:
+            return vtrace(
                 rewards=rewards,
                 values=prediction.values,
                 next_values=next_values,
                 ends=unrolls.ends,
                 log_ratios=log_ratios,
                 gamma=settings.gamma,
-                gae_lambda=max(0.0, 1 - factor * (1 - settings.gae_lambda)),
+                gae_lambda=gae_lambda,
             )
-            for factor in factors
-        ]
-        advantages, targets = (
-            _blended(unrolls, self.passes.setbacks, *traces) if settings.two_traces else traces[0]
-        )
+
+        advantages, targets = self._traced(unrolls, trace)
         lag_kl = divergences(log_ratios[: len(log_ratios) // (1 + settings.replay)]).mean()
         if not again:
             self.report(lag_kl=lag_kl)
             self._follow_values(unrolls, prediction, targets)
         mean, std = head.scale(unrolls.tasks())
         return Estimates(advantages, (targets - mean) / std, log_ratios, lag_kl)
+
+    def _traced(self, unrolls: Unrolls, trace: Trace) -> tuple[Tensor, Tensor]:
+        return trace(self.settings.gae_lambda)
 
     def _follow_values(self, unrolls: Unrolls, prediction: Prediction, targets: Tensor) -> None:
         """Move the values' statistics, and report what the verdict on learning reads."""
@@ -181,14 +264,10 @@ class Algorithm(nn.Module):
         Each has about `minibatch_steps` steps, and with a memory it holds whole unrolls. It is
         computed when the loop reaches it, and so with the newest weights.
         """
-        for chosen in self._choices(unrolls, epoch):
-            yield self.passes.minibatch(unrolls, chosen)
-
-    def _choices(self, unrolls: Unrolls, epoch: int | None = None) -> Iterator[Tensor]:
-        """The steps, or with a memory the unrolls, of each of `minibatches`."""
         for order in unrolls.orders if epoch is None else [unrolls.orders[epoch]]:
             self._statistics.steps.clear()  # They describe the last epoch.
-            yield from order.tensor_split(self.minibatch_count(unrolls))
+            for chosen in order.tensor_split(self.minibatch_count(unrolls)):
+                yield self.passes.minibatch(unrolls, chosen)
 
     def minibatch_count(self, unrolls: Unrolls) -> int:
         """How many minibatches one pass over `unrolls` has."""
@@ -224,10 +303,6 @@ class Algorithm(nn.Module):
         """Log `statistics` that describe the whole batch. Each is one number."""
         self._statistics.batch |= self._logged(statistics)
 
-    def take_statistics(self) -> dict[str, Tensor]:
-        """The numbers logged since the last call, by name. pronk calls this after each update."""
-        return self._statistics.take()
-
     def _logged(self, statistics: Mapping[str, Any]) -> dict[str, Tensor]:
         device, algo = self.optimiser.learning_rate.device, self.settings.algo
         return {
@@ -248,20 +323,3 @@ def _after_time_limits(unrolls: Unrolls, prediction: Prediction, weight: float) 
     mean = mean if tasks is None else mean[tasks]
     drawn = mean + weight * (prediction.next_values - mean)
     return torch.where(unrolls.truncated, drawn, prediction.next_values)
-
-
-def _blended(
-    unrolls: Unrolls, setbacks: Tensor, short: tuple[Tensor, Tensor], long: tuple[Tensor, Tensor]
-) -> tuple[Tensor, Tensor]:
-    """Weighted means of two traces' advantages and value targets.
-
-    The short trace leans on the values and has little noise. The long one sees effects that the
-    values have not learned yet. Its larger advantages are shrunk to the short one's spread first.
-    A falling return is the sign that the values mislead, so the long trace then counts for more.
-    """
-    live, tasks = unrolls.live_by_task(), unrolls.tasks()
-    ratio = (moments(short[0], live)[1] / (moments(long[0], live)[1] + 1e-30)).sqrt()
-    share = _LONG_SHARES[0] + (_LONG_SHARES[1] - _LONG_SHARES[0]) * setbacks
-    if tasks is not None:
-        ratio, share = ratio[tasks], share[tasks]
-    return short[0].lerp(ratio * long[0], share), short[1].lerp(long[1], share)

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-BINS = 51
+from .sac_needs import BINS
+
 REACH = 1.5
 """The bins cover this many times the largest discounted return seen, on both sides of 0."""
 _WIDTH = 2 * REACH / BINS

@@ -1,37 +1,47 @@
-"""The algorithm that the settings name."""
+"""The algorithm that the settings name. Only building one, or naming a user's, imports torch."""
 
-import torch
+from typing import TYPE_CHECKING
 
 from ...config.resolved import Settings
-from ...policy.model import Model
 from ...system.imports import find_part
-from . import mlp
-from .a2c import A2C
-from .base import Algorithm
-from .off_policy import OffPolicy
-from .ppo import PPO
-from .sac import SAC
-from .textbook import TextbookImpala, TextbookPPO
+from .needs import A2cNeeds, Needs, PpoNeeds, TextbookImpalaNeeds, TextbookPpoNeeds
+from .sac_needs import SacNeeds
 
-BUILT_IN: dict[str, type[Algorithm]] = {
-    "ppo": PPO,
-    "a2c": A2C,
-    "sac": SAC,
-    "textbook-ppo": TextbookPPO,
-    "textbook-impala": TextbookImpala,
+if TYPE_CHECKING:
+    from ...policy.model import Model
+    from .base import Algorithm
+
+_NEEDS: dict[str, Needs] = {
+    "ppo": PpoNeeds(),
+    "a2c": A2cNeeds(),
+    "sac": SacNeeds(),
+    "textbook-ppo": TextbookPpoNeeds(),
+    "textbook-impala": TextbookImpalaNeeds(),
 }
 
 
-def off_policy_kind(settings: Settings) -> type[OffPolicy] | None:
-    """The algorithm's class, if it keeps a long replay and trains by `samples_per_step`."""
-    kind = BUILT_IN.get(settings.algo)
-    return kind if kind and issubclass(kind, OffPolicy) else None
+def needs_of(algo: str) -> Needs:
+    return _NEEDS.get(algo) or _class_of(algo).needs
 
 
-def build_algorithm(settings: Settings, model: Model, *, by_hand: bool) -> Algorithm:
+def build_algorithm(settings: Settings, model: "Model", *, by_hand: bool) -> "Algorithm":
     """With `by_hand`, PPO's gradient is the written-out one wherever that suits the model."""
-    kind = find_part("algo", settings.algo, BUILT_IN, Algorithm)
-    kind = mlp.MlpPPO if by_hand and mlp.suits(settings, model) else kind
+    import torch
+
+    from . import mlp
+
+    kind = mlp.MlpPPO if by_hand and mlp.suits(settings, model) else _class_of(settings.algo)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(settings.seed + 1)
-        return kind(model, settings)
+        return kind(model, settings).to(model.device)
+
+
+def _class_of(algo: str) -> "type[Algorithm]":
+    from .a2c import A2C
+    from .base import Algorithm
+    from .ppo import PPO
+    from .sac import SAC
+    from .textbook import TextbookImpala, TextbookPPO
+
+    classes = dict(zip(_NEEDS, (PPO, A2C, SAC, TextbookPPO, TextbookImpala), strict=True))
+    return find_part("algo", algo, classes, Algorithm)

@@ -8,11 +8,13 @@ from torch import Tensor
 
 from ...config.resolved import Settings
 from ...policy.model import Model
-from ...protocol.spaces.space import Spaces
+from ..budget import Budget
 from ..data.batch import Batch
 from ..data.replay_files import ReplayFiles
 from ..data.transitions import LongReplay, Transitions
+from ..device.graph import Graphs
 from .base import Algorithm
+from .sac_needs import ReplayNeeds
 
 _DRAWN_BYTES = 1 << 22
 
@@ -25,25 +27,20 @@ class OffPolicy(Algorithm):
     holds at any speed: a slow learner holds the actors back by credits, and a fast one waits.
     """
 
+    needs = ReplayNeeds()
     kept_rows: Tensor
-    replay: LongReplay
-    bf16: bool
-    """Whether convolutions may run in bf16."""
     noises = 0
     """How many standard normal numbers `step` needs for each sample."""
 
     def __init__(self, model: Model, settings: Settings) -> None:
         super().__init__(model, settings)
         self.register_buffer("kept_rows", torch.zeros((), dtype=torch.int64))
+        self.replay = LongReplay(settings, model.spaces, model.device)
+        self._files = ReplayFiles(self.replay, settings, model.spaces)
         self._samples_owed = 0.0
         leaves = model.spaces.leaves
         sample_bytes = 200 + 2 * sum(x.size * x.stored_dtype.itemsize for x in leaves)
         self._steps_a_draw = max(1, _DRAWN_BYTES // (sample_bytes * settings.minibatch_steps))
-
-    @staticmethod
-    def own_parameters(settings: Settings, spaces: Spaces) -> int:
-        """About how many it will have beside the model's, for the estimate of memory."""
-        return 0
 
     def observe(self, batch: Batch) -> None:
         """Take note of new steps before they are trained on. Their number may vary."""
@@ -52,10 +49,16 @@ class OffPolicy(Algorithm):
         """Learn from `minibatch_steps` transitions by one `descend`. `noise` is [N, noises]."""
         raise NotImplementedError
 
-    def start(self, device: torch.device, *, bf16: bool) -> None:
-        """The trainer calls this once the parameters are on their device."""
-        self.replay, self.bf16 = LongReplay(self.settings, self.model.spaces, device), bf16
-        self._files = ReplayFiles(self.replay, self.settings, self.model.spaces)
+    def learn(
+        self, batch: Batch, budget: Budget, generator: torch.Generator, graph: Graphs | None
+    ) -> dict[str, Tensor]:
+        """Take the steps that the batch pays for. Their statistics are averaged."""
+        self.take_in(batch)
+        found = self._statistics.take() | {"learning_rate": self.optimiser.learning_rate}
+        total, count = torch.zeros((), device=self.model.device), 0
+        for drawn in self.draws(generator):
+            total, count = total + self._run(self.step_on, drawn, graph), count + 1
+        return found | dict(zip(self._names, total / count, strict=True)) if count else found
 
     @torch.no_grad()
     def take_in(self, batch: Batch) -> None:

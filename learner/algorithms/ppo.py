@@ -14,11 +14,19 @@ from torch import Tensor
 from ...config.resolved import Settings
 from ...policy.distribution import Gaussian
 from ...policy.model import Model
+from ..budget import Budget
+from ..data.batch import Batch
 from ..data.passes import Minibatch, Prediction
 from ..data.unrolls import Unrolls
-from ..optim.schedule import EntropyFloor
+from ..device.graph import Graphs
 from .base import Algorithm
-from .vtrace import divergences, importance_weights
+from .extras.entropy_floor import EntropyFloor
+from .extras.novelty import Novelty
+from .extras.standstill import scheduled_share
+from .extras.two_traces import TwoTraces
+from .maths.losses import clipped_loss, squared_error
+from .maths.vtrace import Trace, divergences, importance_weights
+from .needs import PpoNeeds
 
 _WEIGHT_CAP = 4.0
 _HARMLESS_LAG_KL, _MOST_LAG_PENALTY = 0.03, 2.0
@@ -47,10 +55,36 @@ class PPO(Algorithm):
     It is proximal policy optimisation on V-trace's estimates, and takes `Algorithm`'s arguments.
     """
 
+    needs = PpoNeeds()
+
     def __init__(self, model: Model, settings: Settings) -> None:
         super().__init__(model, settings)
         applies = settings.schedule == "linear" and not model.spaces.continuous_size
         self.floor = EntropyFloor(settings) if settings.entropy_floor and applies else None
+        self._novelty = Novelty(settings, model) if settings.novelty_weight else None
+        self._two_traces = None
+        if settings.two_traces:
+            self._two_traces = TwoTraces(settings.gae_lambda, len(settings.tasks), model.device)
+
+    def saved_state(self) -> dict[str, Tensor]:
+        return super().saved_state() | (self._novelty.standstill.state if self._novelty else {})
+
+    def learn(
+        self, batch: Batch, budget: Budget, generator: torch.Generator, graph: Graphs | None
+    ) -> dict[str, Tensor]:
+        found = super().learn(batch, budget, generator, graph)
+        if self.floor is not None and "entropy" in found:
+            self.floor.follow(found["entropy"], self.optimiser.learning_rate)
+        return found
+
+    def prepare(self, batch: Batch, budget: Budget, generator: torch.Generator) -> Unrolls:
+        unrolls = super().prepare(batch, budget, generator)
+        if self._two_traces:
+            self._two_traces.follow(budget.setbacks)
+        if self._novelty:
+            share = scheduled_share(budget.done, budget.steps)
+            unrolls = self._novelty.added_to(unrolls, self.passes.reward_scale.rewarded, share)
+        return unrolls
 
     def update(self, unrolls: Unrolls) -> None:
         """Make `epochs` passes over `unrolls`, with a step on `loss` for each minibatch."""
@@ -68,13 +102,6 @@ class PPO(Algorithm):
             overshoot = distribution.overshoot(minibatch.outputs[:, distribution.logits :])
             loss = loss + weight * overshoot.square().sum(1).mean()
         self.descend(self.with_extra_loss(loss, minibatch, targets.advantages), **statistics)
-
-    def take_statistics(self) -> dict[str, Tensor]:
-        """The update's statistics by name. Their entropy also moves the floor's weight."""
-        statistics = super().take_statistics()
-        if self.floor is not None and "entropy" in statistics:
-            self.floor.follow(statistics["entropy"], self.optimiser.learning_rate)
-        return statistics
 
     @property
     def whole_entropy_weight(self) -> Tensor | float:
@@ -120,7 +147,7 @@ class PPO(Algorithm):
         settings, live = self.settings, targets.live
         log_ratios = (minibatch.log_probs - targets.log_p).clamp(max=20)
         policy_loss = clipped_loss(log_ratios, targets.advantages, settings.clip)
-        value_loss = ((minibatch.normalised_values - targets.values).square() * live).mean()
+        value_loss = squared_error(minibatch.normalised_values, targets.values, live)
         entropy = (minibatch.entropies * live).mean()
         loss = torch.add(policy_loss, value_loss, alpha=settings.value_weight)
         if isinstance(bonus := self.whole_entropy_weight, Tensor) or bonus:
@@ -134,16 +161,14 @@ class PPO(Algorithm):
         kl = (weights * divergences(log_ratios.detach())).mean()
         return loss, dict(policy_loss=policy_loss, value_loss=value_loss, entropy=entropy, kl=kl)
 
+    def _traced(self, unrolls: Unrolls, trace: Trace) -> tuple[Tensor, Tensor]:
+        if self._two_traces:
+            return self._two_traces.blended(unrolls, trace)
+        return super()._traced(unrolls, trace)
+
     def _revalued(self, unrolls: Unrolls, log_p: Tensor) -> Prediction:
         """The present values beside `log_p`. Skipping the policy saves half the pass, but must
         not skip a subclass's `predict`."""
         if type(self).predict is Algorithm.predict and self.passes.encoding.critic_stands_alone:
             return self.passes.revalue(unrolls, log_p)
         return self.predict(unrolls)._replace(log_probs=log_p)
-
-
-def clipped_loss(log_ratios: Tensor, advantages: Tensor, clip: float) -> Tensor:
-    """Minus the clipped surrogate objective (Schulman et al. 2017, eq. 7). Both tensors are [N]."""
-    ratios = log_ratios.exp()
-    clipped = ratios.clamp(1 - clip, 1 + clip)
-    return (-torch.minimum(ratios * advantages, clipped * advantages)).mean()

@@ -5,7 +5,6 @@ policy's loss. docs/sac.md lists the other departures from the paper.
 """
 
 import copy
-import itertools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple, TypeVar
@@ -17,16 +16,15 @@ from ...config.resolved import Settings
 from ...policy.distribution import HALF_LOG_TAU, ILLEGAL
 from ...policy.model import Model
 from ...policy.squashed import Squashed
-from ...protocol.spaces.space import Spaces
 from ...protocol.wire.unroll import FILLER, RESET, TERMINATED, TRUNCATED
 from ...system.errors import ConfigError
 from ..data.batch import Batch
 from ..data.transitions import Transitions
 from ..device.encoding import as_floats
-from .critics import BINS, TwinCritics
+from .critics import TwinCritics
 from .off_policy import OffPolicy
 from .return_scale import ReturnScale
-from .sac_needs import suited
+from .sac_needs import SacNeeds
 
 _LEAST_TARGET_RATE, _MOST_TARGET_LAG = 0.01, 512  # The lag is in the environments' steps.
 _FIRST_TEMPERATURE, _TEMPERATURES, _TEMPERATURE_RATE = 0.01, (1e-6, 1.0), 3e-3
@@ -50,6 +48,7 @@ class SAC(OffPolicy):
     """Each step trains the critics on all its samples, and the policy on half of them, or on all if
     it shares their encoder."""
 
+    needs = SacNeeds()
     log_temperature: Tensor
     steps_held: Tensor
     """For how many more steps only the critics learn. Untrained ones would undo a policy that
@@ -59,7 +58,7 @@ class SAC(OffPolicy):
         super().__init__(model, settings)
         spaces, encoder = model.spaces, model.value_encoder or model.encoder
         self._shares = model.value_encoder is None
-        suited(settings, spaces)
+        self.needs.suited(settings, spaces)
         if spaces.continuous_size and (self._shares or settings.distribution != "squashed"):
             raise ConfigError("algo sac needs critic separate and distribution squashed. Set both.")
         self._choosing, self.noises = bool(spaces.choice_counts), 2 * spaces.continuous_size
@@ -81,13 +80,6 @@ class SAC(OffPolicy):
         first = _TAUGHT_TEMPERATURE if taught else _FIRST_TEMPERATURE
         self.register_buffer("log_temperature", torch.tensor(math.log(first)))
         self.register_buffer("steps_held", torch.tensor(_STEPS_HELD * taught))
-
-    @staticmethod
-    def own_parameters(settings: Settings, spaces: Spaces) -> int:
-        vectors = (x for x in spaces.leaves if not x.image_axes)
-        inputs = sum(sum(x.counts) or x.size for x in vectors) + spaces.continuous_size
-        widths = inputs, *settings.hidden, BINS + sum(spaces.choice_counts)
-        return 2 * sum(a * b for a, b in itertools.pairwise(widths))
 
     def read_inputs(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         features = self._critic_features(inputs, target=False)
@@ -233,7 +225,10 @@ class SAC(OffPolicy):
 
     def _floats(self, raw: Sequence[Tensor]) -> list[Tensor]:
         pairs = zip(self.model.leaves, self.model.arrange(raw), strict=True)
-        return [as_floats(*x, torch.bfloat16 if self.bf16 else torch.float32) for x in pairs]
+        return [
+            as_floats(*x, torch.bfloat16 if self.passes.encoding.bf16 else torch.float32)
+            for x in pairs
+        ]
 
     def _policy_outputs(self, inputs: Sequence[Tensor]) -> Tensor:
         seen = self.model.policy_inputs(inputs)
@@ -250,7 +245,7 @@ class SAC(OffPolicy):
         return critic_features
 
     def _encoded(self, encoder: nn.Module, inputs: Sequence[Tensor]) -> Tensor:
-        if not self.bf16:
+        if not self.passes.encoding.bf16:
             return encoder(inputs)
         with torch.autocast(inputs[0].device.type, torch.bfloat16, cache_enabled=False):
             return encoder(inputs).float()

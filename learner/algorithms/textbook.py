@@ -8,9 +8,11 @@ from ...policy.model import Model
 from ...system.errors import ConfigError
 from ..data.passes import Minibatch
 from ..data.unrolls import Unrolls
+from .a2c import A2C
 from .base import Algorithm
-from .ppo import clipped_loss
-from .vtrace import divergences, importance_weights, moments, vtrace
+from .maths.losses import clipped_loss
+from .maths.vtrace import divergences, moments, vtrace
+from .needs import TextbookImpalaNeeds, TextbookPpoNeeds
 
 _LARGEST_SCALED_REWARD = 10.0
 
@@ -19,6 +21,7 @@ class TextbookPPO(Algorithm):
     """Schulman et al. 2017 (arXiv 1707.06347), with the details of its original code that Huang et
     al. 2022 list in "The 37 Implementation Details of Proximal Policy Optimization"."""
 
+    needs = TextbookPpoNeeds()
     sums: Tensor
 
     def __init__(self, model: Model, settings: Settings) -> None:
@@ -84,16 +87,17 @@ class TextbookPPO(Algorithm):
         return head.scale(unrolls.tasks())[1]
 
 
-class TextbookImpala(Algorithm):
+class TextbookImpala(A2C):
     """Espeholt et al. 2018 (arXiv 1802.01561, section 4.2). Its losses are sums, and not means."""
+
+    needs = TextbookImpalaNeeds()
 
     def __init__(self, model: Model, settings: Settings) -> None:
         super().__init__(model, settings)
         _use_plain_values(model)
 
     def update(self, unrolls: Unrolls) -> None:
-        settings, live = self.settings, unrolls.live.flatten()
-        prediction = self.passes.predict(unrolls)
+        settings, prediction = self.settings, self.passes.predict(unrolls)
         log_ratios = prediction.log_probs - unrolls.log_probs
         advantages, targets = vtrace(
             rewards=self.rewards(unrolls),
@@ -104,19 +108,10 @@ class TextbookImpala(Algorithm):
             gamma=settings.gamma,
             gae_lambda=settings.gae_lambda,
         )
-        advantages = (advantages * importance_weights(log_ratios, 1.0)).flatten() * live
+        mean, std = self.model.value_head.scale(unrolls.tasks())
         steps = self.passes.whole(unrolls, prediction)
-        policy_loss = (-steps.log_probs * advantages).mean()
-        value_loss = 0.5 * ((steps.values - targets.flatten()).square() * live).mean()
-        entropy = (steps.entropies * live).mean()
-        loss = policy_loss + settings.value_weight * value_loss - self.entropy_weight * entropy
-        self.descend(
-            len(live) * self.with_extra_loss(loss, steps, advantages),
-            policy_loss=policy_loss,
-            value_loss=value_loss,
-            entropy=entropy,
-            lag_kl=divergences(log_ratios).mean(),
-        )
+        loss, statistics = self._loss(steps, advantages, log_ratios, (targets - mean) / std, 0.5)
+        self.descend(targets.numel() * loss, **statistics, lag_kl=divergences(log_ratios).mean())
 
 
 def _use_plain_values(model: Model) -> None:

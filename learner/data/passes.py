@@ -94,18 +94,14 @@ class Minibatch:
 
 
 class Passes:
-    def __init__(
-        self, settings: Settings, model: Model, encoding: Encoding, *, few_shapes: bool = False
-    ) -> None:
-        """With `few_shapes`, a policy's share of a batch is filled up to one of a few sizes."""
+    def __init__(self, settings: Settings, model: Model) -> None:
         self._settings, self._model, self._length = settings, model, settings.unroll_steps
-        self.encoding, self._replay = encoding, Replay(settings.replay, settings.batch_unrolls)
-        self.reward_scale = RewardScale(model.policy_head.bias.device, len(settings.tasks))
-        self.setbacks = torch.zeros(len(settings.tasks), device=model.policy_head.bias.device)
-        self._few_shapes = few_shapes
+        self.encoding = Encoding(settings, model)
+        self._replay = Replay(settings.replay, settings.batch_unrolls)
+        self.reward_scale = RewardScale(model.device, len(settings.tasks))
 
     @torch.no_grad()
-    def prepare(self, batch: Batch, generator: torch.Generator, *, keep_finals: bool) -> Unrolls:
+    def prepare(self, batch: Batch, generator: torch.Generator) -> Unrolls:
         """Do all that has a varying shape or draws at random. Moves the observation statistics."""
         model, fresh, steps = self._model, len(batch.rows.flags), batch.final_steps
         self._replay.draw(fresh, generator, steps.device)
@@ -115,10 +111,10 @@ class Passes:
                 raw = stack_frames(raw, rows.flags, model.spaces.stacked_frames)
             observations.append(leaf.arrange(raw.flatten(0, 1)))
             leaf.observe(observations[-1][: fresh * (self._length + 1)])
-        filled = _filled_up(fresh, self._settings.batch_unrolls) if self._few_shapes else fresh
+        filled = _filled_up(fresh, self._settings.batch_unrolls) if model.fixed_shapes else fresh
         units = len(rows.flags) * filled // fresh * (1 if model.memory else self._length)
         orders = [torch.randperm(units, generator=generator) for _ in range(self._settings.epochs)]
-        finals = model.arrange(batch.finals)
+        finals, keep_finals = model.arrange(batch.finals), "algo" in self._settings.own_parts
         unrolls = Unrolls(
             model,
             rows._replace(observations=observations),

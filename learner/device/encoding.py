@@ -6,8 +6,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from ...config.resolved import Settings
 from ...policy.model import Model
 from ...policy.networks.inputs import LeafInput
+from .precision import use_bf16
 
 _CACHED_ELEMENTS = 1 << 19
 
@@ -15,8 +17,9 @@ _CACHED_ELEMENTS = 1 << 19
 class Encoding:
     """Each method gives what `Model.encode` does: the policy's features and the value's."""
 
-    def __init__(self, model: Model, *, bf16: bool, chunk_steps: int) -> None:
-        self._model, self._bf16, self._chunk_steps = model, bf16, chunk_steps
+    def __init__(self, settings: Settings, model: Model) -> None:
+        self._model, self._chunk_steps = model, settings.minibatch_steps
+        self.bf16 = use_bf16(settings, model, model.device)
         self._two_vector_encoders = model.value_encoder is not None and not model.convolutional
         self.critic_stands_alone = self._two_vector_encoders and model.memory is None
 
@@ -24,10 +27,10 @@ class Encoding:
         model = self._model
         if not model.convolutional:
             return model.encode(observations)
-        dtype = torch.bfloat16 if self._bf16 else torch.float32
+        dtype = torch.bfloat16 if self.bf16 else torch.float32
         inputs = [as_floats(*pair, dtype) for pair in zip(model.leaves, observations, strict=True)]
         with contextlib.ExitStack() as precision:
-            if self._bf16:
+            if self.bf16:
                 device = inputs[0].device.type
                 precision.enter_context(torch.autocast(device, dtype, cache_enabled=False))
             policy = critic = model.encoder(model.policy_inputs(inputs)).float()

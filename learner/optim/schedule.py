@@ -3,15 +3,14 @@
 import math
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from ...config.resolved import Settings
 from ...policy.distribution import Gaussian
 from ...policy.model import Model
 
 _KL_LOW, _KL_HIGH, _RATE_STEP, _RATE_RANGE = 0.0075, 0.03, 1.5, (1 / 50, 6.0)
-_ENTROPY_ENDS = 0.8  # of the budget
-_FLOOR_GAIN, _MOST_FLOOR_WEIGHT = 0.02, 0.05
+ENTROPY_ENDS = 0.8  # of the budget
 _LAST_STD = 0.05  # times initial_std
 
 
@@ -23,7 +22,7 @@ def follow_budget(rate: Tensor, settings: Settings, fraction_done: float) -> Non
 
 def entropy_weight(settings: Settings, fraction_done: float) -> float:
     """Annealed, it ends before the rate does, which leaves time for the policy to grow sharp."""
-    share = _share_left(settings, fraction_done / _ENTROPY_ENDS) if settings.anneal_entropy else 1.0
+    share = _share_left(settings, fraction_done / ENTROPY_ENDS) if settings.anneal_entropy else 1.0
     return settings.entropy_weight * share
 
 
@@ -39,32 +38,6 @@ def follow_band(model: Model, settings: Settings, fraction_done: float) -> None:
         low, high = top / 2, top + _LAST_STD
         bounds = (math.log(settings.initial_std * max(share, 1e-3)) for share in (low, high))
         model.distribution.log_std.data.clamp_(*bounds)
-
-
-class EntropyFloor(nn.Module):
-    """An entropy weight that grows only while the choices' entropy is under a falling floor.
-
-    A fixed bonus would keep the policy uniform until a first reward, and uniform play seldom finds
-    one. Without any, the policy may settle on the values' noise before it has found one.
-    The weight stays small, so that it holds out against noise but not against a clear advantage.
-    """
-
-    weight: Tensor
-    first_entropy: Tensor
-
-    def __init__(self, settings: Settings) -> None:
-        super().__init__()
-        self._share, self._first_rate = settings.entropy_floor, settings.learning_rate
-        self.register_buffer("weight", torch.zeros(()))
-        self.register_buffer("first_entropy", torch.zeros(()))
-
-    def follow(self, entropy: Tensor, rate: Tensor) -> None:
-        """Call after each update. The linear schedule's `rate` tells how much budget is spent."""
-        entropy = entropy.nan_to_num(0, 0, 0)
-        self.first_entropy.copy_(torch.where(self.first_entropy > 0, self.first_entropy, entropy))
-        left = (1 - (1 - rate / self._first_rate) / _ENTROPY_ENDS).clamp(0, 1)
-        shortfall = self._share * left - entropy / (self.first_entropy + 1e-8)
-        self.weight.add_(shortfall, alpha=_FLOOR_GAIN).clamp_(0, _MOST_FLOOR_WEIGHT)
 
 
 def follow_kl(rate: Tensor, settings: Settings, kl: Tensor) -> None:

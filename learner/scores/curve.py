@@ -122,7 +122,9 @@ class Curve:
         """The first of these spans of blocks that holds enough episodes, or else the last."""
         found = Stretch(Sums(), Sums())
         for low, high in spans:
-            found = Stretch(*(sum(x[low:high], Sums()) for x in (self.blocks, self.choosing)))
+            found = Stretch(
+                sum(self.blocks[low:high], Sums()), sum(self.choosing[low:high], Sums())
+            )
             if found.enough:
                 return found._replace(complete=high * self.block_steps <= self.steps)
         return found

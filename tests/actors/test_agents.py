@@ -16,6 +16,7 @@ from pronk.actors.networks import Networks
 from pronk.actors.weight_store import WeightStore
 from pronk.config.presets import resolve
 from pronk.launch import Config, ConfigError
+from pronk.learner.budget import Budget
 from pronk.learner.data.batch import Delivery, Stager
 from pronk.learner.start import starting_models
 from pronk.learner.trainer import Trainer
@@ -105,7 +106,9 @@ def test_the_learner_sees_each_seats_own_memory_and_mask(env):
         cpu = torch.device("cpu")
         trainer = Trainer(table.settings, table.networks.models[data.policy], cpu)
         batch = Stager(table.layouts[data.policy], 16, cpu).stage([Delivery(data, 0)], 0)
-        targets = trainer.algorithm.targets(trainer.prepare(batch, torch.default_generator))
+        targets = trainer.algorithm.targets(
+            trainer.algorithm.prepare(batch, Budget(), torch.default_generator)
+        )
         assert_close(targets.log_p, batch.rows.log_probs.flatten(), atol=0.05, rtol=0)
     assert data.rows.state.any()
 

@@ -104,14 +104,14 @@ def test_the_algorithm_and_the_distribution_make_an_update(monkeypatch):
     imported("mine", python_of("parts.md"), monkeypatch)
     rig = Rig("Pendulum-v1", algo="mine:Weighted", distribution="mine:Laplace")
     before = rig.model.policy_head.weight.clone()
-    assert rig.trainer().update(rig.batch(), 0, 0.0).isfinite().all()
+    assert rig.trainer().update(rig.batch(), 0).isfinite().all()
     assert not torch.equal(before, rig.model.policy_head.weight)
 
 
 def test_the_space_with_entities_trains(monkeypatch):
     page = imported("depot", python_of("environments.md"), monkeypatch)
     rig = Rig(filled_spaces_env(page.observation_space, page.spaces.Discrete(2)))
-    assert rig.trainer().update(rig.batch(), 0, 0.0).isfinite().all()
+    assert rig.trainer().update(rig.batch(), 0).isfinite().all()
 
 
 def test_the_slow_simulator_plays_cartpole(monkeypatch):

@@ -71,7 +71,7 @@ def test_a_faulty_graph_is_refused_and_does_no_harm(tensor, fault, caplog):
         trainer, unrolls = (cell.cell_contents for cell in update.__closure__)
         named = (
             trainer.model.state_dict()
-            | trainer.optimiser.state
+            | trainer.algorithm.optimiser.state
             | {"rewards": unrolls.holding(inputs).rows.rewards}
         )
         captured = named[tensor].clone() if fault == "stale" else None
@@ -180,7 +180,8 @@ def test_any_number_of_final_observations_makes_few_shapes_for_cudnn():
                 torch.zeros(count, *x.shape, device="meta") for x in rig.spaces.observation.leaves
             ]
             assert (
-                len(trainer.passes.encoding.of_any_number(trainer.model.arrange(raw))[0]) == count
+                len(trainer.algorithm.passes.encoding.of_any_number(trainer.model.arrange(raw))[0])
+                == count
             )
     assert {shape[0] for shape in seen.convolved} == {1, 4, 8, 24}
 

@@ -106,10 +106,10 @@ def test_a_replay_that_cannot_fit_is_refused_unless_the_run_cannot_fill_it():
 def saved_trainer(saves, **more):
     rig = Rig(NOISE, frame_stack=2, **SMALL | more)
     trainer = rig.trainer()
-    trainer.load_files(FOLDER, resumed=False)
+    trainer.algorithm.load_files(FOLDER, resumed=False)
     for version in range(saves):
-        trainer.update(rig.batch(), version, 0.0)
-        trainer.save_files(FOLDER)
+        trainer.update(rig.batch(), version)
+        trainer.algorithm.save_files(FOLDER)
     return rig, trainer
 
 
@@ -129,8 +129,8 @@ def same_rows(one, other, count):
 def test_a_save_writes_only_new_rows_and_a_resumed_replay_is_the_same(caplog):
     rig, trainer = saved_trainer(5, replay_steps=160)
     before = {path: path.stat().st_mtime_ns for path in FOLDER.iterdir()}
-    trainer.update(rig.batch(), 5, 0.0)
-    trainer.save_files(FOLDER)
+    trainer.update(rig.batch(), 5)
+    trainer.algorithm.save_files(FOLDER)
     after = {path: path.stat().st_mtime_ns for path in FOLDER.iterdir()}
     assert len(after) == 3 and len(after.items() & before.items()) == 2
     again = resumed(trainer)
@@ -150,7 +150,7 @@ def test_what_cannot_be_used_costs_a_notice_and_a_refill(harm, caplog):
     cause = {"missing": "are missing", "other arguments": "env_kwargs has changed"}
     assert f"has {kept} of its 192 steps" in caplog.text
     assert cause.get(harm, "is damaged") in caplog.text
-    again.update(rig.batch(), 3, 0.0)
+    again.update(rig.batch(), 3)
     again.save_files(FOLDER)
     caplog.clear()
     assert len(resumed(again).algorithm.replay) == kept // 16 + 4 and not caplog.text
@@ -161,5 +161,5 @@ def test_a_replay_that_cannot_be_written_is_saved_once_it_can(caplog):
     _, trainer = saved_trainer(2)
     assert caplog.text.count("The replay is not saved") == 1
     FOLDER.unlink()
-    trainer.save_files(FOLDER)
+    trainer.algorithm.save_files(FOLDER)
     assert same_rows(trainer, resumed(trainer), 8)

@@ -6,7 +6,8 @@ import statistics
 import pytest
 import torch
 from parts import Rig
-from pronk.learner.algorithms.vtrace import divergences
+from pronk.learner.algorithms.maths.vtrace import divergences
+from pronk.learner.budget import Budget
 from pronk.protocol.wire.unroll import FILLER, RESET, TERMINATED, TRUNCATED
 from torch.testing import assert_close
 
@@ -70,7 +71,7 @@ def test_the_loss_equals_its_definition(asked, lag):
     flags = batch.rows.flags.zero_()
     flags[0, 2], flags[1, 1], flags[1, 4] = TERMINATED | RESET, TRUNCATED | RESET, TERMINATED
     flags[0, 3] = FILLER | TERMINATED | RESET
-    unrolls = trainer.prepare(batch, torch.default_generator)
+    unrolls = trainer.algorithm.prepare(batch, Budget(), torch.default_generator)
     rewards, final_values = unrolls.rewards.normal_(), unrolls.final_values.normal_()
     prediction = algorithm.predict(unrolls)
     log_p, values = prediction.log_probs, head.in_reward_units(prediction.critic_features)
@@ -78,7 +79,7 @@ def test_the_loss_equals_its_definition(asked, lag):
     if rig.settings.algo == "ppo":  # Here pi differs from p.
         algorithm.predict = lambda _: prediction
         trainer.model.policy_head.bias.data.normal_(0, 0.4)
-    now, found = trainer.passes.minibatch(unrolls, torch.arange(B * T)), []
+    now, found = trainer.algorithm.passes.minibatch(unrolls, torch.arange(B * T)), []
     algorithm.descend = lambda loss, **_: found.append(loss.item())
     algorithm.update(unrolls)
     outputs = (x.view(B, T) for x in (now.log_probs, now.entropies, now.normalised_values))

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 import torch
 from parts import Rig, in_one_process
-from pronk.learner.algorithms.novelty import fitted_values, rarities
-from pronk.learner.algorithms.standstill import Standstill, scheduled_share
+from pronk.learner.algorithms.extras.novelty import fitted_values, rarities
+from pronk.learner.algorithms.extras.standstill import Standstill, scheduled_share
 from torch.testing import assert_close
 
 

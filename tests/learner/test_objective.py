@@ -5,6 +5,7 @@ import pytest
 import torch
 from parts import Rig, in_one_process
 from pronk.launch import ConfigError
+from pronk.learner.budget import Budget
 from pronk.policy.saved import Policy
 from torch.testing import assert_close
 from updates import capture_by_recording, rig_for, state_of
@@ -21,7 +22,7 @@ def test_an_extra_loss_gets_raw_observations_and_the_distribution(env, algo):
     trainer.algorithm._extra_loss = lambda x: (
         seen.append((x, x.distribution)) or x.features.sum() * 0 + 3
     )
-    assert trainer.update(batch, 1, 0.0)[trainer.statistics.index("extra_loss")] == 3
+    assert trainer.update(batch, 1)[trainer.statistics.index("extra_loss")] == 3
     ((x, _),) = seen
     for found, raw in zip(
         rig.spaces.observation.flatten(x.observations), batch.rows.observations, strict=True
@@ -69,7 +70,9 @@ def test_a_replayed_row_with_a_memory_keeps_its_state_and_its_final_values():
     trainer, seen = rig.trainer(), []
     rig.model.leaves[0].observe = rig.model.value_head.update = lambda *_: None
     for _ in range(3):
-        table = trainer.algorithm.targets(trainer.prepare(rig.batch(), torch.default_generator))
+        table = trainer.algorithm.targets(
+            trainer.algorithm.prepare(rig.batch(), Budget(), torch.default_generator)
+        )
         rows = torch.cat([table.log_p.view(12, -1), table.values.view(12, -1)], 1)
         seen += rows[:4]
         assert (rows[4:, None] - torch.stack(seen)).abs().amax(2).amin(1).max() < 1e-3

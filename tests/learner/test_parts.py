@@ -13,6 +13,7 @@ from parts import Rig, in_one_process, saved
 from pronk.config.parsing import parse_setting
 from pronk.launch import ConfigError, evaluate, export_onnx
 from pronk.learner import PPO, Algorithm
+from pronk.learner.budget import Budget
 from pronk.learner.start import learner_device, starting_models
 from pronk.learner.trainer import Trainer
 from pronk.policy import Distribution, Memory
@@ -172,7 +173,7 @@ def test_the_examples_run_on_the_stand_ins_for_a_gpu(part):
     with OneDevice():
         assert rig.apart("meta")[0](rig.unroll(), 0).is_meta
     trainer = rig.apart("cpu")[1]
-    unrolls = trainer.prepare(rig.batch(), torch.default_generator)
+    unrolls = trainer.algorithm.prepare(rig.batch(), Budget(), torch.default_generator)
     with Recording():  # It fails if a tensor's content is read.
         trainer.algorithm.update(unrolls)
 
@@ -185,7 +186,7 @@ class Watching(Algorithm):
 def test_an_algorithm_gets_the_final_observations_of_replayed_unrolls_too():
     rig = Rig("awkward_envs:ThreeRooms", algo=Watching, replay=1)
     trainer, batch = rig.trainer(), rig.batch()
-    trainer.update(batch, 0, 0.0)
+    trainer.update(batch, 0)
     unrolls = trainer.algorithm.seen
     cut, following = unrolls.truncated, unrolls.next_observations
     assert cut[4:].any() and following[:4][cut[:4]].equal(batch.finals[0])
@@ -272,7 +273,10 @@ def test_a_textbook_algorithm_learns_and_knows_its_values(preset):
 def test_a_frozen_policy_stays_as_it_was():
     rig = Rig("awkward_envs:HybridAction").with_opinions()
     trainer = rig.trainer()
-    algorithm, unrolls = trainer.algorithm, trainer.prepare(rig.batch(), torch.default_generator)
+    algorithm, unrolls = (
+        trainer.algorithm,
+        trainer.algorithm.prepare(rig.batch(), Budget(), torch.default_generator),
+    )
     old = algorithm.frozen(prediction := algorithm.predict(unrolls))
     algorithm.update(unrolls)
     now = next(algorithm.minibatches(unrolls))

@@ -8,8 +8,10 @@ import numpy as np
 import pytest
 import torch
 from parts import Rig, in_one_process
+from pronk.learner.algorithms.extras.entropy_floor import EntropyFloor
 from pronk.learner.algorithms.ppo import PPO
-from pronk.learner.optim.schedule import EntropyFloor, follow_band
+from pronk.learner.budget import Budget
+from pronk.learner.optim.schedule import follow_band
 from pronk.learner.progress import Progress
 from pronk.learner.scores.setback import Setback
 from torch.testing import assert_close
@@ -17,8 +19,7 @@ from torch.testing import assert_close
 
 def estimates(rig, batch, setback):
     trainer = rig.apart("cpu")[1]
-    trainer.take_setbacks([setback])
-    unrolls = trainer.prepare(batch, torch.default_generator)
+    unrolls = trainer.algorithm.prepare(batch, Budget(setbacks=[setback]), torch.default_generator)
     return trainer.algorithm.estimate(unrolls, trainer.algorithm.predict(unrolls), again=True)
 
 
@@ -66,7 +67,7 @@ class Souring(gym.Env):
 
 def test_a_falling_return_reaches_the_update_and_the_checkpoint():
     learner = in_one_process("test_recipe:Souring", steps=24_000)
-    assert learner.trainer.passes.setbacks.tolist() == [1]
+    assert learner.trainer.algorithm._two_traces.setbacks.tolist() == [1]
     stored = Progress.stored(learner.progress.record())
     assert stored.curves[0].setback == learner.progress.curves[0].setback
 
@@ -99,7 +100,7 @@ def test_refreshed_targets_follow_the_values_but_keep_the_first_policy_and_the_s
     rig = Rig("CartPole-v1", epochs=2).with_opinions()
     trainer, head = rig.trainer(), rig.model.value_head
     by_epoch = trainer.algorithm.targets_by_epoch(
-        trainer.prepare(rig.batch(), torch.default_generator)
+        trainer.algorithm.prepare(rig.batch(), Budget(), torch.default_generator)
     )
     first, batches = next(by_epoch), head.batches.item()
     head.linear.bias.data += 1
@@ -113,7 +114,7 @@ def test_refreshed_targets_follow_the_values_but_keep_the_first_policy_and_the_s
 def test_refreshed_values_are_those_of_a_whole_prediction(memory):
     rig = Rig("awkward_envs:ThreeRooms", memory=memory).with_opinions()
     trainer = rig.trainer()
-    unrolls = trainer.prepare(rig.batch(), torch.default_generator)
+    unrolls = trainer.algorithm.prepare(rig.batch(), Budget(), torch.default_generator)
     whole = trainer.algorithm.predict(unrolls)
     assert_close(trainer.algorithm._revalued(unrolls, unrolls.log_probs)[1:3], whole[1:3])
 
@@ -128,7 +129,7 @@ class Counting(PPO):
 
 def test_a_subclass_predicts_for_every_epoch():
     trainer = (rig := Rig("CartPole-v1", epochs=3, algo=f"{__name__}:Counting")).trainer()
-    trainer.update(rig.batch(), 0, 0.0)
+    trainer.update(rig.batch(), 0)
     assert trainer.algorithm.predictions == 3
 
 
@@ -194,7 +195,7 @@ def test_a_time_limit_bootstraps_partly_from_the_mean_value():
     settings = dict(gamma=0.9, gae_lambda=0.0, final_value_weight=0.25)
     rig = Rig("awkward_envs:ThreeRooms", **settings).with_opinions()
     trainer = rig.trainer()
-    unrolls = trainer.prepare(rig.batch(), torch.default_generator)
+    unrolls = trainer.algorithm.prepare(rig.batch(), Budget(), torch.default_generator)
     _, values, following, *_ = prediction = trainer.algorithm.predict(unrolls)
     assert unrolls.truncated.any() and values.std() > 0
     following = torch.where(unrolls.truncated, following / 4 + 0.75 * values.mean(), following)

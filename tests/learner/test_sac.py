@@ -12,7 +12,7 @@ from pronk.launch import ConfigError
 from pronk.launch.monitoring.balancer import first_threads
 from pronk.learner.algorithms.critics import BINS, REACH, TwinCritics
 from pronk.learner.algorithms.return_scale import ReturnScale
-from pronk.learner.algorithms.sac_needs import could_use_sac, suited
+from pronk.learner.algorithms.sac_needs import SacNeeds, could_use_sac
 from pronk.policy import Policy
 from torch.distributions import Categorical, Normal, kl_divergence
 from torch.testing import assert_close
@@ -27,7 +27,7 @@ def trained_a_little(env, **settings):
     rig = Rig(env, samples_per_step=2, learning_rate=0.03, **settings)
     trainer = rig.trainer()
     for version in range(2):
-        trainer.update(rig.batch(), version, 0.0)
+        trainer.update(rig.batch(), version)
     sac = trainer.algorithm
     sac.scale.log_lag.fill_(math.log(0.8))
     return sac, sac.replay.draw(12, torch.Generator().manual_seed(0))
@@ -181,7 +181,7 @@ def test_the_unit_recovers_from_a_glitch():
     for version in range(16):
         batch = rig.batch()
         batch.rows.rewards[0, 0] += 1e9 * (version == 1)
-        trainer.update(batch, version, 0.0)
+        trainer.update(batch, version)
     assert trainer.algorithm.scale.largest < 10
 
 
@@ -244,7 +244,7 @@ def test_a_taught_policy_is_held_still_while_the_critics_learn(critic):
     trainer, before = rig.trainer(), [x.clone() for x in weights]
     trainer.algorithm.steps_held.fill_(2)
     for version, still in enumerate([True, False]):
-        trainer.update(rig.batch(), version, 0.0)
+        trainer.update(rig.batch(), version)
         assert set(map(torch.equal, weights, before)) == {still}
 
 
@@ -253,7 +253,7 @@ def test_the_ratio_holds_when_it_is_no_whole_number_of_minibatches(ratio):
     rig = Rig("CartPole-v1", samples_per_step=ratio, **SAC)
     trainer = rig.trainer()
     for version in range(10):
-        trainer.update(rig.batch(), version, 0.0)
+        trainer.update(rig.batch(), version)
     assert trainer.state["n/policy_head.bias"] == int(ratio * 640 / 32)
 
 
@@ -279,7 +279,7 @@ def test_what_sac_cannot_do_is_refused_by_name(env, asked, said):
     spaces = Rig(f"awkward_envs:{env}").spaces
     settings = resolve(Config(**dict(env="any", algo="sac") | asked), "discrete")
     with pytest.raises(ConfigError, match=said):
-        suited(settings, spaces)
+        SacNeeds().suited(settings, spaces)
     assert could_use_sac(settings, spaces) == bool(
         asked.keys() & {"epochs", "replay", "schedule", "replay_steps"}
     )

@@ -62,7 +62,7 @@ def test_outliers_are_named_once(caplog):
         batch = rig.batch()
         if version:
             batch.rows.observations[1][2, 5, 1], batch.rows.rewards[0, 0] = 1e7, 1e9
-        trainer.update(batch, version, 0.0)
+        trainer.update(batch, version)
         told.warn()
     assert caplog.text.count("observation.vector[1]") == caplog.text.count("size 1e+09") == 1
 

@@ -79,5 +79,5 @@ def test_unequal_spaces_are_refused_by_name():
 def test_ale_games_share_the_full_action_set_also_when_played_alone():
     rig = Rig(["ALE/Pong-v5", "ALE/Breakout-v5"], 2, 4, preset="atari")
     assert rig.spaces.choice_counts == (18,) and rig.unroll().rows.tasks.tolist() == [[0], [1]]
-    assert rig.trainer().update(rig.batch(), 0, 0.0).isfinite().all()
+    assert rig.trainer().update(rig.batch(), 0).isfinite().all()
     assert score_policy(rig.checkpoint().task(1), Plan(1, 3))["capped_episodes"] == 1

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import torch
 from parts import Rig
+from pronk.learner.budget import Budget
 from pronk.learner.data.replay import KEPT_BATCHES, Replay
 from pronk.learner.device import precision as _precision
 from pronk.learner.device.encoding import Encoding
@@ -38,7 +39,9 @@ def test_the_learner_sees_what_stepping_the_policy_sees(env, lstm):
             future = 0 if flags & TERMINATED else model.value([following[None]], state).item()
             expected[row, t] = batch.rows.rewards[row, t] + rig.settings.gamma * future
             state = state * 0 if flags & RESET else state
-    table = trainer.algorithm.targets(trainer.prepare(batch, torch.default_generator))
+    table = trainer.algorithm.targets(
+        trainer.algorithm.prepare(batch, Budget(), torch.default_generator)
+    )
     assert_close(table.log_p, batch.rows.log_probs.flatten(), atol=1e-4, rtol=1e-4)
     targets = table.values * model.value_head.std + model.value_head.mean
     assert_close(targets, expected.flatten(), atol=1e-3, rtol=1e-3)
@@ -48,7 +51,7 @@ def test_the_learner_sees_what_stepping_the_policy_sees(env, lstm):
 def test_minibatches_line_up_with_the_target_pass(lstm):
     """With weights that barely move, pi equals p on every shuffled step."""
     rig = Rig("awkward_envs:MaskedMemory", lstm=lstm, minibatch_steps=16, learning_rate=1e-12)
-    statistics = (trainer := rig.with_opinions().trainer()).update(rig.batch(), 1, 0.0)
+    statistics = (trainer := rig.with_opinions().trainer()).update(rig.batch(), 1)
     assert statistics[trainer.statistics.index("kl")] < 1e-8
 
 
@@ -73,8 +76,8 @@ def test_observation_statistics_are_those_of_all_batches():
 @pytest.mark.parametrize(("kl", "factor"), [(0.05, 1 / 1.5), (0.01, 1), (0.001, 1.5)])
 def test_the_learning_rate_follows_the_kl(kl, factor):
     trainer = Rig("CartPole-v1", schedule="kl").trainer()
-    follow_kl(trainer.optimiser.learning_rate, trainer.settings, torch.tensor(kl))
-    assert trainer.optimiser.learning_rate.item() == pytest.approx(1e-3 * factor)
+    follow_kl(trainer.algorithm.optimiser.learning_rate, trainer.settings, torch.tensor(kl))
+    assert trainer.algorithm.optimiser.learning_rate.item() == pytest.approx(1e-3 * factor)
 
 
 def test_bf16_moves_the_weights_as_float32_does(monkeypatch):
@@ -83,8 +86,8 @@ def test_bf16_moves_the_weights_as_float32_does(monkeypatch):
         monkeypatch.setattr(_precision, "has_native_bf16", lambda _, native=native: native)
         rig = Rig("awkward_envs:ImageAndVector", epochs=1)
         before, trainer = copy.deepcopy(list(rig.model.parameters())), rig.trainer()
-        assert trainer.bf16 == native
-        trainer.update(rig.batch(), 0, 0.0)
+        assert trainer.algorithm.passes.encoding.bf16 == native
+        trainer.update(rig.batch(), 0)
         weights.append([p.detach() for p in rig.model.parameters()])
     flat = [[torch.cat([p.detach().flatten() for p in each])] for each in (before, *weights)]
     assert disagreement(*flat) < 0.5
@@ -115,7 +118,7 @@ def test_the_update_has_no_operation_that_would_wait_for_a_gpu(env, settings):
     rig = Rig(env, rows=2, **settings)
     trainer, batch = Trainer(rig.settings, rig.model, rig.device, Mock(), graph=False), rig.batch()
     with Operations() as operations:  # Any capture of its own makes a CPU take the GPU's path.
-        trainer.update(batch, 0, 0.0)
+        trainer.update(batch, 0)
     assert "_fused_adam_" in operations.names
     waiting = {
         "_local_scalar_dense",
@@ -150,7 +153,9 @@ def test_a_replayed_row_gets_the_targets_that_it_got_when_fresh(env):
     trainer, seen = rig.trainer(), []
     rig.model.leaves[0].observe = rig.model.value_head.update = lambda *_: None
     for _ in range(3):
-        table = trainer.algorithm.targets(trainer.prepare(rig.batch(), torch.default_generator))
+        table = trainer.algorithm.targets(
+            trainer.algorithm.prepare(rig.batch(), Budget(), torch.default_generator)
+        )
         rows = torch.cat([table.log_p.view(12, -1), table.values.view(12, -1)], 1)
         seen += rows[:4]
         assert (rows[4:, None] - torch.stack(seen)).abs().amax(2).amin(1).max() < 1e-3

@@ -1,6 +1,6 @@
 import pytest
 import torch
-from pronk.learner.algorithms.vtrace import vtrace
+from pronk.learner.algorithms.maths.vtrace import vtrace
 from torch.testing import assert_close
 
 GAMMA, LAMBDA = 0.9, 0.8

@@ -55,7 +55,7 @@ def spaces_of(action, masked=False):
 def test_any_space_and_network_can_act_and_be_trained(observation, network):
     rig = Rig(filled_spaces_env(observation, MIXED), 2, 8, network=network)
     before = [p.clone() for p in rig.model.encoder.parameters()]
-    assert rig.trainer().update(rig.batch(), 0, 0.0).isfinite().all()
+    assert rig.trainer().update(rig.batch(), 0).isfinite().all()
     assert not torch.equal(before[0], next(rig.model.encoder.parameters()))
     assert MIXED.contains(Policy(rig.model).act(observation.sample()))
 

@@ -19,6 +19,7 @@ from pronk.config.resolved import EnvSettings
 from pronk.config.settings import Config
 from pronk.launch.folder import write_config
 from pronk.launch.run.prepare import complete
+from pronk.learner.budget import Budget
 from pronk.learner.checkpoints import Checkpoints
 from pronk.learner.data.batch import Delivery, Stager
 from pronk.learner.learner import Learner
@@ -61,7 +62,7 @@ class Rig:
 
         def update(data, version):
             return trainer.update(
-                stager.stage([Delivery(data, version)], version), version, version / 9
+                stager.stage([Delivery(data, version)], version), version, Budget(0, version / 9)
             )
 
         return update, trainer
@@ -82,7 +83,7 @@ class Rig:
 
     def with_opinions(self):
         """Give the policy strong, varied preferences, as training would."""
-        self.trainer().update(self.batch(), 0, 0.0)
+        self.trainer().update(self.batch(), 0)
         with torch.no_grad():
             self.model.policy_head.weight.normal_(0, 0.3)
         return self

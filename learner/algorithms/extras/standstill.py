@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from ..data.unrolls import Unrolls
-from .vtrace import moments
+from ...data.unrolls import Unrolls
+from ..maths.vtrace import moments
 
 # The bonus ends at this share of the budget, or after this many steps if that is sooner.
 _LAST_SHARE, _LAST_STEP = 0.5, 500_000

@@ -1,8 +1,12 @@
 """V-trace (Espeholt et al. 2018, arXiv 1802.01561, eq. 1), and the maths that goes with it."""
 
 import math
+from collections.abc import Callable
 
 from torch import Tensor
+
+Trace = Callable[[float], tuple[Tensor, Tensor]]
+"""From a lambda to advantages and value targets [B, T]."""
 
 
 def vtrace(

@@ -10,11 +10,11 @@ import math
 import torch
 from torch import Tensor
 
-from ...config.resolved import Settings
-from ...policy.model import Model
-from ..data.unrolls import Unrolls
+from ....config.resolved import Settings
+from ....policy.model import Model
+from ...data.unrolls import Unrolls
+from ..maths.vtrace import vtrace
 from .standstill import Standstill
-from .vtrace import vtrace
 
 _DIMENSIONS, _WAVES = 32, 128
 _BANDWIDTH = 0.1  # of the observations' total variance
@@ -26,8 +26,12 @@ _GAMMA, _LAMBDA, _RIDGE = 0.97, 0.9, 1e-3
 class Novelty:
     """It reads the policy's inputs, apart from entities, whose order means nothing."""
 
-    def __init__(self, settings: Settings, model: Model, *, on_gpu: bool) -> None:
-        self._weight, self._on_gpu, seed = settings.novelty_weight, on_gpu, settings.seed
+    def __init__(self, settings: Settings, model: Model) -> None:
+        self._weight, self._on_gpu, seed = (
+            settings.novelty_weight,
+            model.fixed_shapes,
+            settings.seed,
+        )
         own = len(model.spaces.observation.leaves)
         places = (x for x in model.spaces.policy_leaves if 0 <= x < own)
         self._leaves = {x: model.leaves[x] for x in places if not model.leaves[x].leaf.feature}
@@ -35,7 +39,7 @@ class Novelty:
         generator, size = torch.Generator().manual_seed(seed), min(width, _DIMENSIONS)
         projection = torch.randn(width, size, generator=generator)
         frequencies = torch.randn(size, _WAVES, generator=generator)
-        device = model.policy_head.bias.device
+        device = model.device
         self._projection = (projection if size < width else torch.eye(size)).to(device)
         self._frequencies = (frequencies * torch.linspace(0.5, 3, _WAVES)).to(device)
         self._phases = (math.tau * torch.rand(_WAVES, generator=generator)).to(device)

@@ -1,0 +1,1 @@
+"""Each algorithm's own settings, and its defaults as plain data."""

@@ -1,0 +1,104 @@
+"""PPO's settings. Other algorithms that learn from whole unrolls read some of them too."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from ..setting import LARGEST_NUMBER, setting
+from .recipe import OF_A_LONG_REPLAY, Recipe
+
+_setting = functools.partial(setting, "learning")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PpoFields:
+    two_traces: bool = _setting("average the advantages of a shorter and a longer trace")
+    """Their 1 - lambda are 6 and 0.2 times that of `gae_lambda`. The long trace is first shrunk to
+    the short one's spread. Its share is a half, and grows to 0.9 while the return is clearly under
+    its best. Setting `gae_lambda` turns this off, unless you also set this.
+    """
+    final_value_weight: float = _setting(
+        "how far a time limit bootstraps from its own final value", least=0, most=1
+    )
+    """The rest of the value after a time limit is the batch's mean value. At 1, values are those of
+    episodes that never end. Setting `gamma` makes this 1, unless you also set this.
+    """
+    refresh_targets: bool = _setting("compute PPO's targets anew for each epoch")
+    anneal_std: bool = _setting("keep a Gaussian's spread in a band that falls with the budget")
+    """With s the square of the budget's share that is left, the standard deviation stays between s
+    / 2 and s + 0.05, in units of `initial_std`. It needs the `linear` schedule, and is off by
+    default with `init_from` and `imitate`.
+    """
+    bounds_weight: float = _setting(
+        "weight of PPO's penalty on a Gaussian's mean beyond the bounds", least=0
+    )
+    """The penalty is the square of that distance, in half-ranges, summed over the action."""
+    critic_rate_factor: float = _setting(
+        "a separate critic learns this many times as fast", above=0, most=100
+    )
+    """It has no effect where the policy and the critic share their network."""
+    epochs: int = _setting("number of PPO's passes over each batch", least=1, most=10_000)
+    replay: int = _setting("recent steps that PPO reuses for each new one", least=0, most=15)
+    """Each batch is joined by this many times as many unrolls, drawn from the last 16 batches.
+    Those stay on the learner's device (120 MB for the Atari recipe), and are not saved in
+    checkpoints.
+
+    Step counts, `lag`, `lag_kl` and the observation statistics cover new steps only. A replayed
+    time limit keeps the final value that it had when new. With a memory, a replayed unroll starts
+    from the state that its actor had.
+    """
+    clip: float = _setting(
+        "PPO's clip range for the probability ratio", above=0, most=LARGEST_NUMBER
+    )
+    lag_penalty: bool = _setting("pull PPO towards the policy that made stale data")
+    """This adds beta times the KL divergence from the acting policy to PPO's loss, where beta is
+    (`lag_kl` / 0.03 - 1) / 2, kept between 0 and 2. So it does nothing while the data is fresh. It
+    is on by default when `max_lag` is above 2 and there is no replay. See
+    docs/learning.md#high-lag.
+    """
+    extra_loss: str | None = _setting("add the term of this module:callable to the loss", None)
+    """With several policies it is called for each. The update then runs without a CUDA graph. See
+    docs/steering.md#your-own-loss.
+    """
+    entropy_floor: float = _setting(
+        "keep this share of the first entropy of discrete actions", least=0, most=1
+    )
+    """An entropy bonus applies only while the entropy is under the floor, with a weight of at
+    most 0.05. The floor falls to 0 at 80% of the budget. It needs the `linear` schedule.
+    """
+    novelty_weight: float = _setting(
+        "weight of PPO's bonus for rare observations", least=0, most=100
+    )
+    """At 1 it pulls the policy as strongly as the rewards do. It applies until a task's first
+    reward, and early in a run while training stands still. Returns and values do not include it.
+    It is 0 by default with `init_from` and `imitate`. See docs/learning.md#novelty.
+    """
+    advantage_scale: Literal["running", "batch"] = _setting(
+        "which spread PPO divides the advantages by"
+    )
+    """`running` is their standard deviation over about the last ten batches, or longer where a
+    large reward is rare. `batch` is each batch's own, which shrinks exactly the batches that hold
+    such a reward. The default is `batch` with `clip_rewards`, and else `running`.
+
+    If the largest reward, or one within a hundredth of its size, does not come again for ten
+    batches, the running scale starts afresh. So do values that the remaining rewards could not add
+    up to. Once such a reward has returned, the wait is three times its longest gap, up to 100
+    batches.
+    """
+
+
+WITHOUT_EXTRAS: dict[str, Any] = dict(
+    two_traces=False,
+    refresh_targets=False,
+    entropy_floor=0.0,
+    novelty_weight=0.0,
+    bounds_weight=0.0,
+    critic_rate_factor=1.0,
+)
+EXTRAS = frozenset({*WITHOUT_EXTRAS, "lag_penalty"} - {"critic_rate_factor"})
+"""The settings of the mechanisms that only `PPO` has."""
+
+PPO = Recipe(ignored=OF_A_LONG_REPLAY)
+"""The presets are PPO's own."""
+OWN = Recipe(OF_A_LONG_REPLAY | EXTRAS)
+"""For a user's own `Algorithm`."""

@@ -1,0 +1,1 @@
+"""The settings that every algorithm shares, with a file for each subject."""
