@@ -230,6 +230,19 @@ def _for_tight_sizes(chosen: Mapping[str, Any]) -> dict[str, Any]:
     return {}
 
 
+def most_steps_for(budget: int) -> float:
+    """A run ends with a whole batch, which may take it this far."""
+    return 1.05 * budget + _BASE["envs"]
+
+
+def _within_budget(unroll: int, width: int, budget: int | None) -> int:
+    """The longest unroll with which whole batches come close to the budget, if any does."""
+    for length in range(unroll, 0, -1) if budget else ():
+        if budget and budget + -budget % (length * width) <= most_steps_for(budget):
+            return length
+    return unroll
+
+
 def resolve(
     config: Config, preset: str, adapted: Mapping[str, Any] = {}, recipe: Recipe | None = None
 ) -> Settings:
@@ -260,6 +273,8 @@ def resolve(
         width = wanted
     if group and (config.deterministic or lag == 0 or len(config.tasks) > 1):
         width = -(-width // group) * group
+    if chosen.keys().isdisjoint({"unroll_steps", "batch_steps", "minibatch_steps"}):
+        base["unroll_steps"] = unroll = _within_budget(unroll, width, (base | chosen)["steps"])
     base["batch_steps"] = max(width, -(-chosen.get("minibatch_steps", 0) // unroll)) * unroll
     batch = chosen.get("batch_steps", base["batch_steps"])
     base["minibatch_steps"] = min(base["minibatch_steps"], batch)
@@ -268,12 +283,6 @@ def resolve(
     base["lag_penalty"] = (
         "lag_penalty" not in recipe.ignored and lag > _LAG_WITHOUT_PENALTY and not replay
     )
-    if "gamma" in chosen:
-        base["final_value_weight"] = 1.0
-    if "gae_lambda" in chosen:
-        base["two_traces"] = False
-    if config.init_from or config.imitate:  # These two would undo what the policy has learned.
-        base["anneal_std"], base["novelty_weight"] = False, 0.0
     base["memory"] = "lstm" if config.lstm else "none"
     base["advantage_scale"] = "batch" if (base | chosen)["clip_rewards"] else "running"
     settings = base | chosen

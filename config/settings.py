@@ -1,5 +1,6 @@
 """The settings as a user asks for them."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +17,9 @@ class Config(Fields):
     suits the environment. A bad name or value raises `ConfigError` at once.
     """
 
+    from_stored_run = frozenset[str]()
+    """The settings that come from a run's own file. Those that have no effect are passed over."""
+
     def __new__(cls, **settings: Any) -> "Config":
         for name in settings:
             check_name(name)
@@ -25,6 +29,11 @@ class Config(Fields):
         for name, value in given(self).items():
             object.__setattr__(self, name, parse_setting(name, value))
         _check_combination(self)
+
+
+def with_stored(config: Config, names: Iterable[str]) -> Config:
+    object.__setattr__(config, "from_stored_run", frozenset(names))
+    return config
 
 
 def _check_combination(config: Config) -> None:

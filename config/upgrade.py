@@ -66,7 +66,16 @@ def upgrade_checkpoint(record: dict[str, Any], tensors: dict[str, Any]) -> None:
 
 
 def _from_format_2(record: dict[str, Any], tensors: dict[str, Any]) -> None:
+    settings, progress = record["settings"], record["progress"]
+    spent = [progress.get(x, 0) / settings[x] for x in ("steps", "seconds") if settings.get(x)]
+    taught = settings.get("init_from") or settings["imitate"]
+    separate = any("value_encoder." in name for name in tensors)
+    if settings["memory"] != "none" and settings["critic"] == "auto" and not separate:
+        settings["critic"] = "shared"  # With a memory, that is what auto meant.
+    progress["exploration"] = {"explored": 1.0 if taught else max(spent, default=0.0)}
     for name, tensor in list(tensors.items()):
+        if name.endswith("rewards/scale"):  # Its last row said which tasks had had a reward.
+            tensors[name.removesuffix("scale") + "rewarded"] = tensor[-1].clone()
         # Standardised observations were clipped, so their tails counted for nothing.
         if name.startswith("model/") and name.endswith(".normaliser.mean"):
             tensors[name.removesuffix("mean") + "tail"] = tensor.new_zeros(())

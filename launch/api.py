@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from ..config.fields import ARGUMENTS, TABLES, given
 from ..config.parsing import check_name, parse_setting
 from ..config.references import overridden
-from ..config.settings import Config
+from ..config.settings import Config, with_stored
 from ..config.values import positive
 from ..system.errors import ConfigError
 from ..system.files import check_output
@@ -85,7 +85,9 @@ def train(
         from .run.run import start_run
 
         return _summary(
-            start_run(asked, callback, shown=_shown(quiet), allow=allowed_modules(allow))
+            start_run(
+                asked, callback, shown=_shown(quiet), allow=allowed_modules(allow), typed=True
+            )
         )
 
 
@@ -366,7 +368,8 @@ def _asked(env: Any, config: Config | None, settings: dict[str, Any]) -> Iterato
         tasks = [names.enter_context(_named(task)) for task in listed]
         chosen: dict[str, Any] = {"env": tasks} if tasks != [None] and tasks != [""] else {}
         tables = {name: parse_setting(name, settings[name]) for name in TABLES if name in settings}
-        yield Config(**overridden(given(config) if config else {}, settings | tables | chosen))
+        asked = Config(**overridden(given(config) if config else {}, settings | tables | chosen))
+        yield with_stored(asked, config.from_stored_run - settings.keys() if config else ())
 
 
 def _named(env: Any) -> contextlib.AbstractContextManager[Any]:

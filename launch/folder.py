@@ -6,7 +6,7 @@ import json
 import os
 import re
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -117,15 +117,14 @@ def require_one_seed(name: str | Path) -> None:
         raise ConfigError(f"{name} holds several seeds. Name one, such as {folders[0]}.")
 
 
-def config_text(settings: Fields) -> str:
-    """Everything but `run_dir`, so that the file can start another run."""
-    table = given(settings)
-    del table["run_dir"]
+def config_text(settings: Fields, idle: Collection[str] = ()) -> str:
+    """All that applies but `run_dir`, so that the file can start another run."""
+    table = {k: x for k, x in given(settings).items() if k != "run_dir" and k not in idle}
     return settings_text({k: x for k, x in table.items() if x or k != "eval_env_kwargs"})
 
 
-def write_config(run: Path, settings: Settings) -> None:
-    write_atomically(run / CONFIG, f"{config_text(settings)}{_END}".encode())
+def write_config(run: Path, settings: Settings, idle: Collection[str] = ()) -> None:
+    write_atomically(run / CONFIG, f"{config_text(settings, idle)}{_END}".encode())
 
 
 def read_summary(run: Path) -> dict[str, Any]:

@@ -5,8 +5,10 @@ from typing import NamedTuple
 
 
 class Budget(NamedTuple):
-    steps: int = 0
     done: float = 0.0
     """The share of the steps or the seconds that is spent."""
+    explored: float = 0.0
+    """The share by which exploring is scheduled. It is `done`, unless that has gone back for a
+    policy that still works: in a run that is extended, or that starts from a trained policy."""
     setbacks: Sequence[float] = ()
     """Each task's `Setback.depth`."""

@@ -1,5 +1,6 @@
 """The learner's loop: take a batch, update, publish."""
 
+import logging
 import math
 import time
 from collections import defaultdict
@@ -19,7 +20,8 @@ from .stopwatch import Stopwatch
 from .trainer import Trainer, remedy_for_overflow
 
 _MOST_BAD_UPDATES = 20
-_ONLY_SIGNS = ("value_size", "reward_share", "cut_share")
+_ONLY_SIGNS = ("value_size", "reward_share", "cut_share", "action_size")
+log = logging.getLogger("pronk")
 
 
 class BatchSource(Protocol):
@@ -67,6 +69,12 @@ class Learner:
         if batches := self._source.take(timeout_seconds):
             self.timer.enter("update")
             version, budget = self.progress.version, self._budget()
+            if self.progress.exploration.has_failed(self.progress.return_curves):
+                log.info("The policy no longer earns what it did, so it explores again.")
+                budget = budget._replace(explored=budget.done)
+                for batch in batches:
+                    self.trainers[batch.policy].algorithm.explore_again(batch, budget)
+            self.progress.exploration.explored = budget.explored
             # Every policy's update is queued before the first is waited for.
             results = [self.trainers[x.policy].update(x, version, budget) for x in batches]
             for batch, statistics in zip(batches, results, strict=True):
@@ -80,6 +88,10 @@ class Learner:
             self._publish()
         self.timer.enter("report")
         self.progress.seconds = time.monotonic() - self._clock_origin
+        if self.settings.compile == "first":  # That pause is no part of the budget of seconds.
+            self.progress.seconds -= sum(
+                x.algorithm.compiling.seconds_paused for x in self.trainers
+            )
 
     def _budget(self) -> Budget:
         """Time stays out of it in a deterministic run."""
@@ -88,7 +100,8 @@ class Learner:
         timed = settings.seconds and not (settings.deterministic and settings.steps)
         by_time = progress.seconds / settings.seconds if settings.seconds and timed else 0.0
         setbacks = [curve.setback.depth for curve in progress.curves]
-        return Budget(progress.version * settings.batch_steps, max(by_steps, by_time), setbacks)
+        done = max(by_steps, by_time)
+        return Budget(done, max(done, progress.exploration.explored), setbacks)
 
     def override(self, values: Mapping[str, float]) -> None:
         self.progress.overrides.update(values)

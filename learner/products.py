@@ -19,7 +19,7 @@ _ops: Any = torch.ops.mkldnn
 def product(a: Tensor, b: Tensor, *, plus: Tensor | None = None) -> Tensor:
     """a @ b + plus"""
     large = a.numel() * b.shape[1] >= _LEAST_MULTIPLICATIONS
-    if large and a.is_cpu and onednn_is_faster():
+    if large and a.is_cpu and not torch.compiler.is_compiling() and onednn_is_faster():
         result = _by_onednn(a, b)
         return result if plus is None else result.add_(plus)
     return torch.mm(a, b) if plus is None else torch.addmm(plus, a, b)

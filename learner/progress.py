@@ -18,12 +18,21 @@ from ..system.errors import ConfigError
 from .data.batch import Batch
 from .scores.curve import Curve
 from .scores.evaluation import Evaluation
+from .scores.exploration import Exploration
 from .scores.ledger import Ledger, Released
 from .scores.rating import Rating
 from .scores.returns import MEAN_EPISODES, RECENT_EPISODES, LatestReturns, latest
 from .scores.sums import Sums
 
-_SIGNS = ("entropy", "kl", "explained_variance", "value_size", "reward_share", "cut_share")
+_SIGNS = (
+    "entropy",
+    "kl",
+    "explained_variance",
+    "value_size",
+    "reward_share",
+    "cut_share",
+    "action_size",
+)
 _SIGN_RATE = 0.1
 
 
@@ -65,6 +74,7 @@ class Progress:
     curves: list[Curve] = field(default_factory=list)
     """One for each task since the environments last changed. In self-play it holds the rating."""
     self_play_returns: Curve | None = None
+    exploration: Exploration = field(default_factory=Exploration)
     signs: dict[str, float] = field(default_factory=dict)
     """Running means of some statistics, with first_entropy and highest_kl."""
     overrides: dict[str, float] = field(default_factory=dict)
@@ -100,6 +110,7 @@ class Progress:
         """Start the curves afresh if a callback has called a new method, or changed arguments."""
         before, self.scored_calls = self.scored_calls, self.call_arguments
         if before is not None and before != self.scored_calls:
+            self.exploration.expect(self.return_curves)
             self._new_curves(len(self.curves), from_scratch=False)
             self._ledger.expect_call(max((call.serial for call in self.calls), default=-1))
 
@@ -109,10 +120,20 @@ class Progress:
 
     def forget_returns(self) -> None:
         """For a run that goes on in another environment."""
+        self.exploration.expect(self.return_curves)
         self.returns, self.lengths, self.episode_info, self.curves = [], [], {}, []
         self.self_play_returns, self.longest_episode = None, 0.0
         for part in self._parts:
             part.returns = []
+
+    def inherited(self, then: Settings, now: Settings) -> "Progress":
+        """That of a new run which starts from this one's policy."""
+        scheduled = then.schedule == "linear" and (then.anneal_std or then.entropy_floor)
+        exploration = Exploration(self.exploration.explored if scheduled else 1.0)
+        if not self.rating and len(self.curves) == len(then.tasks):
+            known = dict(zip(then.tasks, self.curves, strict=True))
+            exploration.expect([known.get(task, self.curves[0]) for task in now.tasks])
+        return Progress(exploration=exploration)
 
     def record(self) -> dict[str, Any]:
         return msgspec.to_builtins(self, str_keys=True)

@@ -16,6 +16,7 @@ from ..policy.layouts import unroll_layouts
 from ..policy.model import Model
 from ..policy.part_checks import check_parts
 from ..policy.saved import load_weights
+from ..policy.squashed import Squashed
 from ..protocol.spaces.space import Spaces
 from ..system.errors import ConfigError
 from .data.batch import Batch, Delivery, Stager, random_unroll
@@ -46,6 +47,7 @@ def _trials(
     settings: Settings, spaces: Spaces, device: torch.device, *, graph: bool = False
 ) -> Iterator[tuple[Trainer, Batch]]:
     """For each policy, a trainer like the run's and a batch of noise."""
+    settings = dataclasses.replace(settings, compile="off")
     for own, layout in zip(spaces.policies, unroll_layouts(settings, spaces), strict=True):
         with torch.random.fork_rng(devices=[]):
             trainer = Trainer(settings, Model(settings, own), device, graph=graph)
@@ -100,7 +102,7 @@ def starting_models(settings: Settings, spaces: Spaces, source: Checkpoint | Non
         models = [Model(settings, own) for own in spaces.policies]
         for policy, model in enumerate(models):
             saved = source and _with_values_for(settings.tasks, source.policy(policy))
-            if saved and _reads_alike(saved.spaces, model.spaces):
+            if saved and _reads_alike(saved.spaces, model.spaces) and _acts_alike(saved, model):
                 load_weights(model, saved)
                 continue
             model.initialise(uneven=settings.uneven_start)
@@ -122,14 +124,19 @@ def _reads_alike(first: Spaces, second: Spaces) -> bool:
     return a == b
 
 
+def _acts_alike(saved: Checkpoint, model: Model) -> bool:
+    """SAC squashes the numbers that PPO draws from a Gaussian."""
+    return not (isinstance(model.distribution, Squashed) and "distribution.log_std" in saved.model)
+
+
 def _warm_start(model: Model, saved: Checkpoint, settings: Settings) -> list[str]:
     """The old network is built from this run's settings, so it runs no code that they lack."""
     separate = any(name.startswith("value_encoder.") for name in saved.model)
     critic = "separate" if separate else "shared"
+    distribution = settings.distribution if _acts_alike(saved, model) else "gaussian"
+    then = dataclasses.replace(settings, critic=critic, distribution=distribution)
     try:
-        load_weights(
-            old := Model(dataclasses.replace(settings, critic=critic), saved.spaces), saved
-        )
+        load_weights(old := Model(then, saved.spaces), saved)
         return take_what_fits(old, model, settings)
     except Unfit as difference:
         raise ConfigError(

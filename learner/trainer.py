@@ -1,5 +1,7 @@
 """One policy's model and algorithm on their device, with the CUDA graph and the saved state."""
 
+import functools
+import time
 from collections.abc import Mapping
 
 import torch
@@ -27,6 +29,7 @@ STATISTICS = (
     "value_size",
     "reward_share",
     "cut_share",
+    "action_size",
     "learning_rate",
 )
 """The names that mean the same for every algorithm. Any other is logged under `algo/`."""
@@ -60,20 +63,17 @@ class Trainer:
         capture: Capture | None = None,
         *,
         graph: bool = True,
-        autograd: bool = False,
     ) -> None:
         """A `capture` replaces CUDA's graph capture, and makes any device take the GPU's path.
 
-        Without `graph`, the update is never captured. With `autograd`, a CPU uses autograd in place
-        of any gradient that is written out by hand.
+        Without `graph`, the update is never captured.
         """
         self.settings, self.model, self.device = settings, model.to(device), device
         capture = capture or capture_cuda_graph
         stands_in = capture is not capture_cuda_graph
         if stands_in or device.type != "cpu":
             model.fix_shapes(settings.unroll_steps)
-        by_hand = not (autograd or model.fixed_shapes)
-        self.algorithm = build_algorithm(settings, model, by_hand=by_hand)
+        self.algorithm = build_algorithm(settings, model)
         for module in *model.modules(), *self.algorithm.modules():
             if isinstance(module, torch.nn.RNNBase):  # cuDNN has no gradients in evaluation mode.
                 module.train().dropout = 0.0
@@ -116,7 +116,13 @@ class Trainer:
             silence_dormant_inputs(self.model, algorithm.read_inputs, trained)
         self._updates += 1
         self._generator.manual_seed((self.settings.seed * 1_000_003 + version) % 2**63)
+        compiling, start = algorithm.compiling, time.perf_counter()
         algorithm.follow_schedules(budget, self.overrides)
-        found = algorithm.learn(batch, budget, self._generator, self.graph)
+        learn = functools.partial(algorithm.learn, batch, budget, self._generator, self.graph)
+        if compiling.untried:
+            found = compiling.first_try(learn)
+        else:
+            found = learn()
+            compiling.note(time.perf_counter() - start, budget.done)
         self.statistics = [name if name in STATISTICS else f"algo/{name}" for name in found]
         return torch.stack([*found.values()])

@@ -79,7 +79,7 @@ class Model(nn.Module):
                 "Leave critic out."
             )
         self.encoder, self.value_encoder = self.new_encoder(settings), None
-        plain = self.built_in and not self.convolutional and settings.memory == "none"
+        plain = self.built_in and not self.convolutional
         if privileged or settings.critic == "separate" or (settings.critic == "auto" and plain):
             self.value_encoder = self.new_encoder(settings, critic=True)
         self.critic_features = (self.value_encoder or self.encoder).features

@@ -73,6 +73,11 @@ class Squashed(Distribution):
         entropies = log_stds + (HALF_LOG_TAU + 0.5) + _log_slope(points) @ self.weights
         return _log_density((unsquashed - means) / stds, log_stds, unsquashed), entropies.sum(-1)
 
+    def outputs_for(self, log_std: Tensor) -> Tensor:
+        """The output of the head that gives this spread, or the nearest one that is possible."""
+        share = (log_std - self._least_log_std) / (_BELOW + _ABOVE)
+        return share.logit(1e-2) - math.log(_BELOW / _ABOVE)
+
     def _before_tanh(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
         """The means and the log standard deviations. An output of 0 gives `initial_std`."""
         share = (outputs[:, -self.numbers :] + math.log(_BELOW / _ABOVE)).sigmoid()

@@ -1,3 +1,3 @@
 """Errors, the machine, files, clocks, imports and processes."""
 
-RELEASE = "0.2.0"
+RELEASE = "0.3.0"

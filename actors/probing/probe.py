@@ -12,6 +12,8 @@ from ...system.errors import RunError
 from ...system.processes import describe_exit
 from ...system.trust import Trust
 
+QUICK_STEPS = 300
+"""A trial that is not thorough ends after this many steps."""
 BUILD_SECONDS = 120.0
 """Building a simulator may take longer than any step."""
 

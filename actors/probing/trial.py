@@ -24,10 +24,9 @@ from ..envs.vector import VectorGroup
 from ..envs.wrapped_atari import WrappedAtariGroup
 from ..groups import open_group
 from .play import RandomPlay, obeys_seed
-from .probe import EnvFacts, ProbeOrders, Trial
+from .probe import QUICK_STEPS, EnvFacts, ProbeOrders, Trial
 from .statistics import Tapes, known_keeper
 
-_QUICK_STEPS = 300
 _MOST_REVISIONS = 8
 
 
@@ -122,7 +121,7 @@ def _try_steps(
     start, queued = time.monotonic(), queued_seconds()
 
     def goes_on() -> bool:
-        return time.monotonic() - start < seconds and (thorough or play.steps < _QUICK_STEPS)
+        return time.monotonic() - start < seconds and (thorough or play.steps < QUICK_STEPS)
 
     try:
         while not wall or goes_on():

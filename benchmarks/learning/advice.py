@@ -6,16 +6,13 @@ from planted import PLANTED
 
 from benchmarks.harness import machine, train
 
-# In the tests, those two have a task that no policy can do better on.
-CASES = PLANTED | {
-    "large_kl": ("CartPole-v1", dict(learning_rate=0.3)),
-    "long_horizon": ("spread:Spread", dict(preset="discrete")),
-}
+# In the tests, that one has a task that no policy can do better on.
+CASES = PLANTED | {"large_kl": ("CartPole-v1", dict(learning_rate=0.3))}
 
 
 def run(env, settings):
     flags = [f"--{k}" if x is True else f"--{k}={x}" for k, x in settings.items()]
-    return train(env, "--steps", "100k" if "spread" in env else "40k", *flags)
+    return train(env, "--steps", "40k", *flags)
 
 
 print(machine())

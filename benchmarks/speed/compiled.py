@@ -1,16 +1,15 @@
-"""The compiled update beside the plain one. It compiles what the user's cache lacks.
-
+"""The compiled update beside the plain one.
 It prints the CPU time of one update on one thread, as the median of interleaved updates. With
 --runs it times whole runs in place of that, and those need idle cores. Two policies need mpe2.
 """
 
 import argparse
+import dataclasses
 import statistics
 import time
 
 import torch
 from pronk.launch.run.run import configure_torch
-from pronk.learner.device.compiler import Compiler
 
 from benchmarks.harness import machine, release, train
 from benchmarks.speed.trainers import WORKLOADS
@@ -41,17 +40,11 @@ RUNS = {
 
 def update_times(name, repeats):
     env, settings = UPDATES[name]
-    rig = Rig(env, compile="first", learner_threads=1, **settings)
-    sides = {
-        "autograd": rig.apart("cpu"),
-        "compile off": rig.apart("cpu", autograd=False),
-        "compiled": rig.apart("cpu", autograd=False),
-    }
-    (update, trainer), data, compiler = sides["compiled"], rig.unroll(), Compiler(rig.settings)
-    compiler.serve(trainer)
-    for version in range(6):
-        update(data, version)
-        compiler.wait()
+    rig = Rig(env, compile="off", learner_threads=1, **settings)
+    sides = {"autograd": rig.apart("cpu"), "compile off": rig.apart("cpu", autograd=False)}
+    rig.settings, data = dataclasses.replace(rig.settings, compile="first"), rig.unroll()
+    sides["compiled"] = update, trainer = rig.apart("cpu", autograd=False)
+    update(data, 0)
     times = {side: [] for side in sides}
     for version in range(repeats):
         for side, (update, _) in sides.items():
@@ -59,21 +52,17 @@ def update_times(name, repeats):
             update(data, version % 8)
             times[side].append(time.thread_time() - start)
     found = "; ".join(f"{side} {1e3 * statistics.median(x):.1f} ms" for side, x in times.items())
-    pieces = ", ".join(x.name for x in trainer.compiled.pieces.values() if x.in_use) or "nothing"
-    return f"{found}. In use: {pieces}, after {compiler.seconds_waited:.0f} s of compiling."
+    return f"{found}. Compiling took {trainer.algorithm.compiling.seconds_paused:.0f} s."
 
 
 def run_rates(name, repeats, seconds, commit):
     words = [*RUNS[name].split(), "--device", "cpu", "--seconds"]
-    for warm_up in 8, *[90] * 10:  # Several policies are compiled only while a run lasts.
-        if "being compiled" not in train(*words, warm_up, "--compile", "first")["output"]:
-            break
     rates, words = {}, [*words, seconds]
     for _ in range(repeats):
-        runs = {"cached": train(*words), "compile off": train(*words, "--compile", "off")}
+        runs = {f"compile {x}": train(*words, "--compile", x) for x in ("first", "off")}
         if commit:
             with release(commit) as prefix:
-                runs[commit] = train(*words, prefix=prefix)
+                runs[commit] = train(*words, "--compile", "first", prefix=prefix)
         for side, run in runs.items():
             rates.setdefault(side, []).append(run["steps_per_second"])
     return "; ".join(f"{side} {statistics.median(x):,.0f} steps/s" for side, x in rates.items())

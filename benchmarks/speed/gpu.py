@@ -87,10 +87,8 @@ def with_and_without_a_graph(config, spaces, seconds):
             model = starting_models(config, spaces, None)[0]
             trainer = Trainer(config, model, choice.device, capture, graph=graph)
             rate = 1 / measure_learner(trainer, seconds).seconds
-            print(
             precision = "bf16" if trainer.algorithm.passes.encoding.bf16 else "float32"
             print(f"{label}, in {precision}: {rate:,.0f} steps/s")
-            )
     if not (trainer.graph and trainer.graph.in_use):
         sys.exit("The graph was refused, so the second figure is without it too.")
 

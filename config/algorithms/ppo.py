@@ -7,6 +7,8 @@ from typing import Any, Literal
 from ..setting import LARGEST_NUMBER, setting
 from .recipe import OF_A_LONG_REPLAY, Recipe
 
+SHORT_HORIZON = 0.99
+"""Up to this gamma, errors in final values fade so soon that `final_value_weight` is left out."""
 _setting = functools.partial(setting, "learning")
 
 
@@ -15,19 +17,20 @@ class PpoFields:
     two_traces: bool = _setting("average the advantages of a shorter and a longer trace")
     """Their 1 - lambda are 6 and 0.2 times that of `gae_lambda`. The long trace is first shrunk to
     the short one's spread. Its share is a half, and grows to 0.9 while the return is clearly under
-    its best. Setting `gae_lambda` turns this off, unless you also set this.
+    its best.
     """
     final_value_weight: float = _setting(
         "how far a time limit bootstraps from its own final value", least=0, most=1
     )
     """The rest of the value after a time limit is the batch's mean value. At 1, values are those of
-    episodes that never end. Setting `gamma` makes this 1, unless you also set this.
+    episodes that never end. It applies only if `gamma` is above 0.99, since errors in final values
+    fade by themselves within a shorter horizon.
     """
     refresh_targets: bool = _setting("compute PPO's targets anew for each epoch")
     anneal_std: bool = _setting("keep a Gaussian's spread in a band that falls with the budget")
     """With s the square of the budget's share that is left, the standard deviation stays between s
-    / 2 and s + 0.05, in units of `initial_std`. It needs the `linear` schedule, and is off by
-    default with `init_from` and `imitate`.
+    / 2 and s + 0.05, in units of `initial_std`. It needs the `linear` schedule. The lower edge
+    never rises for a policy that still works: see docs/learning.md#training-on.
     """
     bounds_weight: float = _setting(
         "weight of PPO's penalty on a Gaussian's mean beyond the bounds", least=0
@@ -71,7 +74,7 @@ class PpoFields:
     )
     """At 1 it pulls the policy as strongly as the rewards do. It applies until a task's first
     reward, and early in a run while training stands still. Returns and values do not include it.
-    It is 0 by default with `init_from` and `imitate`. See docs/learning.md#novelty.
+    See docs/learning.md#novelty.
     """
     advantage_scale: Literal["running", "batch"] = _setting(
         "which spread PPO divides the advantages by"
@@ -100,5 +103,6 @@ EXTRAS = frozenset({*WITHOUT_EXTRAS, "lag_penalty"} - {"critic_rate_factor"})
 
 PPO = Recipe(ignored=OF_A_LONG_REPLAY)
 """The presets are PPO's own."""
-OWN = Recipe(OF_A_LONG_REPLAY | EXTRAS)
+_WITHOUT = {name: WITHOUT_EXTRAS[name] for name in EXTRAS & WITHOUT_EXTRAS.keys()}
+OWN = Recipe(OF_A_LONG_REPLAY | EXTRAS, _WITHOUT, _WITHOUT)
 """For a user's own `Algorithm`."""

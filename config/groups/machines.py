@@ -15,8 +15,8 @@ class MachineFields:
         "number of local actor processes", "auto", least=0, most=MOST_ENVS
     )
     """`auto` adds actors as soon as the learner starves, parks them after three measurements in a
-    row show a surplus, and moves threads to or from a CPU learner. It prefers other hosts, and
-    stays within memory and `max_lag`. It never changes the batch, the epochs or the learning rate.
+    row show a surplus. It prefers other hosts, and stays within memory and `max_lag`. It never
+    changes the batch, the epochs or the learning rate.
     Cores mean those that the affinity and the cgroup quota allow.
 
     Local actors run at a lowered priority (nice 10), so that the learner goes first. Other programs
@@ -46,6 +46,9 @@ class MachineFields:
     learner_threads: int | Literal["auto"] = _setting(
         "number of CPU threads for the learner", "auto", least=1, most=1024
     )
+    """For a large network on a CPU, `auto` tries more threads or fewer from time to time, and keeps
+    a change only if batches then come faster.
+    """
     precision: Literal["auto", "float32"] = _setting(
         "whether faster, coarser numbers may be used", "auto"
     )
@@ -53,9 +56,7 @@ class MachineFields:
     compile: Literal["auto", "first", "off"] = _setting(
         "when to compile a CPU's update; auto does it during a long run", "auto"
     )
-    """`first` compiles before training, and `off` ignores even what earlier runs have compiled. See
-    docs/compiling.md.
-    """
+    """`first` compiles at the first update. See docs/compiling.md."""
     stall_seconds: float = _setting("replace an actor that is stuck this long", 60.0, least=1)
     """An actor is stuck if no single step of an environment finishes in this time, however long an
     unroll takes. Building the environments may take 120 s, and goes on for as long as the actor's

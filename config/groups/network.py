@@ -50,9 +50,9 @@ class NetworkFields:
     critic: Literal["auto", "shared", "separate"] = _setting(
         "whether the critic shares the encoder", "auto"
     )
-    """`auto` is `separate` for an MLP without a memory, and for a critic that sees more than the
-    policy. A separate critic reads the policy's memory. `shared` leaves out a team's `state()`.
-    SAC needs `separate` for continuous actions.
+    """`auto` is `separate` for a built-in network without a CNN, and for a critic that sees more
+    than the policy. A separate critic reads the policy's memory. `shared` leaves out a team's
+    `state()`. SAC needs `separate` for continuous actions.
     """
     critic_only: tuple[str, ...] = _setting("keys of the observation that only the critic sees", ())
     """Name a nested key by its path, as in `wind,body.mass`. The critic has an encoder of its own,

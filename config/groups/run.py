@@ -44,7 +44,9 @@ class RunFields:
     """
     steps: int | None = _setting("stop after training on this many steps", least=1, most=10**19)
     """A step is one action in one environment, which on Atari is 4 emulator frames. Schedules span
-    this budget, so set it to what you mean to spend.
+    this budget, so set it to what you mean to spend. A run stops at the end of a batch. Unrolls
+    shrink so that a batch fits a small budget, and a batch that cannot fit is refused. The run
+    states beforehand which steps it takes outside the budget, as for evaluation and `imitate`.
     """
     seconds: float | None = _setting("stop after this long, as in 90s, 30m or 2h", None, above=0)
     """This replaces the preset's step budget. If you also set `steps`, the first one reached ends
@@ -67,7 +69,8 @@ class RunFields:
     init_from: str | None = _setting("start from this run's policy and network settings", None)
     """The optimiser and the counters are new. If the spaces have changed, the run takes what fits,
     and prints what was new or left out. Parts are matched by their keys, and a lone space by its
-    only equal in the new Dict.
+    only equal in the new Dict. The policy explores again only if it has stopped earning what it
+    did. See docs/learning.md#training-on.
 
     - A new key of the observation, a new value of a Discrete in it, or a new feature of an entity
       gets weights of 0, so actions and values are unchanged.

@@ -35,6 +35,8 @@ PUBLIC: dict[str, list[tuple[str, str, str]]] = {
             f"{_ALGORITHM} minibatches frozen with_extra_loss descend report",
         ),
         ("PPO", "learner/algorithms/ppo.py", "update loss"),
+        ("OffPolicy", "learner/algorithms/off_policy.py", "noises step policy_outputs flat_inputs"),
+        ("SAC", "learner/algorithms/sac.py", "step loss"),
     ],
     "Objects that pronk passes to your code": [
         ("Control", "launch/run/control.py", "save stop log set call_envs"),
@@ -47,6 +49,12 @@ PUBLIC: dict[str, list[tuple[str, str, str]]] = {
             f"{_MINIBATCH} normalised_values features advantages",
         ),
         ("Targets", "learner/algorithms/ppo.py", "log_p lag_log_ratios advantages values live"),
+        (
+            "Transitions",
+            "learner/data/transitions.py",
+            "observations discrete continuous returns discounts next_observations live masks "
+            "next_masks next_mask_known noise",
+        ),
     ],
 }
 _WIDTH = 80

@@ -19,7 +19,7 @@ def check(asked: Config) -> int:
     """Print the findings. Return 1 if one of them would spoil training, else 0."""
     with prepare.start_probe(asked, _SECONDS, thorough=True) as probe:
         facts = probe.facts(asked.stall_seconds)
-        prepare.complete(asked, facts)  # to refuse bad settings at once
+        prepare.check_settings(asked, facts, prepare.typed_names(asked))
         trial = probe.trial(_SECONDS + asked.stall_seconds) or Trial(
             problems=[
                 f"A step did not return within {asked.stall_seconds:g} s. "

@@ -9,13 +9,12 @@ from typing import Any
 
 from ...config.fields import SETTINGS
 from ...config.parsing import parse_setting
-from ...config.settings import Config
 from ...system.errors import ConfigError, printable
 from ...system.signals import StopSignals
 from ...system.trust import allowed_modules
 from .. import api
 from ..display.display import Display, output_discarded
-from .flags import Parser, chosen_settings, flag_value
+from .flags import Parser, chosen_config, chosen_settings, flag_value
 from .results import comparison_text, evaluation_text, export_text, sweep_text
 
 _RUN_HELP = "a run folder"
@@ -34,7 +33,7 @@ def train(parser: Parser, words: list[str]) -> int:
     parser.number("--seeds", int, "train this many seeds side by side, in RUN/seed-K")
     parser.allow("--init-from or --imitate")
     parser.settings(_TRAINING_FLAGS, config_file=True)
-    config = Config(**chosen_settings(arguments := parser.parse(words)))
+    config = chosen_config(arguments := parser.parse(words))
     api.train(config, seeds=arguments.seeds, allow=arguments.allow, quiet=arguments.quiet)
     return 0
 
@@ -157,7 +156,7 @@ def check(parser: Parser, words: list[str]) -> int:
         config_file=True,
     )
     parser.allow("--imitate")
-    config = Config(**chosen_settings(arguments := parser.parse(words)))
+    config = chosen_config(arguments := parser.parse(words))
     from ..run.scripts import check_scripts
     from .check import check
 
@@ -177,7 +176,7 @@ def tune(parser: Parser, words: list[str]) -> int:
     parser.number("--learner-speed", float, "forecast for a learner of this many steps/s")
     parser.settings(_TRAINING_FLAGS, config_file=True)
     arguments = parser.parse(words)
-    config = Config(**chosen_settings(arguments))
+    config = chosen_config(arguments)
     from ..run.run import configure_torch
 
     configure_torch()
@@ -211,7 +210,7 @@ def sweep(parser: Parser, words: list[str]) -> int:
     parser.settings(_TRAINING_FLAGS, config_file=True)
     arguments = parser.parse(words)
     result = api.sweep(
-        Config(**chosen_settings(arguments)),
+        chosen_config(arguments),
         vary=arguments.vary,
         trials=arguments.trials,
         seeds=arguments.seeds,

@@ -13,6 +13,7 @@ from ...config.parsing import OTHER_NAMES, parse_setting, spelled_plainly
 from ...config.redaction import redacted
 from ...config.references import overridden
 from ...config.setting import FROM_PRESET
+from ...config.settings import Config, with_stored
 from ...config.values import AmbiguousError, positive, refuse_doubtful_arguments
 from ...system.errors import ConfigError, nearest
 
@@ -92,6 +93,14 @@ class Parser(argparse.ArgumentParser):
             options |= {"action": "append"} if name in (*_LISTS, *TABLES) else {}
             metavar = "TIME" if name in DURATIONS else _metavar(setting.type)
             groups[section].add_argument(flag, metavar=metavar, help=text, **options)
+
+
+def chosen_config(arguments: argparse.Namespace) -> Config:
+    path = arguments.config
+    names = read_settings(path).keys() if path else set()
+    of_a_run = names >= {"preset", "checkpoint_seconds", "stall_seconds", "unroll_steps"}
+    typed = {key[4:] for key in vars(arguments) if key.startswith("set_")}
+    return with_stored(Config(**chosen_settings(arguments)), names - typed if of_a_run else ())
 
 
 def chosen_settings(arguments: argparse.Namespace) -> dict[str, Any]:

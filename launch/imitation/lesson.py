@@ -37,6 +37,16 @@ _BLUR = 0.15
 _SEED_OFFSET = 1 << 61  # Away from the seeds of training and of evaluation.
 
 
+def most_steps(settings: Settings) -> int:
+    """The most steps that a lesson takes in the environment. A round ends with a whole unroll."""
+    unroll = settings.unroll_steps * _group_size(settings)
+    return (_MOST_ROUNDS + _MOST_ROUNDS * 2 // 3) * -(-_ROUND_STEPS // unroll) * unroll
+
+
+def _group_size(settings: Settings) -> int:
+    return min(settings.envs_per_actor or _ENVS, _ENVS, _ROUND_STEPS // settings.unroll_steps or 1)
+
+
 class _Pupil:
     """One policy's trainer, and the unrolls from which its batches are drawn."""
 
@@ -48,6 +58,8 @@ class _Pupil:
             schedule="constant",
             epochs=1,
             replay=0,
+            anneal_std=False,
+            compile="off",
             extra_loss=None,
             gae_lambda=_TRACE_DECAY,
             minibatch_steps=min(_MINIBATCH_STEPS, settings.batch_steps),
@@ -91,9 +103,7 @@ class Lesson:
         self._settings, self._models, self._beat = settings, models, beat
         self._spaces = spaces
         self._layouts, self._seed = unroll_layouts(settings, spaces), _SEED_OFFSET + settings.seed
-        size = min(
-            settings.envs_per_actor or _ENVS, _ENVS, _ROUND_STEPS // settings.unroll_steps or 1
-        )
+        size = _group_size(settings)
         self._group = open_group(settings.environment, size, self._seed, expected=spaces, beat=beat)
         self._student = Networks(settings, copy.deepcopy(models), None, spaces.agents)
         self._blur = min(_BLUR, settings.initial_std)

@@ -31,10 +31,12 @@ from ..folder import require_one_seed
 from ..playing.entrants import is_script
 from ..playing.episodes import networks_of
 from ..playing.evaluate import agents_difference
-from .lesson import Lesson
+from .lesson import Lesson, most_steps
 from .recordings import MINARI, open_data_set
 
 _BEAT_SECONDS = 1.0
+_TAUGHT = {"steps": 0, "exploration": {"explored": 1.0}}
+"""The progress of a policy after its lesson. Exploring as a new one does would undo that."""
 log = logging.getLogger("pronk")
 
 
@@ -55,7 +57,11 @@ def taught(
     settings: Settings, spaces: Spaces, source: Checkpoint | None, allow: frozenset[str]
 ) -> Checkpoint:
     """The policy that the run would start from, after it has learned from `imitate`."""
-    log.info("Learning from %s before the first step.", settings.imitate)
+    log.info(
+        "Learning from %s first. That takes up to %s steps, outside the budget.",
+        settings.imitate,
+        f"{most_steps(settings):,}",
+    )
     return _in_child(settings, spaces, source, allow, teaches=True)
 
 
@@ -72,7 +78,7 @@ def _in_child(
         undo.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(1)  # The first weights must not depend on the machine's cores.
         weights = of_all_policies(x.state_dict() for x in starting_models(settings, spaces, source))
-        Checkpoint(settings, spaces, weights, {}, {"steps": 0}).save(path := Path(folder, "policy"))
+        Checkpoint(settings, spaces, weights, {}, _TAUGHT).save(path := Path(folder, "policy"))
         orders = _Orders(settings, path, allow, teaches)
         child = ChildProcess(module_command("launch.imitation.process"), orders, learner=True)
         undo.callback(child.close)

@@ -1,17 +1,11 @@
-"""`--actors auto`: sharing the cores between actors and the learner while the run goes on."""
+"""`--actors auto`: adding and parking actors while the run goes on."""
 
 import math
 import time
 from collections.abc import Callable
 
-import torch
-
-from ...config.resolved import Settings
-from ...learner.device.choice import threads_help
 from ...learner.server.placement import useful_actors
 from ...learner.trainer import Trainer
-from ...policy.model import Model
-from ...system.machine import usable_cores
 from .monitor import Monitor
 from .pipeline import Pipeline
 from .window import HostWindow, Window
@@ -20,19 +14,6 @@ _SETTLE_SECONDS = 1.0
 _LEAST_WINDOW_SECONDS = 1.5
 _HEADROOM = 1.3
 _SPARE_MEMORY = 0.2
-
-
-def first_threads(settings: Settings, model: Model, device: torch.device) -> int:
-    if settings.learner_threads != "auto":
-        return settings.learner_threads
-    if settings.deterministic or device.type != "cpu" or not threads_help(model):
-        return 1
-    return _threads(usable_cores(), learner_share=1.0 if settings.actors == 0 else 0.5)
-
-
-def _threads(cores: float, learner_share: float) -> int:
-    """The learner's threads. Few are spare, since one without its own core stalls the others."""
-    return max(1, min(int(cores), round(cores * learner_share * _HEADROOM)))
 
 
 class Balancer:
@@ -56,7 +37,6 @@ class Balancer:
             return
         if window.learner["batches"] < 2:
             return
-        self._move_cores(window, pipeline, monitor.machine.cores)
         wanted = self._wanted(window, pipeline, monitor.machine.cores)
         now = {host.view.name: host.view.wanted for host in window.hosts if host.view.automatic}
         needed, present = sum(wanted.values()), sum(now.values())
@@ -97,11 +77,3 @@ class Balancer:
             )
             most = min(most, view.actors + affordable)
         return most
-
-    def _move_cores(self, window: Window, pipeline: Pipeline, cores: float) -> None:
-        trainer = self._trainer
-        flexible = trainer.settings.learner_threads == "auto" and trainer.device.type == "cpu"
-        if flexible and window.local and threads_help(trainer.model):
-            threads = _threads(cores, window.learner["cpu"] / (window.local_cpu * window.seconds))
-            if not 0.8 <= threads / torch.get_num_threads() <= 1.0:
-                torch.set_num_threads(threads)

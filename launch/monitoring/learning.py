@@ -18,7 +18,9 @@ from ..display.numbers import as_flags, score
 
 _LEAST_BATCHES = 20  # A run with fewer batches is too young to be called flat.
 _LEAST_BATCHES_OF_IMAGES = 200  # A healthy Atari run can take over 100 batches to improve.
-_LIKE_A_SLOW_START = ("short_horizon", "values_explain_nothing", "no_memory", "unclear")
+_LIKE_A_SLOW_START = ("short_horizon", "unclear")
+_WIDE_BOUND = 10
+_UNIT_ENTROPY = 0.5 * math.log(math.tau * math.e)  # of a Gaussian whose spread is 1
 _URGENCY: tuple[State, ...] = ("falling", "improving", "unknown", "flat")
 
 
@@ -99,10 +101,11 @@ def _judge_training(
     before, now = score(trend.before), score(trend.now)
     if trend.state == "unknown" or (stuck[index] and progress.version < _LEAST_BATCHES):
         return LearningVerdict("unknown", "Too few episodes have ended to judge the learning.")
-    if trend.state == "improving" and (loose := _loose_bounds(settings, spaces, least=100)):
+    risen = trend.state == "improving" or (trend.state == "flat" and trend.rose)
+    if risen and (loose := _loose_bounds(settings, spaces)) and _only_noise(progress, spaces):
         # The return then rises as the exploration narrows, whether or not the policy learns.
         text = f"{what} rose from {before} to {now}. {loose.evidence}. {loose.otherwise}"
-        return LearningVerdict("improving", text, loose.cause, loose.change)
+        return LearningVerdict(trend.state, text, loose.cause, loose.change)
     if trend.doubtful:
         text = f"{what} rose from {before} to {now}, and may still be rising."
         return LearningVerdict("improving", f"{text} The latest episodes are too few to tell.")
@@ -131,13 +134,12 @@ def _diagnoses(
     signs = defaultdict[str, float](float, progress.signs)
     length = fmean(progress.lengths) if progress.lengths else math.inf
     horizon = 1 / max(1 - settings.gamma, 1e-6)
-    fitting_gamma = {"gamma": round(1 - 1 / min(max(length, 10), 1000), 3)}
     more_entropy = {"entropy_weight": _rounded(max(0.02, 3 * settings.entropy_weight))}
     if signs["highest_kl"] > 0.15 and settings.learning_rate > 2e-4:
         evidence = f"Updates move the policy too far (a KL of up to {signs['highest_kl']:.2g})"
         rate = _rounded(min(settings.learning_rate / 5, 1e-3))
         yield _Diagnosis("large_kl", evidence, {"learning_rate": rate})
-    if loose := _loose_bounds(settings, spaces, least=10):
+    if loose := _loose_bounds(settings, spaces):
         yield loose
     if trend.constant and not settings.self_play:
         yield _Diagnosis(
@@ -146,15 +148,10 @@ def _diagnoses(
             {},
             "Add a reward for progress, or start some episodes near the goal.",
         )
-    if horizon > 3 * max(length, 10) and signs["cut_share"] * length > 0.5:
-        evidence = (
-            f"The horizon of {horizon:,.0f} steps does not fit episodes that a time limit cuts "
-            f"after {length:,.0f}, so the values rest on guesses"
-        )
-        yield _Diagnosis("long_horizon", evidence, fitting_gamma)
     if horizon < length / 3 and horizon < 50 and signs["reward_share"] * horizon < 0.5:
         evidence = f"The horizon of {horizon:,.0f} steps is too short for rewards that are so rare"
-        yield _Diagnosis("short_horizon", evidence, {"gamma": max(0.99, fitting_gamma["gamma"])})
+        gamma = round(1 - 1 / min(max(length, 100), 1000), 3)
+        yield _Diagnosis("short_horizon", evidence, {"gamma": gamma})
     if signs["value_size"] > 3 * min(horizon, 10 * length) and signs["reward_share"] > 0.1:
         evidence = f"The values run away, to {signs['value_size']:,.0f} times the largest reward"
         yield _Diagnosis(
@@ -176,22 +173,21 @@ def _diagnoses(
         )
     if signs["highest_kl"] < 1e-4 and settings.learning_rate < 1e-4:
         yield _Diagnosis("small_kl", "Updates hardly move the policy", {"learning_rate": 5e-4})
-    could_remember = settings.memory == "none" and not needs_of(settings.algo).long_replay
-    if could_remember and signs["explained_variance"] < 0.1:
-        evidence = "The values explain nothing, so the observation may lack what matters"
-        yield _Diagnosis("values_explain_nothing", evidence, {"lstm": True})
-    if could_remember and lost < 0.5 * abs(signs["first_entropy"]):
-        evidence = "No action looks better than another, so the task may need a memory"
-        yield _Diagnosis("no_memory", evidence, {"lstm": True})
     yield _Diagnosis("unclear", "No one cause stands out", {}, "Try pronk sweep on this task.")
 
 
-def _loose_bounds(settings: Settings, spaces: Spaces, least: float) -> _Diagnosis | None:
-    """The diagnosis, if exploration spans an action's symmetric bounds of `least` or more."""
+def _only_noise(progress: Progress, spaces: Spaces) -> bool:
+    """Whether the actions are hardly larger than the noise on them."""
+    noise = math.exp(progress.signs.get("entropy", 0) / spaces.continuous_size - _UNIT_ENTROPY)
+    return progress.signs.get("action_size", math.inf) < 1.5 * noise
+
+
+def _loose_bounds(settings: Settings, spaces: Spaces) -> _Diagnosis | None:
+    """The diagnosis, if exploration spans an action's wide and symmetric bounds."""
     boxes = (leaf for leaf in spaces.action.leaves if leaf.kind == "box")
     pairs = (pair for leaf in boxes for pair in zip(leaf.low, leaf.high, strict=True))
     bound = max((high for low, high in pairs if high and low == -high), default=0.0)
-    if bound < least or settings.initial_std * bound <= 0.3 * least:
+    if bound < _WIDE_BOUND or settings.initial_std * bound <= 3:
         return None
     return _Diagnosis(
         "loose_bounds",

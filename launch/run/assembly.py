@@ -21,7 +21,7 @@ from ...policy.weights import weights_layout
 from ...protocol.spaces.critic import with_critic_keys
 from ...protocol.spaces.space import Space, Spaces
 from ...system.errors import ConfigError
-from ..monitoring.balancer import first_threads
+from ..monitoring.threads import first_threads
 from .memory import settings_and_device
 
 
@@ -55,6 +55,8 @@ def assemble(
         torch.set_num_threads(first_threads(settings, models[0], choice.device))
         trainers = [Trainer(settings, model, choice.device) for model in models]
         progress = Progress()
+        if source and not resumed:
+            progress = Progress.stored(source.progress).inherited(source.settings, settings)
         if source and resumed:
             for policy, trainer in enumerate(trainers):
                 trainer.load(of_policy(source.trainer, policy))

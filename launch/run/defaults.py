@@ -45,10 +45,8 @@ def for_layout(
     by_spaces: dict[str, Any] = {}
     if preset == "continuous":
         by_spaces["initial_std"] = _initial_std(facts.spaces)
-    if (
-        config.preset == "auto"
-        and preset in ("discrete", "continuous")
-        and _largest_image(facts.spaces)
+    if preset in ("discrete", "continuous") and _largest_image(facts.spaces) in range(
+        1, _MOST_NUMBERS_IN_A_GRID + 1
     ):
         by_spaces["network"] = "mlp"
     if facts.seats:

@@ -3,17 +3,19 @@
 import contextlib
 import dataclasses
 import math
+from collections.abc import Collection
 from typing import Any
 
 from ...actors.probing.probe import EnvFacts, Probe, ProbeOrders, Trial
 from ...config.fields import given
-from ...config.presets import PRESETS, TEXTBOOK, resolve
+from ...config.presets import PRESETS, TEXTBOOK, most_steps_for, resolve
 from ...config.resolved import EnvSettings, Settings
-from ...config.settings import Config
+from ...config.settings import Config, chosen_by_user
 from ...learner.algorithms.named import needs_of
 from ...system.errors import ConfigError, RunError
 from ...system.trust import Trust
 from . import defaults
+from .idle import idle_settings
 
 TRIAL_SECONDS = 1.5
 _INFERENCE_SECONDS = 50e-6  # roughly, for one step of a small network
@@ -111,6 +113,35 @@ def complete(config: Config, facts: EnvFacts, on_gpu: bool = False) -> Settings:
         with contextlib.suppress(ConfigError):
             return needs.suited(with_groups_of(size), facts.spaces)
     return needs.suited(with_groups_of(sizes[-1]), facts.spaces)
+
+
+def typed_names(config: Config) -> frozenset[str]:
+    return frozenset(chosen_by_user(config).keys() - config.from_stored_run)
+
+
+def check_settings(config: Config, facts: EnvFacts, typed: Collection[str]) -> None:
+    """Refuse bad settings, and any of the `typed` that can have no effect.
+
+    It is always allowed to turn a thing off, and to type a number that it would have had anyway.
+    """
+    settings = complete(config, facts)
+    idle, recipe = idle_settings(settings, facts.spaces), needs_of(settings.algo).recipe
+    for name in sorted(idle.keys() & typed):
+        without = Config(**{k: x for k, x in given(config).items() if k != name})
+        usual = getattr(complete(without, facts), name)
+        usual = recipe.for_vectors.get(name) if name in recipe.ignored else usual
+        if (value := getattr(settings, name)) and (value is True or value != usual):
+            raise ConfigError(
+                f"{name} is set, but has no effect, since {idle[name]}. Leave it out."
+            )
+
+
+def require_room_for_a_batch(settings: Settings) -> None:
+    if settings.steps and settings.batch_steps > most_steps_for(settings.steps):
+        raise ConfigError(
+            f"steps is {settings.steps:,}, but one batch takes {settings.batch_steps:,}. "
+            "Raise steps, or lower envs, unroll_steps or batch_steps."
+        )
 
 
 def cpu_share(trial: Trial | None) -> float:

@@ -69,6 +69,8 @@ class Origin:
     trust: Trust | None = None
     """Set if the environment's settings are stored ones."""
     allow: frozenset[str] = frozenset()
+    typed: frozenset[str] = frozenset()
+    """The settings that must have an effect."""
 
 
 def start_run(
@@ -77,9 +79,13 @@ def start_run(
     *,
     shown: int = logging.INFO,
     allow: Iterable[str] = (),
+    typed: bool = False,
 ) -> Outcome:
-    """`shown` is the lowest level of the messages that are printed."""
-    started = time.monotonic()
+    """`shown` is the lowest level of the messages that are printed.
+
+    If the settings are as a user `typed` them, one that has no effect is refused.
+    """
+    started, names = time.monotonic(), prepare.typed_names(config) if typed else frozenset[str]()
     prepare.require_env(config)
     require_secrets(given(config))
     with Display(shown) as display:
@@ -87,9 +93,8 @@ def start_run(
         if source and config.init_from:
             config = _inheriting(config, source.settings, Trust.of(config.init_from, allow))
         with shared(config.code_names), folder.new_folder(config) as run:
-            return _run(
-                config, run, display, started, Origin(source, allow=frozenset(allow)), callback
-            )
+            origin = Origin(source, allow=frozenset(allow), typed=names)
+            return _run(config, run, display, started, origin, callback)
 
 
 def _inheriting(config: Config, source: Settings, trust: Trust) -> Config:
@@ -218,7 +223,9 @@ def _run(
                 # A pool would give up waiting during a lesson, so it is started afterwards.
                 local = None if teaches else start_pool()
                 facts = probe.facts(config.stall_seconds)
-                prepare.complete(config, facts)  # to refuse bad settings before torch is imported
+                prepare.check_settings(config, facts, origin.typed)
+                if not resumed:
+                    prepare.require_room_for_a_batch(prepare.complete(config, facts))
                 prepare.check_evaluation(config, facts, origin.trust)
                 scripts.check_combination(config, facts, origin.trust)
                 with without_collections():

@@ -9,6 +9,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
+import torch
+
+from ...actors.probing.probe import QUICK_STEPS
 from ...config.fields import given
 from ...config.references import hidden_arguments
 from ...config.resolved import Settings
@@ -31,9 +34,11 @@ from ..display.display import Display
 from ..display.numbers import amount
 from ..monitoring.balancer import Balancer
 from ..monitoring.monitor import Monitor
+from ..monitoring.threads import thread_trials
 from ..playing.evaluator import Evaluator
 from .assembly import Parts
 from .control import Callback, Steering
+from .idle import idle_settings
 
 Result = TypeVar("Result")
 SUMMARY_FORMAT = 1
@@ -65,6 +70,9 @@ class Session:
         self._balancer = Balancer(learner.trainer, parts.server.want_actors)
         self._evaluator = Evaluator(learner.settings, run, self._checkpoints, learner.progress)
         self._outliers = [OutlierWarnings(trainer) for trainer in learner.trainers]
+        trainer = learner.trainer
+        self._threads = thread_trials(learner.settings, trainer.model, trainer.device)
+        self._last_batch = learner.progress.version, time.monotonic()
         self._league = None
         if learner.settings.self_play:
             snapshot, share = self._checkpoints.snapshot, parts.server.share_snapshots
@@ -84,7 +92,9 @@ class Session:
         roles, progress = learner.trainer.model.spaces.roles, learner.progress
         self._episodes = EpisodeFile(self._run, settings, roles, progress.episodes)
         progress.watch_episodes(self._episodes.add)
-        folder.write_config(self._run, settings)
+        folder.write_config(
+            self._run, settings, idle_settings(settings, learner.trainer.model.spaces)
+        )
         (self._run / folder.SUMMARY).unlink(missing_ok=True)
         self._announce()
         self._signals.defer()
@@ -142,6 +152,7 @@ class Session:
             if part:
                 part.poll()
         now = time.monotonic()
+        self._try_threads(now)
         if now >= self._next_report:
             self._next_report = now + _REPORT_SECONDS
             metrics = self._metrics()
@@ -153,6 +164,14 @@ class Session:
             self._learner.timer.enter("save")
             self._save()
             self._next_save = time.monotonic() + self._learner.settings.checkpoint_seconds
+
+    def _try_threads(self, now: float) -> None:
+        (version, then), progress = self._last_batch, self._learner.progress
+        if self._threads and progress.version > version:
+            self._last_batch = progress.version, now
+            if progress.timed_steps:
+                self._threads.note(now - then)
+                torch.set_num_threads(self._threads.threads)
 
     def _save(self) -> Path:
         self._learner.progress.counts = self._server.snapshot().counts
@@ -246,6 +265,8 @@ class Session:
             precision,
             self._run,
         )
+        if settings.steps and not progress.resumes:
+            log.info("%s", _beyond_the_budget(settings, settings.steps))
         if hidden := hidden_arguments(without_secrets(given(settings))):
             names = ", ".join(f"{name} in {setting}" for setting, name, _ in hidden)
             log.info("These are taken for secrets, and are not stored: %s.", names)
@@ -257,6 +278,15 @@ class Session:
             )
         if trainer.device.type == "cuda" and (why := why_no_graph(settings)):
             log.info("The update runs without a CUDA graph, since %s.", why)
+
+
+def _beyond_the_budget(settings: Settings, steps: int) -> str:
+    extras = [f"up to {QUICK_STEPS} random steps that tried the environment"]
+    if rest := -steps % settings.batch_steps:
+        extras.insert(0, f"{rest:,} steps that fill the last batch")
+    if settings.eval_seconds or settings.eval_steps or chooses_best(settings):
+        extras.append(f"{settings.eval_episodes} episodes or more for each evaluation")
+    return f"Outside the budget of {steps:,} steps: {', and '.join(extras)}."
 
 
 def _despite_a_lack_of_files(action: Callable[[], Result]) -> Result:

@@ -18,11 +18,12 @@ from ...learner.logs import METRICS, metric_lines
 from ...system.errors import ConfigError, shell_word
 from ...system.files import decode_text
 from .. import folder
+from .idle import MAY_BE_IDLE
 
 if TYPE_CHECKING:
     from ...policy.checkpoint import Checkpoint
 
-_OPTIONAL = ("run_dir", *added_settings({}))
+_OPTIONAL = ("run_dir", *added_settings({}), *MAY_BE_IDLE)
 _SAVE_MARGIN_SECONDS = 5.0
 log = logging.getLogger("pronk")
 
@@ -45,13 +46,18 @@ def stored_config(run: Path, saved: Settings | None) -> dict[str, Any]:
     if not _is_a_beginning(text, folder.config_text(saved)):
         with contextlib.suppress(ConfigError):
             if not _missing(table := parse_settings(text.encode(), path)):
-                return upgraded_settings(table)
+                return upgraded_settings(table) | _critic_as_saved(table, saved)
         whole_lines = text.rpartition("\n")[0]
         if not _missing(table := parse_settings(whole_lines.encode(), path)):
             # No setting is missing, so the last line is a user's mistake, and is reported.
             return read_settings(path, with_secrets=True)
     log.warning("%s is incomplete, so what it lacks is taken from the checkpoint.", path)
-    return given(saved) | table
+    return given(saved) | table | _critic_as_saved(table, saved)
+
+
+def _critic_as_saved(table: dict[str, Any], saved: Settings) -> dict[str, Any]:
+    """The checkpoint says what `auto` meant when the run began."""
+    return {"critic": saved.critic} if table.get("critic", "auto") == "auto" else {}
 
 
 def _missing(table: dict[str, Any]) -> list[str]:

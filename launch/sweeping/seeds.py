@@ -40,7 +40,7 @@ def start_seeds(config: Config, count: int, allow: frozenset[str]) -> dict[str, 
     with shared(config.code_names), StopSignals():
         with prepare.start_probe(config, 0) as probe:
             facts = probe.facts(config.stall_seconds)
-        prepare.complete(config, facts)  # to refuse bad settings once, and not for each seed
+        prepare.check_settings(config, facts, prepare.typed_names(config))
         slots = machine_slots(config, count, lambda: gains_from_a_gpu(config, facts))
 
         def orders(seed: int, path: Path, slot: Slot) -> SeedOrders:

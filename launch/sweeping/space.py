@@ -70,13 +70,16 @@ class Search:
     varied: dict[str, Choices | Range]
     trials: int
     seeds: int
+    usual: bool = False
+    """Whether pronk chose what to vary. The first trial then keeps the defaults."""
 
     @staticmethod
     def of(
         config: Config, vary: Mapping[str, Any] | Iterable[str], trials: Any, seeds: int
     ) -> "Search":
         usual = {name: x for name, x in _USUAL.items() if name not in given(config)}
-        varied = {name: _parse(name, x) for name, x in (_table(vary) or usual).items()}
+        asked = _table(vary)
+        varied = {name: _parse(name, x) for name, x in (asked or usual).items()}
         if not varied:
             raise ConfigError("The settings that a sweep usually varies are all set. Add --vary.")
         if config.listen:
@@ -88,7 +91,7 @@ class Search:
                 raise ConfigError(
                     f"The sweep has {count:,} {name}. Set --{name} to {most:,} or less."
                 )
-        return Search(config, varied, min(trials, grid or trials), seeds)
+        return Search(config, varied, min(trials, grid or trials), seeds, not asked)
 
     def config_with(self, values: Mapping[str, Any]) -> Config:
         """The settings of a trial. A varied table, such as `env_kwargs`, adds to the fixed one."""

@@ -1,6 +1,7 @@
 """A sweep's loop: ask Optuna for trials, run them side by side, and tell it their scores."""
 
 import contextlib
+import dataclasses
 import itertools
 import json
 import logging
@@ -12,6 +13,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from ...actors.probing.probe import EnvFacts
 from ...config.fields import ARGUMENTS, given
 from ...config.files import settings_text
 from ...config.parsing import parse_setting
@@ -25,6 +27,7 @@ from ...system.signals import Interrupted, StopSignals, stopped_by
 from .. import folder
 from ..display.numbers import counted, score, setting
 from ..run import prepare
+from ..run.idle import idle_settings
 from ..run.scripts import check_scripts
 from .journal import mend_journal
 from .scores import Scales
@@ -63,8 +66,12 @@ def run_sweep(search: Search, output: Path | None, allow: frozenset[str]) -> dic
         with prepare.start_probe(config, 0) as probe:
             prepare.check_evaluation(config, facts := probe.facts(config.stall_seconds), None)
         check_scripts(config, allow)
+        search = _with_effect(search, facts)
+        defaults = given(prepare.complete(config, facts)) if search.usual else None
         with _sweep_folder(config) as path, _optuna_silenced():
             sweep = _Sweep(search, path, allow)
+            if defaults:
+                sweep.start_with({name: defaults[name] for name in search.varied})
             sweep.save()
             try:
                 sweep.run(lambda: has_large_networks(search, facts))
@@ -83,6 +90,26 @@ def run_sweep(search: Search, output: Path | None, allow: frozenset[str]) -> dic
         settings.pop("run_dir", None)
         write_output(output, settings_text(settings).encode())
     return result
+
+
+def _with_effect(search: Search, facts: EnvFacts) -> Search:
+    """Refuse a setting, fixed or varied, that has no effect whichever values are tried."""
+    tried = [{name: x} for name, varied in search.varied.items() for x in varied.values]
+    idle: list[dict[str, str]] = []
+    for values in [{}] if search.usual else tried:
+        with contextlib.suppress(ConfigError):  # That trial will fail, and say why.
+            idle.append(
+                idle_settings(prepare.complete(search.config_with(values), facts), facts.spaces)
+            )
+    always = set.intersection(*map(set, idle)) if idle else set[str]()
+    if search.usual:
+        kept = {name: x for name, x in search.varied.items() if name not in always}
+        search = dataclasses.replace(search, varied=kept)
+    for name in always & search.varied.keys():
+        raise ConfigError(f"{name} is varied, but has no effect, since {idle[0][name]}.")
+    if typed := always & prepare.typed_names(search.config):
+        prepare.check_settings(search.config, facts, typed)
+    return search
 
 
 class _Sweep:
@@ -109,6 +136,11 @@ class _Sweep:
         study.sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=_RANDOM_TRIALS)
         for point in search.grid()[len(study.trials) :]:
             study.enqueue_trial(point)
+
+    def start_with(self, settings: dict[str, Any]) -> None:
+        """Make these the first trial's. They need not lie within the ranges."""
+        if not self._study.trials:
+            self._study.enqueue_trial({}, user_attrs={"settings": settings})
 
     def run(self, gains_from_a_gpu: Callable[[], bool] = lambda: True) -> None:
         search, study = self._search, self._study
@@ -232,6 +264,8 @@ class _Sweep:
         )
 
     def _settings(self, trial: optuna.trial.BaseTrial) -> dict[str, Any]:
+        if fixed := trial.user_attrs.get("settings"):
+            return fixed
         return {name: x.suggest(trial, name) for name, x in self._search.varied.items()}
 
     def _end(self, trial: optuna.Trial, state: str, scores: list[float], problem: str) -> None:
@@ -263,7 +297,7 @@ class _Sweep:
         """Trials that were stopped early count too, since they show best what does harm."""
         scored = optuna.create_study(direction="maximize")
         for x in self._study.trials:
-            if (value := x.user_attrs.get("record", {}).get("score")) is not None:
+            if x.params and (value := x.user_attrs.get("record", {}).get("score")) is not None:
                 done = optuna.create_trial(
                     params=x.params, distributions=x.distributions, value=value
                 )

@@ -25,7 +25,7 @@ from ...system.files import check_output, write_output
 from ...system.machine import usable_cores
 from ..display.display import output_discarded
 from ..display.numbers import amount, counted, size
-from ..monitoring.balancer import first_threads
+from ..monitoring.threads import first_threads
 from ..run import prepare
 from ..run.memory import settings_and_device
 from ..run.run import start_run
@@ -123,6 +123,7 @@ def _measure(asked: Config) -> Forecaster:
     with prepare.start_probe(asked, prepare.TRIAL_SECONDS) as probe:
         facts = probe.facts(asked.stall_seconds)
         trial = probe.trial(asked.stall_seconds)
+    prepare.check_settings(asked, facts, prepare.typed_names(asked))
     sized = functools.partial(prepare.complete, asked, facts)
     if trial is None or not trial.steps:
         raise ConfigError(f"{asked.env_name} did not finish a step. pronk check says more.")

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from ...config.algorithms.ppo import SHORT_HORIZON
 from ...config.resolved import Settings
 from ...policy.model import Model
 from ...system.errors import ConfigError
@@ -18,10 +19,13 @@ from ..budget import Budget
 from ..data.batch import Batch
 from ..data.passes import Minibatch, Passes, Prediction
 from ..data.unrolls import Unrolls
+from ..device import towers
+from ..device.compiling import Compiling
 from ..device.graph import Graphs
 from ..optim.motion import first_filters
 from ..optim.optimiser import Optimiser
-from ..optim.schedule import entropy_weight, follow_band, follow_budget, follow_kl
+from ..optim.schedule import entropy_weight, follow_budget, follow_kl
+from .extras.exploration import follow_band, loosen
 from .maths.vtrace import Trace, divergences, moments, vtrace
 from .needs import Needs
 from .statistics import Statistics, described, one_number
@@ -57,8 +61,6 @@ class Algorithm(nn.Module):
     needs: ClassVar[Needs] = Needs()
     model: Model
     """The network. `model.inputs_from(observations)` gives floats [N, model.input_size]."""
-    writes_gradients = False
-    """Whether it fills each `grad` itself, without autograd."""
 
     def __init__(self, model: Model, settings: Settings) -> None:
         super().__init__()
@@ -68,8 +70,9 @@ class Algorithm(nn.Module):
         self.entropy_weight: Tensor | float = settings.entropy_weight
         """The setting's present value, after any schedule or callback."""
         self._extra_loss = import_callable(settings.extra_loss) if settings.extra_loss else None
+        self._extra_term: Tensor | None = None
         self._statistics, self._names = Statistics(), list[str]()
-        self.passes = Passes(settings, model)
+        self.passes, self.compiling = Passes(settings, model), Compiling(settings, model, self)
         self._entropy_weight = torch.zeros((), device=model.device)
 
     @functools.cached_property
@@ -85,7 +88,7 @@ class Algorithm(nn.Module):
             settings.max_grad_norm,
             muon=settings.optimiser == "muon",
             rmsprop=settings.optimiser == "rmsprop",
-            flat=self.writes_gradients,
+            flat=towers.suits(settings, model),
             frame_filters=first_filters(settings, model),
             rate_factors=dict.fromkeys(critic, settings.critic_rate_factor),
         )
@@ -106,10 +109,9 @@ class Algorithm(nn.Module):
         if "learning_rate" in overrides:
             self.optimiser.learning_rate.fill_(overrides["learning_rate"])
         weight = overrides.get("entropy_weight", entropy_weight(self.settings, budget.done))
-        # A graph would take a Python number for a constant.
-        self.entropy_weight = (
-            self._entropy_weight.fill_(weight) if self.model.fixed_shapes else weight
-        )
+        # A graph or compiled code would take a Python number for a constant.
+        frozen = self.model.fixed_shapes or self.compiling.on
+        self.entropy_weight = self._entropy_weight.fill_(weight) if frozen else weight
 
     def learn(
         self, batch: Batch, budget: Budget, generator: torch.Generator, graph: Graphs | None
@@ -130,8 +132,13 @@ class Algorithm(nn.Module):
                 raise ConfigError(f"algo {settings.algo} {lack}, or change the algorithm.")
         if "kl" in found:
             follow_kl(self.optimiser.learning_rate, settings, found["kl"])
-        follow_band(self.model, settings, budget.done)
+        follow_band(self.model, settings, budget)
         return found
+
+    @torch.no_grad()
+    def explore_again(self, batch: Batch, budget: Budget) -> None:
+        """Make the policy as unsure as a new one would be by now. It keeps its preferences."""
+        loosen(self.model, self.settings, self.passes.latest_outputs(batch), budget)
 
     def prepare(self, batch: Batch, budget: Budget, generator: torch.Generator) -> Unrolls:
         return self.passes.prepare(batch, generator)
@@ -189,7 +196,7 @@ class Algorithm(nn.Module):
         """
         settings, head = self.settings, self.model.value_head
         rewards, log_ratios = self.rewards(unrolls), prediction.log_probs - unrolls.log_probs
-        next_values = _after_time_limits(unrolls, prediction, settings.final_value_weight)
+        next_values = _after_time_limits(unrolls, prediction, settings)
 
         def trace(gae_lambda: float) -> tuple[Tensor, Tensor]:
             return vtrace(
@@ -227,6 +234,7 @@ class Algorithm(nn.Module):
             value_size=(prediction.values.abs().max() / sizes.max()).nan_to_num(0, 0),
             reward_share=(sizes > 0).float().mean(),
             cut_share=unrolls.truncated.float().mean(),
+            action_size=(unrolls.rows.continuous.square().mean()).sqrt().nan_to_num(0),
         )
 
     def rewards(self, unrolls: Unrolls) -> Tensor:
@@ -264,10 +272,14 @@ class Algorithm(nn.Module):
         Each has about `minibatch_steps` steps, and with a memory it holds whole unrolls. It is
         computed when the loop reaches it, and so with the newest weights.
         """
+        for chosen in self._choices(unrolls, epoch):
+            yield self.passes.minibatch(unrolls, chosen)
+
+    def _choices(self, unrolls: Unrolls, epoch: int | None) -> Iterator[Tensor]:
+        """The steps, or with a memory the unrolls, of each of `minibatches`."""
         for order in unrolls.orders if epoch is None else [unrolls.orders[epoch]]:
             self._statistics.steps.clear()  # They describe the last epoch.
-            for chosen in order.tensor_split(self.minibatch_count(unrolls)):
-                yield self.passes.minibatch(unrolls, chosen)
+            yield from order.tensor_split(self.minibatch_count(unrolls))
 
     def minibatch_count(self, unrolls: Unrolls) -> int:
         """How many minibatches one pass over `unrolls` has."""
@@ -283,7 +295,7 @@ class Algorithm(nn.Module):
             return loss
         term = self._extra_loss(dataclasses.replace(minibatch, advantages=advantages))
         term = one_number(term, f"extra_loss {self.settings.extra_loss} returned", loss.device)
-        self._statistics.steps.append({"extra_loss": term.detach()})
+        self._extra_term = term.detach()
         return loss + term
 
     def descend(self, loss: Tensor, **statistics: Tensor) -> None:
@@ -297,7 +309,9 @@ class Algorithm(nn.Module):
                 "that has a gradient, such as the mean() of a minibatch's losses."
             )
         logged = self._logged(statistics) | {"grad_norm": self.optimiser.step(loss)}
-        self._statistics.steps.append(logged)
+        self._statistics.steps.append(
+            logged | ({} if self._extra_term is None else {"extra_loss": self._extra_term})
+        )
 
     def report(self, **statistics: Tensor) -> None:
         """Log `statistics` that describe the whole batch. Each is one number."""
@@ -311,13 +325,13 @@ class Algorithm(nn.Module):
         }
 
 
-def _after_time_limits(unrolls: Unrolls, prediction: Prediction, weight: float) -> Tensor:
+def _after_time_limits(unrolls: Unrolls, prediction: Prediction, settings: Settings) -> Tensor:
     """The next values [B, T], with those of final observations drawn towards the mean value.
 
     No target ever checks a final observation's value. If episodes are much shorter than the
     horizon, its errors pass back to the episode's start, and on through many more episodes.
     """
-    if weight == 1:
+    if (weight := settings.final_value_weight) == 1 or settings.gamma <= SHORT_HORIZON:
         return prediction.next_values
     mean, tasks = moments(prediction.values, unrolls.live_by_task())[0], unrolls.tasks()
     mean = mean if tasks is None else mean[tasks]

@@ -24,13 +24,10 @@ def needs_of(algo: str) -> Needs:
     return _NEEDS.get(algo) or _class_of(algo).needs
 
 
-def build_algorithm(settings: Settings, model: "Model", *, by_hand: bool) -> "Algorithm":
-    """With `by_hand`, PPO's gradient is the written-out one wherever that suits the model."""
+def build_algorithm(settings: Settings, model: "Model") -> "Algorithm":
     import torch
 
-    from . import mlp
-
-    kind = mlp.MlpPPO if by_hand and mlp.suits(settings, model) else _class_of(settings.algo)
+    kind = _class_of(settings.algo)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(settings.seed + 1)
         return kind(model, settings).to(model.device)

@@ -1,17 +1,19 @@
 """What an algorithm builds on if it keeps a long replay, and takes many small steps on it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ...config.resolved import Settings
 from ...policy.model import Model
 from ..budget import Budget
 from ..data.batch import Batch
 from ..data.replay_files import ReplayFiles
+from ..data.rewards import RewardScale
 from ..data.transitions import LongReplay, Transitions
+from ..device.encoding import as_floats
 from ..device.graph import Graphs
 from .base import Algorithm
 from .sac_needs import ReplayNeeds
@@ -20,8 +22,10 @@ _DRAWN_BYTES = 1 << 22
 
 
 class OffPolicy(Algorithm):
-    """A subclass writes `step` in place of `update`. Every step has the same shapes, so one CUDA
-    graph serves them all.
+    """The base of an algorithm with a long replay. A subclass writes `step` in place of `update`.
+
+    It is an `Algorithm`, and takes that class's arguments. pronk keeps the replay, saves it, and
+    gives the run SAC's defaults. Actors sample from the policy's head, as they always do.
 
     Each new batch pays for `samples_per_step` samples for each of its steps. The ratio therefore
     holds at any speed: a slow learner holds the actors back by credits, and a fast one waits.
@@ -30,13 +34,16 @@ class OffPolicy(Algorithm):
     needs = ReplayNeeds()
     kept_rows: Tensor
     noises = 0
-    """How many standard normal numbers `step` needs for each sample."""
+    """How many standard normal numbers each sample has in `Transitions.noise`."""
 
     def __init__(self, model: Model, settings: Settings) -> None:
         super().__init__(model, settings)
         self.register_buffer("kept_rows", torch.zeros((), dtype=torch.int64))
         self.replay = LongReplay(settings, model.spaces, model.device)
         self._files = ReplayFiles(self.replay, settings, model.spaces)
+        # The replay trains on a large reward for as long as it holds it, so its scale must last.
+        kept = self.replay.capacity // settings.batch_unrolls
+        self.passes.reward_scale = RewardScale(model.device, remembered_batches=kept)
         self._samples_owed = 0.0
         leaves = model.spaces.leaves
         sample_bytes = 200 + 2 * sum(x.size * x.stored_dtype.itemsize for x in leaves)
@@ -45,9 +52,22 @@ class OffPolicy(Algorithm):
     def observe(self, batch: Batch) -> None:
         """Take note of new steps before they are trained on. Their number may vary."""
 
-    def step(self, transitions: Transitions, noise: Tensor) -> None:
-        """Learn from `minibatch_steps` transitions by one `descend`. `noise` is [N, noises]."""
+    def step(self, transitions: Transitions) -> None:
+        """Learn from `transitions`, which are `minibatch_steps` samples, by calling `descend`."""
         raise NotImplementedError
+
+    def policy_outputs(self, observations: Sequence[Tensor]) -> Tensor:
+        """The outputs [N, outputs] of the policy's head for `observations`, with gradients.
+
+        For a Discrete action these are the logits that actors sample from, before any mask.
+        """
+        inputs = self.model.policy_inputs(self._floats(observations))
+        return self.model.policy_head(self._encoded(self.model.encoder, inputs))
+
+    def flat_inputs(self, observations: Sequence[Tensor]) -> Tensor:
+        """`observations` as normalised floats [N, model.input_size], for a network of your own."""
+        own = self._floats(observations)[: len(self.model.spaces.observation.leaves)]
+        return torch.cat([x.flatten(1).float() for x in own], 1)
 
     def learn(
         self, batch: Batch, budget: Budget, generator: torch.Generator, graph: Graphs | None
@@ -86,13 +106,26 @@ class OffPolicy(Algorithm):
         due, self._samples_owed = divmod(self._samples_owed, size)
         for done in range(0, int(due), self._steps_a_draw):
             count = size * min(self._steps_a_draw, int(due) - done)
-            drawn = self.replay.draw(count, generator).tensors()
-            drawn.append(torch.randn(count, self.noises, generator=generator))
+            drawn = self.replay.draw(count, generator)
+            drawn = drawn._replace(
+                noise=torch.randn(count, self.noises, generator=generator)
+            ).tensors()
             pieces = [x.to(device, non_blocking=True).split(size) for x in drawn]
             yield from map(list, zip(*pieces, strict=True))
 
     def step_on(self, drawn: list[Tensor]) -> None:
-        self.step(Transitions.of(drawn[:-1]), drawn[-1])
+        self.step(Transitions.of(drawn))
+
+    def _floats(self, raw: Sequence[Tensor]) -> list[Tensor]:
+        dtype = torch.bfloat16 if self.passes.encoding.bf16 else torch.float32
+        pairs = zip(self.model.leaves, self.model.arrange(raw), strict=True)
+        return [as_floats(*pair, dtype) for pair in pairs]
+
+    def _encoded(self, encoder: nn.Module, inputs: Sequence[Tensor]) -> Tensor:
+        if not self.passes.encoding.bf16:
+            return encoder(inputs)
+        with torch.autocast(inputs[0].device.type, torch.bfloat16, cache_enabled=False):
+            return encoder(inputs).float()
 
     def save_files(self, folder: Path) -> None:
         self._files.save(folder)

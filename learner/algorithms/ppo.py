@@ -6,7 +6,7 @@ range (the decoupled objective of Hilton et al. 2021, arXiv 2110.00641).
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -18,18 +18,23 @@ from ..budget import Budget
 from ..data.batch import Batch
 from ..data.passes import Minibatch, Prediction
 from ..data.unrolls import Unrolls
+from ..device import towers
 from ..device.graph import Graphs
+from ..device.towers import Scores
 from .base import Algorithm
 from .extras.entropy_floor import EntropyFloor
 from .extras.novelty import Novelty
-from .extras.standstill import scheduled_share
 from .extras.two_traces import TwoTraces
-from .maths.losses import clipped_loss, squared_error
+from .maths.losses import clipped_loss, clipped_slopes, squared_error
 from .maths.vtrace import Trace, divergences, importance_weights
 from .needs import PpoNeeds
 
 _WEIGHT_CAP = 4.0
+_FURTHEST_PULLED = 3.0  # A log-ratio beyond this would give the lag's penalty a huge slope.
 _HARMLESS_LAG_KL, _MOST_LAG_PENALTY = 0.03, 2.0
+
+
+Loss = tuple[Tensor, dict[str, Tensor]]
 
 
 class Targets(NamedTuple):
@@ -59,54 +64,70 @@ class PPO(Algorithm):
 
     def __init__(self, model: Model, settings: Settings) -> None:
         super().__init__(model, settings)
+        self.towers = None
+        if towers.suits(settings, model) and self.optimiser:  # That lays out the gradients first.
+            self.towers = towers.Towers(settings, model)
         applies = settings.schedule == "linear" and not model.spaces.continuous_size
         self.floor = EntropyFloor(settings) if settings.entropy_floor and applies else None
+        self._floor_weight: Tensor | float = 0.0
         self._novelty = Novelty(settings, model) if settings.novelty_weight else None
         self._two_traces = None
         if settings.two_traces:
             self._two_traces = TwoTraces(settings.gae_lambda, len(settings.tasks), model.device)
 
     def saved_state(self) -> dict[str, Tensor]:
-        return super().saved_state() | (self._novelty.standstill.state if self._novelty else {})
+        return super().saved_state() | (self._novelty.state if self._novelty else {})
 
     def learn(
         self, batch: Batch, budget: Budget, generator: torch.Generator, graph: Graphs | None
     ) -> dict[str, Tensor]:
         found = super().learn(batch, budget, generator, graph)
         if self.floor is not None and "entropy" in found:
-            self.floor.follow(found["entropy"], self.optimiser.learning_rate)
+            self.floor.follow(found["entropy"], budget)
         return found
+
+    def explore_again(self, batch: Batch, budget: Budget) -> None:
+        super().explore_again(batch, budget)
+        if self.floor is not None:
+            self.floor.first_entropy.zero_()
+        if self._novelty:
+            self._novelty.restart()
 
     def prepare(self, batch: Batch, budget: Budget, generator: torch.Generator) -> Unrolls:
         unrolls = super().prepare(batch, budget, generator)
+        if (
+            self.floor is not None
+        ):  # As a Python number, a weight of 0 spares the entropy's gradient.
+            on_host = not isinstance(self.entropy_weight, Tensor)
+            self._floor_weight = float(self.floor.weight) if on_host else self.floor.weight
         if self._two_traces:
             self._two_traces.follow(budget.setbacks)
         if self._novelty:
-            share = scheduled_share(budget.done, budget.steps)
-            unrolls = self._novelty.added_to(unrolls, self.passes.reward_scale.rewarded, share)
+            unrolls = self._novelty.added_to(unrolls, budget)
         return unrolls
 
     def update(self, unrolls: Unrolls) -> None:
         """Make `epochs` passes over `unrolls`, with a step on `loss` for each minibatch."""
+        if self.towers:
+            return self._update_without_autograd(self.towers, unrolls)
         for epoch, targets in enumerate(self.targets_by_epoch(unrolls)):
             table = torch.stack(targets, 1)  # One lookup then serves a whole minibatch.
+            if self.compiling.on:
+                for chosen in self._choices(unrolls, epoch):
+                    loss, statistics = self.compiling(self._loss_of_steps)(unrolls, chosen, table)
+                    self.descend(loss, **statistics)
+                continue
             for minibatch in self.minibatches(unrolls, epoch):
-                self._learn_from(minibatch, table)
+                loss, statistics = self._whole_loss(minibatch, table)
+                self.descend(loss, **statistics)
 
-    def _learn_from(self, minibatch: Minibatch, table: Tensor) -> None:
+    def _loss_of_steps(self, unrolls: Unrolls, chosen: Tensor, table: Tensor) -> Loss:
+        return self._whole_loss(self.passes.minibatch(unrolls, chosen), table)
+
+    def _whole_loss(self, minibatch: Minibatch, table: Tensor) -> Loss:
         targets = Targets(*table.index_select(0, minibatch.steps).unbind(1))
         loss, statistics = self.loss(minibatch, targets)
-        distribution, weight = self.model.distribution, self.settings.bounds_weight
-        if weight and isinstance(distribution, Gaussian):
-            # Far beyond a bound, all samples are clipped alike, and no advantage leads back.
-            overshoot = distribution.overshoot(minibatch.outputs[:, distribution.logits :])
-            loss = loss + weight * overshoot.square().sum(1).mean()
-        self.descend(self.with_extra_loss(loss, minibatch, targets.advantages), **statistics)
-
-    @property
-    def whole_entropy_weight(self) -> Tensor | float:
-        """`entropy_weight`, plus what `entropy_floor` adds at present."""
-        return self.entropy_weight + (0.0 if self.floor is None else self.floor.weight)
+        return self.with_extra_loss(loss, minibatch, targets.advantages), statistics
 
     def targets_by_epoch(self, unrolls: Unrolls) -> Iterator[Targets]:
         """The targets [B * T] for each pass over `unrolls`, computed when the loop reaches it.
@@ -144,22 +165,85 @@ class PPO(Algorithm):
 
         `targets` [N] belong to the steps of `minibatch`.
         """
+        distribution, means = self.model.distribution, None
+        if isinstance(distribution, Gaussian) and distribution.numbers:
+            means = minibatch.outputs[:, distribution.logits :]
+        scores = Scores(
+            minibatch.log_probs, minibatch.normalised_values, minibatch.entropies, means
+        )
+        with torch.no_grad():
+            (loss, statistics), slopes = (
+                self._measured(scores, targets),
+                self._slopes(scores, targets),
+            )
+        for score, slope in zip(scores, slopes, strict=True):
+            if (
+                score is not None and slope is not None
+            ):  # This adds 0, with the slope as its gradient.
+                loss = loss + ((score - score.detach()) * slope).sum()
+        return loss, statistics
+
+    def _measured(self, scores: Scores, targets: Targets) -> Loss:
+        """The loss's size, and its terms."""
         settings, live = self.settings, targets.live
-        log_ratios = (minibatch.log_probs - targets.log_p).clamp(max=20)
+        log_ratios = (scores.log_probs - targets.log_p).clamp(max=20)
         policy_loss = clipped_loss(log_ratios, targets.advantages, settings.clip)
-        value_loss = squared_error(minibatch.normalised_values, targets.values, live)
-        entropy = (minibatch.entropies * live).mean()
-        loss = torch.add(policy_loss, value_loss, alpha=settings.value_weight)
-        if isinstance(bonus := self.whole_entropy_weight, Tensor) or bonus:
-            loss = loss - bonus * entropy
-        if settings.lag_penalty:
-            # This pulls pi towards mu. A policy that sees the effect of an update only many batches
-            # later otherwise keeps following the same errors of the values, and collapses.
-            from_mu = (log_ratios + targets.lag_log_ratios).clamp(max=3)
-            loss = loss + (targets.lag_penalty_weights * divergences(from_mu)).mean()
+        value_loss = squared_error(scores.values, targets.values, live)
+        assert scores.entropies is not None
+        entropy = (scores.entropies * live).mean()
+        bonus = self.entropy_weight + self._floor_weight
+        loss = policy_loss + settings.value_weight * value_loss - bonus * entropy
         weights = importance_weights(targets.lag_log_ratios, _WEIGHT_CAP)
-        kl = (weights * divergences(log_ratios.detach())).mean()
+        kl = (weights * divergences(log_ratios)).mean()
         return loss, dict(policy_loss=policy_loss, value_loss=value_loss, entropy=entropy, kl=kl)
+
+    def _slopes(self, scores: Scores, targets: Targets) -> Scores:
+        """The derivatives of the loss and its two penalties. Every update descends by these."""
+        settings, live, count = self.settings, targets.live, len(targets.live)
+        log_ratios = (scores.log_probs - targets.log_p).clamp_(max=20)
+        of_log_probs = clipped_slopes(log_ratios, targets.advantages, settings.clip)
+        if settings.lag_penalty:
+            # KL(mu, pi) pulls pi towards mu. A policy that sees the effect of an update only many
+            # batches later otherwise keeps following the same errors of the values, and collapses.
+            from_mu = log_ratios + targets.lag_log_ratios
+            pull = from_mu.expm1().masked_fill_(from_mu > _FURTHEST_PULLED, 0)
+            of_log_probs.addcmul_(pull, targets.lag_penalty_weights, value=1 / count)
+        of_values = (
+            (scores.values - targets.values).mul_(live).mul_(2 * settings.value_weight / count)
+        )
+        bonus, of_entropies, of_means = self.entropy_weight + self._floor_weight, None, None
+        if isinstance(bonus, Tensor) or bonus:
+            of_entropies = live * (-bonus / count)
+        if scores.means is not None and settings.bounds_weight:
+            # Far beyond a bound, all samples are clipped alike, and no advantage leads back.
+            gaussian: Any = self.model.distribution
+            of_means = gaussian.overshoot(scores.means).mul_(2 * settings.bounds_weight / count)
+        return Scores(of_log_probs, of_values, of_entropies, of_means)
+
+    @torch.no_grad()
+    def _update_without_autograd(self, layers: towers.Towers, unrolls: Unrolls) -> None:
+        """The same steps as in `update`. The towers take each step as a column."""
+        floats = torch.cat(self.model.floats(unrolls.rows.observations), 1)
+        floats = floats.unflatten(0, (len(unrolls.rewards), -1))[:, :-1].flatten(0, 1)
+        steps, shuffled, fill_gradients = [], floats, self.compiling(self._fill_gradients)
+        for order, targets in zip(unrolls.orders, self.targets_by_epoch(unrolls), strict=True):
+            parts = floats, *unrolls.flat_actions(), torch.stack(targets, 1)
+            steps, shuffled = [], torch.cat(parts, 1).index_select(0, order).T
+            for columns in shuffled.tensor_split(self.minibatch_count(unrolls), 1):
+                scores = fill_gradients(layers, columns.contiguous(), [x.shape[1] for x in parts])
+                steps.append((*scores, self.optimiser.descend()))
+        *scored, norms = zip(*steps, strict=True)
+        last_epoch = Scores._make([*map(torch.cat, scored), None])
+        statistics = self._measured(last_epoch, Targets(*shuffled[-len(Targets._fields) :]))[1]
+        self.report(**statistics, grad_norm=torch.stack(norms).mean())
+
+    def _fill_gradients(
+        self, layers: towers.Towers, columns: Tensor, sizes: list[int]
+    ) -> tuple[Any, ...]:
+        *given, targets = columns.split_with_sizes(sizes)
+        scores, backward = layers.forward(*given)
+        backward(self._slopes(scores, Targets(*targets.unbind())))
+        return scores.log_probs, scores.values, scores.entropies
 
     def _traced(self, unrolls: Unrolls, trace: Trace) -> tuple[Tensor, Tensor]:
         if self._two_traces:
@@ -169,6 +253,7 @@ class PPO(Algorithm):
     def _revalued(self, unrolls: Unrolls, log_p: Tensor) -> Prediction:
         """The present values beside `log_p`. Skipping the policy saves half the pass, but must
         not skip a subclass's `predict`."""
+        unrolls = self.passes.with_present_finals(unrolls)
         if type(self).predict is Algorithm.predict and self.passes.encoding.critic_stands_alone:
             return self.passes.revalue(unrolls, log_p)
         return self.predict(unrolls)._replace(log_probs=log_p)

@@ -18,9 +18,9 @@ from ...policy.model import Model
 from ...policy.squashed import Squashed
 from ...protocol.wire.unroll import FILLER, RESET, TERMINATED, TRUNCATED
 from ...system.errors import ConfigError
+from ..budget import Budget
 from ..data.batch import Batch
 from ..data.transitions import Transitions
-from ..device.encoding import as_floats
 from .critics import TwinCritics
 from .off_policy import OffPolicy
 from .return_scale import ReturnScale
@@ -45,8 +45,11 @@ class PolicyLoss(NamedTuple):
 
 
 class SAC(OffPolicy):
-    """Each step trains the critics on all its samples, and the policy on half of them, or on all if
-    it shares their encoder."""
+    """Soft actor-critic. It takes `Algorithm`'s arguments, and a subclass may add to `loss`.
+
+    Each step trains the critics on all its samples, and the policy on half of them, or on all if it
+    shares their encoder.
+    """
 
     needs = SacNeeds()
     log_temperature: Tensor
@@ -86,6 +89,10 @@ class SAC(OffPolicy):
         actions = features.new_zeros(len(features), self.model.spaces.continuous_size)
         return [*super().read_inputs(inputs), self.critics(torch.cat([features, actions], 1))]
 
+    def explore_again(self, batch: Batch, budget: Budget) -> None:
+        """The temperature finds the wanted entropy by itself, but from below that is slow."""
+        self.log_temperature.clamp_(min=math.log(_FIRST_TEMPERATURE))
+
     def observe(self, batch: Batch) -> None:
         flags, rewards, head = batch.rows.flags, batch.rows.rewards, self.model.value_head
         rewards = rewards.clamp(-1, 1) if self.settings.clip_rewards else rewards
@@ -103,8 +110,19 @@ class SAC(OffPolicy):
             return_scale=self.scale.largest.clone(),
         )
 
-    def step(self, transitions: Transitions, noise: Tensor) -> None:
-        model, live = self.model, transitions.live
+    def step(self, transitions: Transitions) -> None:
+        """Descend `loss` on the `transitions`, and move the temperature and the target critics."""
+        loss, statistics = self.compiling(self.loss)(transitions)
+        lack_of_entropy = statistics.pop("lack_of_entropy")
+        self.descend(loss, **statistics)
+        self.compiling(self._follow)(lack_of_entropy)
+
+    def loss(self, transitions: Transitions) -> tuple[Tensor, dict[str, Tensor]]:
+        """The critics' and the policy's losses on `transitions` as one number, and the statistics.
+
+        A subclass that adds to it passes on all the statistics, since they move the temperature.
+        """
+        model, live, noise = self.model, transitions.live, transitions.noise
         next_noise, noise = noise.tensor_split(2, 1)
         targets = self.targets(transitions, next_noise)
         inputs = self._floats(transitions.observations)
@@ -127,17 +145,16 @@ class SAC(OffPolicy):
         policy_loss = (policy.losses * moving).mean()
         head_loss = self._head_loss(inputs, features, policy.values, live)
         explained = 1 - errors[0].var(correction=0) / (targets.var(correction=0) + 1e-12)
-        self.descend(
-            torch.add(policy_loss + head_loss, value_loss, alpha=self.settings.value_weight),
+        loss = torch.add(policy_loss + head_loss, value_loss, alpha=self.settings.value_weight)
+        return loss, dict(
             policy_loss=policy_loss,
             value_loss=value_loss,
             entropy=policy.entropies.mean(),
             explained_variance=explained.clamp(min=-1),
             temperature=self.temperature * self.scale.largest,
             value=policy.values.mean() * self.scale.largest,
+            lack_of_entropy=(policy.lack_of_entropy * moving).mean(),
         )
-        self.critics.renormalise()
-        self._follow((policy.lack_of_entropy * moving).mean())
 
     @property
     def temperature(self) -> Tensor:
@@ -201,6 +218,7 @@ class SAC(OffPolicy):
     @torch.no_grad()
     def _follow(self, lack_of_entropy: Tensor) -> None:
         """Move the temperature towards the wanted entropy, and the targets towards the critics."""
+        self.critics.renormalise()
         self.log_temperature.add_(
             lack_of_entropy.nan_to_num(0).clamp(-1, 1), alpha=_TEMPERATURE_RATE
         )
@@ -223,13 +241,6 @@ class SAC(OffPolicy):
     def _critic_encoder(self) -> nn.Module:
         return self.model.value_encoder or self.model.encoder
 
-    def _floats(self, raw: Sequence[Tensor]) -> list[Tensor]:
-        pairs = zip(self.model.leaves, self.model.arrange(raw), strict=True)
-        return [
-            as_floats(*x, torch.bfloat16 if self.passes.encoding.bf16 else torch.float32)
-            for x in pairs
-        ]
-
     def _policy_outputs(self, inputs: Sequence[Tensor]) -> Tensor:
         seen = self.model.policy_inputs(inputs)
         return self.model.policy_head(self._encoded(self.model.encoder, seen))
@@ -243,12 +254,6 @@ class SAC(OffPolicy):
         if self.target_encoder is None:
             return self._encoded(self._critic_encoder, inputs)
         return critic_features
-
-    def _encoded(self, encoder: nn.Module, inputs: Sequence[Tensor]) -> Tensor:
-        if not self.passes.encoding.bf16:
-            return encoder(inputs)
-        with torch.autocast(inputs[0].device.type, torch.bfloat16, cache_enabled=False):
-            return encoder(inputs).float()
 
     @property
     def _squashed(self) -> Squashed:

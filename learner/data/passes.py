@@ -122,13 +122,13 @@ class Passes:
             torch.zeros_like(batch.rows.rewards),
             torch.zeros_like(rows.rewards),
             self._at_their_steps(finals, steps, fresh) if keep_finals else [],
+            self._cuts(steps, finals) if self._settings.refresh_targets else [],
         )
         if not self._settings.clip_rewards:
             self._recover_from_glitches(unrolls)
         if len(steps):
-            unrolls.final_values.view(-1).index_copy_(
-                0, steps, self._final_values(unrolls, finals, steps)
-            )
+            values = self._final_values(unrolls, finals, steps)
+            unrolls.final_values.view(-1).index_copy_(0, steps, values)
         # Replayed unrolls keep the final values that they had when they were new.
         [values] = self._replay.extend("final values", [unrolls.final_values])
         unrolls = dataclasses.replace(unrolls, final_values=values)
@@ -138,6 +138,24 @@ class Passes:
         own = torch.arange(filled, device=steps.device) % fresh
         starts = torch.arange(0, len(rows.flags), fresh, device=steps.device)
         return unrolls.of_rows((starts[:, None] + own).flatten())
+
+    @torch.no_grad()
+    def with_present_finals(self, unrolls: Unrolls) -> Unrolls:
+        """The same unrolls, with the new ones' final observations valued by the present critic."""
+        if not unrolls.cuts:
+            return unrolls
+        steps, *finals = unrolls.cuts
+        values = self._final_values(unrolls, finals, steps)
+        table = unrolls.final_values.flatten().index_copy(0, steps, values)
+        return dataclasses.replace(unrolls, final_values=table.view_as(unrolls.final_values))
+
+    @torch.no_grad()
+    def latest_outputs(self, batch: Batch) -> Tensor:
+        """The outputs of the policy's head for one step of each unroll."""
+        model, rows = self._model, batch.rows
+        depth = model.spaces.stacked_frames
+        firsts = model.arrange([x[:, :depth] if depth else x[:, 0] for x in rows.observations])
+        return model.act(firsts, rows.state)[0]
 
     def predict(self, unrolls: Unrolls) -> Prediction:
         model, rows = self._model, unrolls.rows
@@ -215,6 +233,18 @@ class Passes:
             )
             critic = model.beside(policy, critic, recalled)[1]
         return model.value_head.in_reward_units(critic, unrolls.tasks(whose))
+
+    def _cuts(self, steps: Tensor, finals: list[Tensor]) -> list[Tensor]:
+        """With fixed shapes they are repeated up to one of a few sizes. A blank stands for none."""
+        if not self._model.fixed_shapes:
+            return [steps, *finals] if len(steps) else []
+        size = self._settings.batch_unrolls
+        while size < len(steps):
+            size *= 4
+        if not len(steps):  # A value at a step that no time limit cut is never read.
+            return [x.new_zeros(size, *x.shape[1:]) for x in (steps, *finals)]
+        repeated = torch.arange(size, device=steps.device) % len(steps)
+        return [x[repeated] for x in (steps, *finals)]
 
     def _at_their_steps(self, finals: list[Tensor], steps: Tensor, fresh: int) -> list[Tensor]:
         dense = [x.new_zeros(fresh, self._length, *x.shape[1:]) for x in finals]

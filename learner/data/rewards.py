@@ -16,7 +16,9 @@ _LEAST_PATIENCE, _MOST_PATIENCE, _GAPS = 10, 100, 3
 class RewardScale:
     """Every tensor has an element for each task. No method branches on a tensor's content."""
 
-    def __init__(self, device: torch.device, tasks: int = 1) -> None:
+    def __init__(self, device: torch.device, tasks: int = 1, remembered_batches: int = 0) -> None:
+        """Once a reward has come twice, its size is kept for at least `remembered_batches`."""
+        self._remembered = remembered_batches
         names = (
             "peak",
             "quiet",
@@ -35,8 +37,7 @@ class RewardScale:
         self._peak, self._quiet, self._lesser, self._patience = self._table[:4]
         # The peak that was last forgotten and the batches since it came, in case it returns.
         self._lost_peak, self._lost_quiet, self._variance, self._count = self._table[4:8]
-        self.rewarded = self._table[8]
-        """1 for each task that has ever had a reward."""
+        self._rewarded = self._table[8]
         self.worst_outlier = torch.zeros(tasks, device=device)
         """The largest reward that was far beyond all before it."""
         self._judged_first_batch = False
@@ -53,7 +54,9 @@ class RewardScale:
         returned = larger & (self._lost_peak > 0) & (_ALIKE * largest >= self._lost_peak)
         gap = torch.where(larger, self._lost_quiet * returned, self._quiet * sighted)
         patience = torch.maximum(self._patience * ~larger, _GAPS * gap)
-        self._patience.copy_(patience.clamp(_LEAST_PATIENCE, _MOST_PATIENCE))
+        twice = (sighted & ~larger) | returned | (~larger & (self._patience > _MOST_PATIENCE))
+        patience = patience.clamp(_LEAST_PATIENCE, _MOST_PATIENCE)
+        self._patience.copy_(patience.maximum(self._remembered * twice))
         self._quiet.add_(1).mul_(~sighted)
         self._lost_quiet.add_(1)
         self._lesser.copy_(self._lesser.maximum(largest) * ~sighted)
@@ -72,7 +75,7 @@ class RewardScale:
 
         Before that, advantages are only the values' noise, which scaling would blow up.
         """
-        return self.rewarded.copy_(self.rewarded.maximum(sizes.sign()))
+        return self._rewarded.copy_(self._rewarded.maximum(sizes.sign()))
 
     def spread(self, variance: Tensor, seen: Tensor) -> Tensor:
         """The running standard deviation of advantages, given this batch's variance.

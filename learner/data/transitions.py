@@ -23,19 +23,27 @@ class Transitions(NamedTuple):
     """N steps. Each reaches one or more steps ahead, but never beyond its episode or its unroll."""
 
     returns: Tensor
-    """The discounted sum of the rewards on the way."""
+    """[N]: the discounted sum of the rewards on the way, in the rewards' units."""
     discounts: Tensor
-    """The weight of the next observation's value, which is 0 after a termination."""
+    """[N]: the weight of the next observation's value, which is 0 after a termination."""
     live: Tensor
+    """[N]: 0 for a step that a vector environment spent on a reset, and else 1."""
     discrete: Tensor
+    """[N, choices]: the index of each choice that was made, from 0, as int32."""
     continuous: Tensor
+    """[N, numbers]: the numbers of the action, where -1 and 1 are the bounds."""
     masks: Tensor
+    """[N, options]: 1 for each legal option. Without masks in the environment it is [N, 0]."""
     next_masks: Tensor
+    """The same for the next observations, where `next_mask_known` is true."""
     next_mask_known: Tensor
-    """No mask is sent for a final observation, or for an unroll's last one."""
+    """[N]: false for a final observation and for an unroll's last one, which have no mask."""
+    noise: Tensor
+    """[N, noises]: standard normal numbers, which the run's seed fixes."""
     observations: Sequence[Tensor]
+    """A raw tensor [N, ...] for each leaf of the observation."""
     next_observations: Sequence[Tensor]
-    """Both raw, for each leaf [N, *shape]. After a time limit the next one is the final one."""
+    """The same for where each sample leads. After a time limit that is the final observation."""
 
     def tensors(self) -> list[Tensor]:
         return [*self[:-2], *self.observations, *self.next_observations]
@@ -205,6 +213,7 @@ class LongReplay:
             masks=rings["masks"][rows, steps],
             next_masks=rings["masks"][rows, following.clamp(max=length - 1)],
             next_mask_known=~cut & (following < length),
+            noise=rewards[:, :0],
             observations=self.observations(rows, steps),
             next_observations=reached,
         )

@@ -30,23 +30,35 @@ class Unrolls:
     """[B, T]: what `novelty_weight` adds to PPO's standardised advantages."""
     finals: list[Tensor]
     """For each leaf [B * T, ...], filled where a time limit cut. Empty unless asked for."""
+    cuts: list[Tensor]
+    """For valuing new unrolls' final observations again: their flat steps [M], and for each leaf
+    [M, ...]. Empty unless `refresh_targets` is set."""
 
     def tensors(self) -> list[Tensor]:
         """Every tensor that it holds."""
-        return [self.orders, self.final_values, self.novelty, *self.finals, *self.rows.arrays()]
+        return [
+            self.orders,
+            self.final_values,
+            self.novelty,
+            *self.finals,
+            *self.rows.arrays(),
+            *self.cuts,
+        ]
 
     def holding(self, tensors: list[Tensor]) -> "Unrolls":
         """The inverse of `tensors`."""
-        rest = 3 + len(self.finals)
+        rest, end = 3 + len(self.finals), len(tensors) - len(self.cuts)
         orders, values, novelty, *finals = tensors[:rest]
-        return Unrolls(self.model, Rows.of(tensors[rest:]), orders, values, novelty, finals)
+        return Unrolls(
+            self.model, Rows.of(tensors[rest:end]), orders, values, novelty, finals, tensors[end:]
+        )
 
     def of_rows(self, chosen: Tensor) -> "Unrolls":
         """The unrolls with these indices, and the same `orders`."""
-        orders, *others = self.tensors()
+        orders, *others = dataclasses.replace(self, cuts=[]).tensors()
         count = len(self.rewards)
         picked = (x.unflatten(0, (count, len(x) // count))[chosen].flatten(0, 1) for x in others)
-        return self.holding([orders, *picked])
+        return self.holding([orders, *picked, *self.cuts])
 
     def with_rewards(self, rewards: Tensor) -> "Unrolls":
         """The same unrolls with other rewards [B, T]. The run's scores stay the environment's."""

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from ...config.resolved import Settings
+from ...policy.distribution import Gaussian
 from ...policy.model import Model, build_memory
 from ...policy.networks.encoders import UserEncoder
 from ...policy.networks.entities import EntityInput
@@ -23,6 +24,7 @@ from ...policy.networks.labels import (
     input_labels,
     numbered,
 )
+from ...policy.squashed import Squashed
 from ...protocol.spaces.space import Space
 from ...system.errors import ConfigError
 
@@ -78,6 +80,10 @@ def take_what_fits(old: Model, new: Model, settings: Settings) -> list[str]:
         elif name.endswith((".context.weight", ".gate.shifts")):  # They add to older layers.
             part.tensor.zero_()
     _start_new_options(new, ours.outputs, set(theirs.outputs))
+    if isinstance(new.distribution, Squashed) and isinstance(old.distribution, Gaussian):
+        spreads = new.distribution.outputs_for(old.distribution.log_std.mean())
+        new.policy_head.bias[-new.distribution.numbers :] = spreads
+        ours.outputs = ours.outputs[: -new.distribution.numbers]  # The spreads are nothing new.
     return [
         *_changes(theirs.seen, ours.seen, "New to the policy, with weights of 0: {}."),
         *_changes(

@@ -67,16 +67,13 @@ class Optimiser:
                 torch.autograd.grad(loss, wanted, materialize_grads=True),
                 len(self._pieces),
             )
-            with torch.no_grad():
-                return self.descend(
-                    [torch.cat([x.flatten() for x in found[:count]]), *found[count:]]
-                )
+            return self.descend([torch.cat([x.flatten() for x in found[:count]]), *found[count:]])
         for parameter in self.parameters:
             parameter.grad = None
         loss.backward()
-        with torch.no_grad():
-            return self.descend()
+        return self.descend()
 
+    @torch.no_grad()
     def descend(self, grads: list[Tensor] | None = None) -> Tensor:
         """Return the gradient's norm. A gradient that is not finite is skipped."""
         before = [weight.clone() for weight, _ in self._scaled]

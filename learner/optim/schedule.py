@@ -1,17 +1,12 @@
 """The learning rate's course. The rate is a tensor changed in place, which a CUDA graph can see."""
 
-import math
-
 import torch
 from torch import Tensor
 
 from ...config.resolved import Settings
-from ...policy.distribution import Gaussian
-from ...policy.model import Model
 
 _KL_LOW, _KL_HIGH, _RATE_STEP, _RATE_RANGE = 0.0075, 0.03, 1.5, (1 / 50, 6.0)
 ENTROPY_ENDS = 0.8  # of the budget
-_LAST_STD = 0.05  # times initial_std
 
 
 def follow_budget(rate: Tensor, settings: Settings, fraction_done: float) -> None:
@@ -24,20 +19,6 @@ def entropy_weight(settings: Settings, fraction_done: float) -> float:
     """Annealed, it ends before the rate does, which leaves time for the policy to grow sharp."""
     share = _share_left(settings, fraction_done / ENTROPY_ENDS) if settings.anneal_entropy else 1.0
     return settings.entropy_weight * share
-
-
-def follow_band(model: Model, settings: Settings, fraction_done: float) -> None:
-    """Call after each update. Left alone, a Gaussian's spread collapses early on some tasks, which
-    ends exploration, and on others is still wide at the end, which costs return."""
-    if (
-        settings.anneal_std
-        and settings.schedule == "linear"
-        and isinstance(model.distribution, Gaussian)
-    ):
-        top = _share_left(settings, fraction_done) ** 2
-        low, high = top / 2, top + _LAST_STD
-        bounds = (math.log(settings.initial_std * max(share, 1e-3)) for share in (low, high))
-        model.distribution.log_std.data.clamp_(*bounds)
 
 
 def follow_kl(rate: Tensor, settings: Settings, kl: Tensor) -> None:

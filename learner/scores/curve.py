@@ -90,8 +90,13 @@ class Curve:
         for index in np.unique(places).astype(int).tolist():
             self.blocks[index] += Sums.of(returns[places == index])
             self.choosing[index] += Sums.of(returns[(places == index) & chooses])
-        if self.first.count < _LEAST_EPISODES:
+        if not self.has_begun:
             self.first += Sums.of(returns[:MEAN_EPISODES])
+
+    @property
+    def has_begun(self) -> bool:
+        """Whether `first` has all its episodes."""
+        return self.first.count >= _LEAST_EPISODES
 
     @property
     def whole(self) -> Sums:

@@ -29,6 +29,8 @@ class Credits:
         self._queue: list[Delivery] = []
         self._stale: list[Delivery] = []
         self._queued = self._promised = self._at_work = self._tickets = 0
+        self.batches_left = math.inf
+        """How many more the budget needs. No step is taken for a later one."""
         self._spare_rows = 0.0
         self._usual_seconds: float | None = None
         # Actors by their number of credits, longest-waiting first. With a second credit, an actor
@@ -137,6 +139,8 @@ class Credits:
     def _fits(self, actor: ActorState, version: int, lag: int) -> bool:
         """Whether its rows would land within that lag, or the learner is stuck without them."""
         ahead = self._queued + self._promised
+        if ahead >= self.batches_left * self._width:
+            return False
         room = (version + lag + 1 - self.next_batch) * self._width
         return ahead + actor.envs <= room or (ahead < self._width and self.next_batch <= version)
 

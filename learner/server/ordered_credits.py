@@ -4,6 +4,8 @@ Unroll number j comes from group j mod G, takes a fixed place in a fixed batch k
 version k - max_lag. A ticket is that number.
 """
 
+import math
+
 from ...config.resolved import Settings
 from ...protocol.wire.messages import Credit
 from ..data.batch import Delivery
@@ -27,6 +29,7 @@ class OrderedCredits:
         self._groups, size = fixed_groups(settings)
         self._per_batch = settings.batch_unrolls // size
         self._issued = version * self._per_batch
+        self.batches_left = math.inf
         self._ungranted: list[int] = []
         self._owners: dict[int, ActorState] = {}
         self._arrived: dict[int, Delivery] = {}
@@ -42,7 +45,8 @@ class OrderedCredits:
     def grant(
         self, version: int, version_for: VersionFor, now: float
     ) -> list[tuple[ActorState, Credit]]:
-        limit = (version + self._max_lag + 1) * self._per_batch
+        batches = int(min(version + self._max_lag + 1, self.next_batch + self.batches_left))
+        limit = max(self._issued, batches * self._per_batch)
         waiting, self._ungranted = [*self._ungranted, *range(self._issued, limit)], []
         self._issued = limit
         granted = []

@@ -4,6 +4,7 @@ It alone touches the hosts, their actors and the credits. Other threads send it 
 """
 
 import contextlib
+import math
 import queue
 import threading
 import time
@@ -83,6 +84,8 @@ class Server:
         self._thread = threading.Thread(target=self._serve, name="pronk-server", daemon=True)
         self._device, self._closing = device, False
         self._next_tick = 0.0
+        self._batch_steps, self._steps_left = settings.batch_steps, settings.steps
+        self._spend(progress.steps)
 
     def bind_private(self, path: str) -> None:
         self._new_listener(local=True).bind_private(path)
@@ -161,14 +164,19 @@ class Server:
         while (index := credits.next_batch) <= intake.publisher.version + 1 and (
             parts := credits.take()
         ):
-            self._ready.put(
-                [
-                    stager.stage(own, index)
-                    for policy, stager in enumerate(self._stagers)
-                    if (own := [part for part in parts if part.data.policy == policy])
-                ]
-            )
+            batches = [
+                stager.stage(own, index)
+                for policy, stager in enumerate(self._stagers)
+                if (own := [part for part in parts if part.data.policy == policy])
+            ]
+            self._spend(sum(batch.steps for batch in batches))
+            self._ready.put(batches)
         intake.hand_out_work(now)
+
+    def _spend(self, steps: int) -> None:
+        if self._steps_left is not None:
+            self._steps_left -= steps
+            self._intake.credits.batches_left = math.ceil(self._steps_left / self._batch_steps)
 
     def _request(self, action: Callable[[], None]) -> None:
         self._requests.append(action)

@@ -51,7 +51,6 @@ def test_numbers_as_people_type_them(text):
         (dict(gamma=float("nan")), "a number"),
         (dict(algo="dqn"), "choices are ppo, a2c"),
         (dict(actors=0), "add listen"),
-        (dict(algo="a2c", epochs=3), "A2C makes one step"),
         (dict(batch_steps=100), "multiple of unroll_steps"),
         (dict(batch_steps=128, minibatch_steps=256), "more than batch_steps"),
         (dict(batch_steps=128, envs_per_actor=50), "only 6 environments"),

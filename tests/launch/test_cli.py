@@ -53,7 +53,7 @@ class Unbuildable(awkward_envs.Plain):
         ("train CartPole-v1 --gama 0.9", "Did you mean --gamma"),
         ("train CartPole-v1 --lr 0.1", "Did you mean --learning-rate"),
         ("train CartPole-v1 --steps many", "steps is 'many'"),
-        ("train CartPole-v1 --algo a2c --epochs 4", "A2C"),
+        ("train CartPole-v1 --algo a2c --epochs 4", "epochs is set, but has no effect"),
         ("train CartPole-v1 --config absent.toml", "Cannot read"),
         ("train CartPole-v1 --env-kwargs speed=1", "unexpected keyword argument 'speed'"),
         ("train CartPole-v1 --network nature-cnn", "holds no image"),

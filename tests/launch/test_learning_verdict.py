@@ -100,7 +100,7 @@ def test_a_fall_is_put_down_to_what_the_statistics_show(signs, cause):
 
 
 @pytest.mark.parametrize(
-    ("batches", "kl", "cause"), [(100, 0.01, None), (100, 1, "large_kl"), (200, 0.01, "no_memory")]
+    ("batches", "kl", "cause"), [(100, 0.01, None), (100, 1, "large_kl"), (200, 0.01, "unclear")]
 )
 def test_a_slow_start_on_images_gets_no_guess_at_a_cause(batches, kl, cause):
     rig = Rig("ALE/Boxing-v5", rows=1)
@@ -121,10 +121,13 @@ def test_the_defaults_follow_the_spaces_and_nothing_else():
     assert learning("envpool/Hopper-v5") == learning("awkward_envs:ScalarAction")
 
 
-def test_very_wide_bounds_are_named_even_while_the_return_rises():
+@pytest.mark.parametrize("top", [100, 8])
+@pytest.mark.parametrize(("size", "cause"), [(0.11, "loose_bounds"), (0.6, None)])
+def test_wide_bounds_are_named_after_a_rise_if_the_actions_are_only_noise(top, size, cause):
     rig, progress = Rig("planted:Loose", preset="continuous"), Progress()
     progress.version, progress.curves = 100, [curve := Curve()]
     for level in range(40):
-        curve.add(np.full(50, curve.steps), level + np.linspace(-1, 1, 50), curve.steps + 1024)
+        extend(curve, min(level, top) + np.linspace(-1, 1, 50))
+    progress.signs = {"action_size": size, "entropy": 1.419 + np.log(0.1)}
     verdict = judge_learning(progress, rig.settings, rig.spaces)
-    assert (verdict.state, verdict.cause) == ("improving", "loose_bounds")
+    assert (verdict.state, verdict.cause) == ("improving" if top > 40 else "flat", cause)

@@ -5,7 +5,6 @@ import heapq
 import pytest
 from pronk.config.presets import resolve
 from pronk.config.settings import Config
-from pronk.launch.monitoring.balancer import _threads
 from pronk.launch.monitoring.pipeline import Pipeline
 from pronk.launch.monitoring.steady import SteadyVerdict
 from pronk.launch.monitoring.verdict import judge
@@ -106,11 +105,6 @@ def test_the_model_agrees_with_a_simulated_pipeline(max_lag, update_seconds):
         published.append(max([made, *published[-1:]]) + update_seconds)
     model = Pipeline(0.0, 1 / 512, update_seconds / 512, 1e-9, 512, 32, max_lag)
     assert model.rate(2, 16, cores=8) == pytest.approx(512 * 2000 / published[-1], rel=0.01)
-
-
-@pytest.mark.parametrize(("cores", "share", "threads"), [(2, 0.5, 1), (2, 0.8, 2), (16, 1.0, 16)])
-def test_the_learner_gets_a_thread_only_where_it_would_use_a_core(cores, share, threads):
-    assert _threads(cores, share) == threads
 
 
 def test_with_one_epoch_a_busy_learner_is_told_to_replay_less():

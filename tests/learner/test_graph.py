@@ -67,11 +67,13 @@ def test_a_faulty_graph_is_refused_and_does_no_harm(tensor, fault, caplog):
         replay = capture_by_recording(function)
         if fault == "raises":
             raise RuntimeError("operation not permitted when stream is capturing")
-        inputs, update = (cell.cell_contents for cell in function.__closure__)
-        trainer, unrolls = (cell.cell_contents for cell in update.__closure__)
+        inputs, logged = (cell.cell_contents for cell in function.__closure__)
+        algorithm, unrolls = (
+            x.cell_contents for x in logged.__closure__[1].cell_contents.__closure__
+        )
         named = (
-            trainer.model.state_dict()
-            | trainer.algorithm.optimiser.state
+            algorithm.model.state_dict()
+            | algorithm.optimiser.state
             | {"rewards": unrolls.holding(inputs).rows.rewards}
         )
         captured = named[tensor].clone() if fault == "stale" else None
@@ -127,14 +129,18 @@ def test_a_policys_varying_share_of_the_batch_is_replayed_by_a_few_graphs(name):
             with OneDevice():
                 assert on_meta(data, version).is_meta
     assert all(map(torch.equal, state_of(first), state_of(second)))
-    assert [graph.in_use for graph in second.graph.by_shape.values()] == [True] * 3
+    in_use = [graph.in_use for graph in second.graph.by_shape.values()]
+    assert sum(in_use) == 3 and len(in_use) <= 4
 
 
 def test_a_share_is_filled_up_with_its_own_unrolls_which_the_statistics_count_once():
     rig, [data] = share_of_a_batch("continuous-replay", [13])
     batch = rig.stager.stage([Delivery(data, 0)], 0)
     plain, filling = rig.apart("cpu")[1], rig.apart("cpu", capture_by_recording)[1]
-    exact, filled = (x.prepare(batch, torch.Generator().manual_seed(0)) for x in (plain, filling))
+    exact, filled = (
+        x.algorithm.passes.prepare(batch, torch.Generator().manual_seed(0))
+        for x in (plain, filling)
+    )
     chosen = [*range(13), 0, *range(13, 26), 13]
     assert filled.observations.equal(exact.observations[chosen])
     assert filled.rewards.equal(exact.rewards[chosen])

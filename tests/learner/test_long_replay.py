@@ -117,7 +117,7 @@ def resumed(trainer, **changes):
     settings = dataclasses.replace(trainer.settings, **changes)
     again = type(trainer)(settings, trainer.model, trainer.device)
     again.load(trainer.state)
-    again.load_files(FOLDER, resumed=True)
+    again.algorithm.load_files(FOLDER, resumed=True)
     return again
 
 
@@ -151,7 +151,7 @@ def test_what_cannot_be_used_costs_a_notice_and_a_refill(harm, caplog):
     assert f"has {kept} of its 192 steps" in caplog.text
     assert cause.get(harm, "is damaged") in caplog.text
     again.update(rig.batch(), 3)
-    again.save_files(FOLDER)
+    again.algorithm.save_files(FOLDER)
     caplog.clear()
     assert len(resumed(again).algorithm.replay) == kept // 16 + 4 and not caplog.text
 

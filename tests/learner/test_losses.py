@@ -1,7 +1,6 @@
-"""The assembled losses, from a batch to a number, against their definitions written out."""
+"""The assembled losses, from a batch to a gradient, against their definitions written out."""
 
 import math
-import statistics
 
 import pytest
 import torch
@@ -15,10 +14,10 @@ B, T, MEAN, STD = 3, 6, 0.7, 2.0
 
 
 def naive_loss(settings, flags, rewards, log_mu, log_p, values, final_values, log_pi, entropy, v):
-    """Every argument but the first is a nested list [B][T]; values is [B][T + 1]."""
+    """Every argument but the first is a tensor [B, T], and values is [B, T + 1]."""
     steps = [(b, t) for b in range(B) for t in range(T)]
     live = [(b, t) for b, t in steps if not flags[b][t] & FILLER]
-    ratio = {(b, t): math.exp(log_p[b][t] - log_mu[b][t]) for b, t in steps}
+    ratio = {(b, t): (log_p[b][t] - log_mu[b][t]).exp() for b, t in steps}
 
     def advantage(b, t):
         future = final_values[b][t] if flags[b][t] & TRUNCATED else values[b][t + 1]
@@ -32,13 +31,13 @@ def naive_loss(settings, flags, rewards, log_mu, log_p, values, final_values, lo
         carry = settings.gamma * settings.gae_lambda * min(1, ratio[b, t + 1])
         return delta + carry * advantage(b, t + 1)
 
-    every = [advantage(*step) for step in live]
-    lag_kl = statistics.fmean(r - 1 - math.log(r) for r in ratio.values())
-    total = 0.0
+    every = torch.stack([advantage(*step) for step in live])
+    lag_kl = sum(r - 1 - r.log() for r in ratio.values()) / len(ratio)
+    total = penalty = 0.0
     for b, t in live:
         if settings.algo == "ppo":
-            a = (advantage(b, t) - statistics.fmean(every)) / statistics.pstdev(every)
-            r = math.exp(log_pi[b][t] - log_p[b][t])
+            a = (advantage(b, t) - every.mean()) / every.std(correction=0)
+            r = (log_pi[b][t] - log_p[b][t]).exp()
             total -= min(4, ratio[b, t]) * min(r * a, min(max(r, 0.8), 1.2) * a)
         else:
             total -= min(1, ratio[b, t]) * advantage(b, t) / STD * log_pi[b][t]
@@ -47,13 +46,17 @@ def naive_loss(settings, flags, rewards, log_mu, log_p, values, final_values, lo
         total -= settings.entropy_weight * entropy[b][t]
         if settings.lag_penalty:
             x = min(3, log_pi[b][t] - log_mu[b][t])
-            total += min(2, max(0, (lag_kl / 0.03 - 1) / 2)) * (math.exp(x) - 1 - x)
-    return total / len(steps)
+            penalty += min(2, max(0, (lag_kl / 0.03 - 1) / 2)) * (math.e**x - 1 - x)
+    return (total + penalty) / len(steps)
 
 
 @pytest.mark.parametrize("lag", [0.05, 0.4, 1.5])
-@pytest.mark.parametrize("asked", [{}, dict(lag_penalty=True), dict(algo="a2c", gae_lambda=0.9)])
-def test_the_loss_equals_its_definition(asked, lag):
+@pytest.mark.parametrize(
+    ("asked", "autograd"),
+    [({"lag_penalty": x}, y) for x in (False, True) for y in (False, True)]
+    + [(dict(algo="a2c", gae_lambda=0.9), True)],
+)
+def test_an_update_descends_the_gradient_of_the_loss_as_defined(asked, autograd, lag):
     rig = Rig(
         "awkward_envs:Plain",
         B,
@@ -63,9 +66,11 @@ def test_the_loss_equals_its_definition(asked, lag):
         epochs=1,
         two_traces=False,
         clip_rewards=True,
+        novelty_weight=0,
         **asked,
     )
-    trainer, batch = rig.with_opinions().apart("cpu")[1], rig.batch()
+    trainer, batch = rig.with_opinions().apart("cpu", autograd=autograd)[1], rig.batch()
+    assert autograd or trainer.algorithm.towers
     algorithm, head = trainer.algorithm, trainer.model.value_head
     head.update, head.mean, head.std = lambda *_: None, torch.tensor(MEAN), torch.tensor(STD)
     flags = batch.rows.flags.zero_()
@@ -80,13 +85,22 @@ def test_the_loss_equals_its_definition(asked, lag):
         algorithm.predict = lambda _: prediction
         trainer.model.policy_head.bias.data.normal_(0, 0.4)
     now, found = trainer.algorithm.passes.minibatch(unrolls, torch.arange(B * T)), []
-    algorithm.descend = lambda loss, **_: found.append(loss.item())
-    algorithm.update(unrolls)
     outputs = (x.view(B, T) for x in (now.log_probs, now.entropies, now.normalised_values))
-    given = flags, rewards, log_mu, log_p, values, final_values, *outputs
-    assert found == [
-        pytest.approx(naive_loss(rig.settings, *(x.tolist() for x in given)), rel=1e-4)
-    ]
+    given = (x.detach() for x in (flags, rewards, log_mu, log_p, values, final_values))
+    weights = [x for x in trainer.model.parameters() if x.requires_grad and x.numel()]
+    expected = torch.autograd.grad(naive_loss(rig.settings, *given, *outputs), weights)
+
+    def step(loss):
+        found.append(torch.autograd.grad(loss, weights))
+        return torch.zeros(())
+
+    def descend():
+        found.append([x.grad.clone() for x in weights])
+        return torch.zeros(())
+
+    algorithm.optimiser.step, algorithm.optimiser.descend = step, descend
+    algorithm.update(unrolls)
+    assert_close(found, [expected], rtol=1e-3, atol=1e-5)
 
 
 def test_the_divergences_average_to_the_kl():

@@ -8,7 +8,8 @@ import pytest
 import torch
 from parts import Rig, in_one_process
 from pronk.learner.algorithms.extras.novelty import fitted_values, rarities
-from pronk.learner.algorithms.extras.standstill import Standstill, scheduled_share
+from pronk.learner.algorithms.extras.standstill import Standstill
+from pronk.learner.budget import Budget
 from torch.testing import assert_close
 
 
@@ -31,17 +32,20 @@ def test_the_fitted_values_of_a_cycle_are_its_discounted_returns():
     assert values[0, :3].tolist() == pytest.approx([8 / 7, 2 / 7, 4 / 7], rel=0.02)
 
 
-@pytest.mark.parametrize(
-    ("done", "steps", "share"),
-    [(0, 0, 1), (0.25, 50_000, 0.5), (0.5, 99_000, 0), (0, 250_000, 0.5), (0, 10**6, 0)],
-)
-def test_a_task_that_pays_gets_the_bonus_only_early_in_the_run(done, steps, share):
-    assert scheduled_share(done, steps) == share
+@pytest.mark.parametrize("asked", [{}, dict(clip_rewards=True), dict(advantage_scale="batch")])
+def test_a_task_that_pays_gets_the_bonus_only_early_in_the_run(asked):
+    rig = Rig("awkward_envs:Plain", **asked)
+    algorithm, batch = rig.trainer().algorithm, rig.batch()
+    sizes = [
+        algorithm.prepare(batch, Budget(x, x), torch.default_generator).novelty.std(correction=0)
+        for x in (0, 0.25, 0.5)
+    ]
+    assert sizes == pytest.approx([0.6, 0.3, 0], abs=0.01)
 
 
 def test_a_standstill_ends_for_good_once_the_rewards_or_the_terminations_change():
     rig = Rig("awkward_envs:Plain")
-    usual = rig.trainer().prepare(rig.batch(), torch.default_generator)
+    usual = rig.trainer().algorithm.passes.prepare(rig.batch(), torch.default_generator)
     endless = usual.holding([x * 0 if x is usual.rows.flags else x for x in usual.tensors()])
     constant = usual.with_rewards(torch.full_like(usual.rewards, -0.1))
     for first, changed in (

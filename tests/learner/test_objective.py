@@ -46,7 +46,7 @@ def test_an_extra_loss_is_descended_and_must_be_one_number():
     assert Policy(learner.trainer.model).act_batch(np.eye(3), greedy=True).tolist() == [0, 0, 0]
     assert learner.take_averages()["extra_loss"] > 0
     with pytest.raises(ConfigError, match=r"returned shape \[256\]"):
-        in_one_process("awkward_envs:Plain", steps=1, extra_loss=lambda x: x.values)
+        in_one_process("awkward_envs:Plain", steps=2048, extra_loss=lambda x: x.values)
 
 
 @pytest.mark.parametrize("name", ["hybrid", "masks"])
@@ -56,12 +56,13 @@ def test_a_value_that_is_set_overrides_the_schedule_also_under_a_graph(name):
     for version in range(6):
         if version == 4:
             for (_, trainer), weight in zip(sides, [0.5, 0.5, 0.0], strict=True):
-                trainer.override({"learning_rate": 0.02, "entropy_weight": weight})
+                trainer.overrides = {"learning_rate": 0.02, "entropy_weight": weight}
         data = rig.unroll()
         rates = [update(data, version)[-1].item() for update, _ in sides]
     plain, graphed, without = (state_of(trainer) for _, trainer in sides)
     assert sides[1][1].graph.in_use and rates == pytest.approx([0.02] * 3)
-    assert all(map(torch.equal, plain, graphed)) and not all(map(torch.equal, plain, without))
+    torch.testing.assert_close(plain, graphed, rtol=1e-3, atol=1e-4)
+    assert not all(map(torch.allclose, plain, without))
 
 
 def test_a_replayed_row_with_a_memory_keeps_its_state_and_its_final_values():

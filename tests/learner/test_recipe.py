@@ -9,9 +9,9 @@ import pytest
 import torch
 from parts import Rig, in_one_process
 from pronk.learner.algorithms.extras.entropy_floor import EntropyFloor
+from pronk.learner.algorithms.extras.exploration import follow_band
 from pronk.learner.algorithms.ppo import PPO
 from pronk.learner.budget import Budget
-from pronk.learner.optim.schedule import follow_band
 from pronk.learner.progress import Progress
 from pronk.learner.scores.setback import Setback
 from torch.testing import assert_close
@@ -119,6 +119,23 @@ def test_refreshed_values_are_those_of_a_whole_prediction(memory):
     assert_close(trainer.algorithm._revalued(unrolls, unrolls.log_probs)[1:3], whole[1:3])
 
 
+def test_refreshed_values_include_those_of_final_observations():
+    rig = Rig("awkward_envs:ThreeRooms").with_opinions()
+    algorithm, head = rig.trainer().algorithm, rig.model.value_head
+    unrolls = algorithm.prepare(rig.batch(), Budget(), torch.default_generator)
+    before, cut = algorithm.predict(unrolls).next_values, unrolls.truncated
+    head.linear.bias.data += 1
+    after = algorithm._revalued(unrolls, unrolls.log_probs).next_values
+    assert cut.any()
+    assert_close(after[cut], before[cut] + head.std)
+
+
+def test_a_subclass_keeps_the_recipe_and_a_textbook_drops_it():
+    assert Rig("CartPole-v1", max_lag=16, algo=f"{__name__}:Counting").settings.lag_penalty
+    plain = Rig("Pendulum-v1", preset="continuous", algo="textbook-ppo").settings
+    assert not (plain.two_traces or plain.novelty_weight or plain.anneal_std or plain.critic_norm)
+
+
 class Counting(PPO):
     predictions = 0
 
@@ -134,11 +151,11 @@ def test_a_subclass_predicts_for_every_epoch():
 
 
 def test_the_entropy_floor_acts_only_under_a_falling_share_of_the_first_entropy():
-    floor = EntropyFloor(settings := Rig("CartPole-v1").settings)
+    floor = EntropyFloor(Rig("CartPole-v1").settings)
 
     def weight_after(entropy, left, times):
         for _ in range(times):
-            floor.follow(torch.tensor(entropy), torch.tensor(left * settings.learning_rate))
+            floor.follow(torch.tensor(entropy), Budget(1 - left, 1 - left))
         return floor.weight.item()
 
     assert weight_after(2.0, 1.0, 1) == weight_after(1.1, 1.0, 9) == 0
@@ -154,7 +171,7 @@ def test_a_gaussians_spread_stays_in_a_falling_band(done, low, high):
     rig = Rig("Pendulum-v1", preset="continuous")
     for start, end in (-20, low), (5, high):
         rig.model.distribution.log_std.data.fill_(start)
-        follow_band(rig.model, rig.settings, done)
+        follow_band(rig.model, rig.settings, Budget(done, done))
         assert math.exp(rig.model.distribution.log_std.item()) == pytest.approx(end, 1e-4)
 
 
@@ -192,7 +209,7 @@ def test_an_action_of_many_numbers_starts_with_less_noise_on_each(env, std):
 
 
 def test_a_time_limit_bootstraps_partly_from_the_mean_value():
-    settings = dict(gamma=0.9, gae_lambda=0.0, final_value_weight=0.25)
+    settings = dict(gamma=0.995, gae_lambda=0.0, final_value_weight=0.25, two_traces=False)
     rig = Rig("awkward_envs:ThreeRooms", **settings).with_opinions()
     trainer = rig.trainer()
     unrolls = trainer.algorithm.prepare(rig.batch(), Budget(), torch.default_generator)
@@ -200,7 +217,7 @@ def test_a_time_limit_bootstraps_partly_from_the_mean_value():
     assert unrolls.truncated.any() and values.std() > 0
     following = torch.where(unrolls.truncated, following / 4 + 0.75 * values.mean(), following)
     found = trainer.algorithm.estimate(unrolls, prediction, again=True).advantages
-    assert_close(found, unrolls.rewards + 0.9 * following - values)
+    assert_close(found, unrolls.rewards + 0.995 * following - values)
 
 
 @pytest.mark.parametrize("optimiser", ["adam", "muon", "rmsprop"])

@@ -9,7 +9,7 @@ from parts import Rig, in_one_process
 from pronk.config.presets import resolve
 from pronk.config.settings import Config
 from pronk.launch import ConfigError
-from pronk.launch.monitoring.balancer import first_threads
+from pronk.launch.monitoring.threads import first_threads
 from pronk.learner.algorithms.critics import BINS, REACH, TwinCritics
 from pronk.learner.algorithms.return_scale import ReturnScale
 from pronk.learner.algorithms.sac_needs import SacNeeds, could_use_sac
@@ -157,7 +157,7 @@ def test_renormalising_the_critics_changes_their_weights_size_and_no_value():
 
 
 def test_a_small_networks_steps_stay_on_one_thread(monkeypatch):
-    monkeypatch.setattr("pronk.launch.monitoring.balancer.usable_cores", lambda: 16)
+    monkeypatch.setattr("pronk.launch.monitoring.threads.usable_cores", lambda: 16)
     rig = Rig("Pendulum-v1", **NUMBERS)
     assert first_threads(rig.settings, rig.model, rig.device) == 1
 
@@ -269,8 +269,6 @@ def test_the_ratio_holds_when_it_is_no_whole_number_of_minibatches(ratio):
         ("Plain", dict(extra_loss="a:b"), "extra_loss"),
         ("ScalarAction", dict(critic="shared"), "critic is shared"),
         ("ScalarAction", dict(distribution="a:B"), "distribution is a:B"),
-        ("Plain", dict(epochs=4), "samples_per_step"),
-        ("Plain", dict(replay=1), "samples_per_step"),
         ("Plain", dict(schedule="kl"), "no KL"),
         ("Plain", dict(replay_steps=9), "cannot hold one batch"),
     ],

@@ -25,7 +25,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 def test_the_learner_sees_what_stepping_the_policy_sees(env, lstm):
     """Log-probabilities equal the actor's, and targets bootstrap from the right observation."""
     with torch.enable_grad():
-        plain = dict(gae_lambda=0.0, final_value_weight=1.0)
+        plain = dict(gae_lambda=0.0, final_value_weight=1.0, two_traces=False)
         rig = Rig(f"awkward_envs:{env}", unroll_steps=13, lstm=lstm, **plain).with_opinions()
     trainer, model, batch = rig.trainer(), rig.model, rig.batch()
     for leaf in model.leaves:
@@ -117,6 +117,8 @@ class Operations(TorchDispatchMode):
 def test_the_update_has_no_operation_that_would_wait_for_a_gpu(env, settings):
     rig = Rig(env, rows=2, **settings)
     trainer, batch = Trainer(rig.settings, rig.model, rig.device, Mock(), graph=False), rig.batch()
+    for version in range(2):  # Only these look for inputs that have never varied.
+        trainer.update(batch, version)
     with Operations() as operations:  # Any capture of its own makes a CPU take the GPU's path.
         trainer.update(batch, 0)
     assert "_fused_adam_" in operations.names
@@ -166,7 +168,11 @@ def test_a_replayed_row_gets_the_targets_that_it_got_when_fresh(env):
 @pytest.mark.parametrize("normalise", [False, True])
 def test_the_learners_encoding_agrees_with_the_models_own(bf16, normalise):
     rig = Rig("PongNoFrameskip-v4", preset="atari-large", normalise_observations=normalise)
-    images = rig.trainer().prepare(rig.batch(), torch.default_generator).rows.observations
+    images = (
+        rig.trainer()
+        .algorithm.passes.prepare(rig.batch(), torch.default_generator)
+        .rows.observations
+    )
     found = Encoding(rig.model, bf16=bf16, chunk_steps=30).in_chunks(images)[0]
     expected = rig.model.encode(images)[0]
     assert (found - expected).norm() < (0.02 if bf16 else 1e-5) * expected.norm()

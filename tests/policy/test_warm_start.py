@@ -27,7 +27,7 @@ def before_and_after(old, new, changes=None, **settings):
     ("old", "added", "settings"),
     [
         (dict(m=box(3)), dict(a=box(2), z=spaces.Discrete(3)), {}),
-        (dict(m=box(3)), dict(a=IMAGE, b=UNITS), dict(memory="lstm")),
+        (dict(m=box(3)), dict(a=IMAGE, b=UNITS), dict(memory="lstm", critic="shared")),
         (dict(m=IMAGE), dict(a=box(2), b=IMAGE), dict(memory="transformer")),
         (dict(m=UNITS), dict(a=box(2), b=UNITS), dict(critic="separate", critic_norm=True)),
         (dict(m=box(1), n=UNITS), dict(a=box(2)), dict(memory="gru")),

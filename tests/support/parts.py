@@ -57,12 +57,16 @@ class Rig:
         device = torch.device(device)
         model = copy.deepcopy(self.model)
         graph = capture is not None
-        trainer = Trainer(self.settings, model, device, capture, graph=graph, autograd=autograd)
+        trainer = Trainer(self.settings, model, device, capture, graph=graph)
+        if autograd:
+            trainer.algorithm.towers = None
         stager = Stager(self.layout, self.settings.batch_unrolls, device)
 
         def update(data, version):
             return trainer.update(
-                stager.stage([Delivery(data, version)], version), version, Budget(0, version / 9)
+                stager.stage([Delivery(data, version)], version),
+                version,
+                Budget(version / 9, version / 9),
             )
 
         return update, trainer

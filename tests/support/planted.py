@@ -25,17 +25,6 @@ class PaysLate(Plain):
         return float(self.t == 19 and self.right)
 
 
-class Hidden(Plain):
-    """Every step asks for the target of the step before."""
-
-    def _draw(self):
-        self.before = self.target
-        super()._draw()
-
-    def _reward(self, action):
-        return float(action == self.before) - 1 / 3
-
-
 class Drifts(Plain):
     """A cost that no move changes, cut by a time limit."""
 
@@ -61,6 +50,5 @@ PLANTED = {
     "large_entropy": ("awkward_envs:Plain", dict(entropy_weight=100)),
     "no_reward": ("planted:NeverPays", {}),
     "short_horizon": ("planted:PaysLate", dict(gamma=0.5)),
-    "long_horizon": ("planted:Drifts", dict(gamma=0.999)),
-    "values_explain_nothing": ("planted:Hidden", {}),
+    "unclear": ("planted:Drifts", {}),
 }

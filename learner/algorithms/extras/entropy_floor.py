@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from ....config.resolved import Settings
+from ...budget import Budget
 from ...optim.schedule import ENTROPY_ENDS
 
 # The weight stays small, so that it holds out against noise but not against a clear advantage.
@@ -20,14 +21,14 @@ class EntropyFloor(nn.Module):
 
     def __init__(self, settings: Settings) -> None:
         super().__init__()
-        self._share, self._first_rate = settings.entropy_floor, settings.learning_rate
+        self._share = settings.entropy_floor
         self.register_buffer("weight", torch.zeros(()))
         self.register_buffer("first_entropy", torch.zeros(()))
 
-    def follow(self, entropy: Tensor, rate: Tensor) -> None:
-        """Call after each update. The linear schedule's `rate` tells how much budget is spent."""
+    def follow(self, entropy: Tensor, budget: Budget) -> None:
+        """Call after each update."""
         entropy = entropy.nan_to_num(0, 0, 0)
         self.first_entropy.copy_(torch.where(self.first_entropy > 0, self.first_entropy, entropy))
-        left = (1 - (1 - rate / self._first_rate) / ENTROPY_ENDS).clamp(0, 1)
+        left = max(0.0, 1 - budget.explored / ENTROPY_ENDS)
         shortfall = self._share * left - entropy / (self.first_entropy + 1e-8)
         self.weight.add_(shortfall, alpha=_GAIN).clamp_(0, _MOST_WEIGHT)

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from ....config.resolved import Settings
 from ....policy.model import Model
+from ...budget import Budget
 from ...data.unrolls import Unrolls
 from ..maths.vtrace import vtrace
 from .standstill import Standstill
@@ -20,6 +21,7 @@ _DIMENSIONS, _WAVES = 32, 128
 _BANDWIDTH = 0.1  # of the observations' total variance
 _MOST_COMPARED, _CHUNK = 512, 1024
 _OWN_WEIGHT = 0.5
+_LAST_SHARE = 0.5  # of the budget, after which only a task without any reward gets a bonus
 _GAMMA, _LAMBDA, _RIDGE = 0.97, 0.9, 1e-3
 
 
@@ -43,12 +45,23 @@ class Novelty:
         self._projection = (projection if size < width else torch.eye(size)).to(device)
         self._frequencies = (frequencies * torch.linspace(0.5, 3, _WAVES)).to(device)
         self._phases = (math.tau * torch.rand(_WAVES, generator=generator)).to(device)
-        self.standstill = Standstill(device, len(settings.tasks))
+        self._standstill = Standstill(device, len(settings.tasks))
+        self._rewarded = torch.zeros(len(settings.tasks), device=device)
+        self.state = self._standstill.state | {"rewards/rewarded": self._rewarded}
+
+    def restart(self) -> None:
+        for tensor in self.state.values():
+            tensor.zero_()
 
     @torch.no_grad()
-    def added_to(self, unrolls: Unrolls, rewarded: Tensor, share: float) -> Unrolls:
-        """All of `novelty_weight` applies until a task is `rewarded`, and then at most `share`."""
-        shares = (1 - rewarded).maximum(share * self.standstill.observe(unrolls))
+    def added_to(self, unrolls: Unrolls, budget: Budget) -> Unrolls:
+        """All of `novelty_weight` applies until a task's first reward, and then a falling share."""
+        share = max(0.0, 1 - budget.explored / _LAST_SHARE)
+        # A policy that has done its exploring in an earlier run is not drawn away by a quiet start.
+        unrewarded = (1 - self._rewarded) * (budget.explored <= budget.done)
+        shares = unrewarded.maximum(share * self._standstill.observe(unrolls))
+        paid = (unrolls.rewards.abs() * unrolls.live_by_task()).amax((1, 2))
+        self._rewarded.copy_(self._rewarded.maximum(paid.sign()))
         # On a GPU it costs less to compute the bonus than to ask whether it is needed.
         if not (self._on_gpu or shares.any()):
             return unrolls

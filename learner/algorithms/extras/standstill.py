@@ -6,16 +6,9 @@ from torch import Tensor
 from ...data.unrolls import Unrolls
 from ..maths.vtrace import moments
 
-# The bonus ends at this share of the budget, or after this many steps if that is sooner.
-_LAST_SHARE, _LAST_STEP = 0.5, 500_000
 _FIRST_BATCHES, _RECENT_BATCHES = 3, 8
 _CLEAR_GAIN = 0.25  # in standard deviations of one step's reward
 _CLEAR_CHANGE, _RARE = 0.5, 1e-3  # the first as a share of both rates of terminations together
-
-
-def scheduled_share(fraction_done: float, steps: int) -> float:
-    """How much of `novelty_weight` a task may get by now, if it has had a reward."""
-    return max(0.0, 1 - max(fraction_done / _LAST_SHARE, steps / _LAST_STEP))
 
 
 class Standstill:

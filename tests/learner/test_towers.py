@@ -1,4 +1,4 @@
-"""The gradient that is written out, against autograd's."""
+"""The towers' gradients, which are written out, against autograd's."""
 
 import dataclasses
 
@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from parts import Rig
-from pronk.learner.algorithms import mlp
+from pronk.learner.device import towers
 from torch.testing import assert_close
 
 CASES = {
@@ -26,7 +26,7 @@ SIZES = dict(minibatch_steps=32, epochs=3, clip=0.02, learning_rate=2e-3)
 def both(name, **more):
     env, settings = CASES[name]
     rig = Rig(env, **SIZES | settings | more).with_opinions()
-    assert mlp.suits(rig.settings, rig.model)
+    assert towers.suits(rig.settings, rig.model)
     return rig, rig.apart("cpu"), rig.apart("cpu", autograd=False)
 
 
@@ -40,7 +40,7 @@ def test_it_gives_the_same_statistics_weights_and_moments(name):
             for numbers, x in [(fast(data, version), found), (plain(data, version), expected)]
         )
         assert_close(*statistics, rtol=2e-3, atol=2e-4)
-    assert found.optimiser.parameters[0].ndim == 1
+    assert found.algorithm.towers and not expected.algorithm.towers
     assert_close(found.model.state_dict(), expected.model.state_dict(), rtol=1e-3, atol=2e-4)
     assert_close(found.state, expected.state, rtol=1e-2, atol=2e-4)
 
@@ -51,7 +51,7 @@ def test_both_draw_a_mean_back_from_far_beyond_its_bound():
     (plain, expected), (fast, found) = rig.apart("cpu"), rig.apart("cpu", autograd=False)
     data = rig.unroll()
     plain(data, 0), fast(data, 0)
-    assert isinstance(found.algorithm, mlp.MlpPPO) and found.model.policy_head.bias < 20
+    assert found.algorithm.towers and found.model.policy_head.bias < 20
     assert_close(found.state, expected.state, rtol=1e-2, atol=2e-4)
 
 
@@ -70,10 +70,10 @@ def test_each_goes_on_from_the_others_checkpoint():
 
 def test_a_second_thread_for_the_values_changes_nothing(monkeypatch):
     rig, _, (alone, expected) = both("choice")
-    assert not expected.algorithm._helper
-    monkeypatch.setattr("pronk.learner.algorithms.mlp._WORTH_A_THREAD", 0)
+    assert not expected.algorithm.towers._helper
+    monkeypatch.setattr(towers, "_WORTH_A_THREAD", 0)
     (helped, found), data = rig.apart("cpu", autograd=False), rig.unroll()
-    assert found.algorithm._helper
+    assert found.algorithm.towers._helper
     assert_close(helped(data, 0), alone(data, 0), rtol=0, atol=0)
     assert_close(found.model.state_dict(), expected.model.state_dict(), rtol=0, atol=0)
 
@@ -83,7 +83,7 @@ def test_adam_starts_afresh_on_muons_checkpoint():
     update(rig.unroll(), 0)
     rig.settings = dataclasses.replace(rig.settings, optimiser="adam")
     (adam := rig.trainer()).load(muon.state)
-    assert not any(x.any() for name, x in adam.optimiser.state.items() if "/" in name)
+    assert not any(x.any() for name, x in adam.algorithm.optimiser.state.items() if "/" in name)
 
 
 @pytest.mark.parametrize("name", ["choice", "muon"])

@@ -1,0 +1,63 @@
+"""Settings that can have no effect. A run refuses them, and leaves them out of its file."""
+
+from collections.abc import Iterator
+
+from ...config.algorithms.ppo import SHORT_HORIZON, PpoFields
+from ...config.algorithms.recipe import OF_A_LONG_REPLAY
+from ...config.resolved import Settings
+from ...learner.algorithms.named import needs_of
+from ...protocol.spaces.space import Spaces
+
+MAY_BE_IDLE = frozenset(
+    {*PpoFields.__annotations__, *OF_A_LONG_REPLAY}
+    | {"minibatch_steps", "initial_std", "lstm_size", "hidden", "hold_noise", "short_start"}
+)
+"""Those of them that every run's file of the first release had."""
+
+
+def idle_settings(settings: Settings, spaces: Spaces) -> dict[str, str]:
+    """Why each has no effect. A user's own algorithm may read any setting."""
+    if "algo" in settings.own_parts:
+        return {}
+    found = {
+        x: why for holds, names, why in _rules(settings, spaces) if holds for x in names.split()
+    }
+    ignored = needs_of(settings.algo).recipe.ignored
+    return found | dict.fromkeys(ignored, f"algo {settings.algo} does not use it")
+
+
+def _rules(settings: Settings, spaces: Spaces) -> Iterator[tuple[object, str, str]]:
+    """A condition, the settings that are idle if it holds, and the reason."""
+    numbers = [own.continuous_size for own in spaces.policies]
+    leaves = [leaf for own in spaces.policies for leaf in own.leaves]
+    own_network, own_critics = "network" in settings.own_parts, needs_of(settings.algo).long_replay
+    images = [settings.network != "mlp" and bool(leaf.image_axes) for leaf in leaves]
+    privileged = any(own.critic_leaves or own.team_state for own in spaces.policies)
+    shared = settings.critic == "shared" or (
+        settings.critic == "auto" and not privileged and (own_network or any(images))
+    )
+    no_mlp = (own_network or all(images)) and not spaces.team_state
+    yield (
+        not any(numbers),
+        "initial_std anneal_std bounds_weight hold_noise",
+        "the action is discrete",
+    )
+    yield all(numbers), "entropy_floor", "the action has numbers"
+    yield settings.distribution != "gaussian", "anneal_std bounds_weight", "it is for a Gaussian"
+    annealed = "anneal_std anneal_entropy entropy_floor"
+    yield settings.schedule != "linear", annealed, "it needs the linear schedule"
+    yield not settings.entropy_weight, "anneal_entropy", "entropy_weight is 0"
+    yield settings.epochs == 1, "refresh_targets", "there is one epoch"
+    yield settings.gamma <= SHORT_HORIZON, "final_value_weight", f"gamma is at most {SHORT_HORIZON}"
+    yield settings.memory == "none", "lstm_size memory_window", "the policy has no memory"
+    yield settings.memory in ("lstm", "gru"), "memory_window", "it is for the transformer"
+    yield shared, "critic_rate_factor", "the critic shares the policy's network"
+    yield (shared or no_mlp) and not own_critics, "critic_norm", "the critic has no MLP of its own"
+    yield no_mlp and not own_critics, "hidden activation", "the network has no built-in MLP"
+    yield not any(x.feature for x in leaves), "max_entities", "the observation has no Sequence"
+    motion = settings.optimiser == "muon" and spaces.stacked_frames > 1 and not own_network
+    yield not motion, "attend_to_motion", "it is for Muon and a built-in CNN on an ALE game"
+    yield not spaces.agents, "policies", "the environment has a single agent"
+    yield spaces.agents, "hold_noise", "the environment has several agents"
+    several = spaces.agents or len(settings.tasks) > 1
+    yield several, "stagger_episodes short_start", "the run has several agents or tasks"

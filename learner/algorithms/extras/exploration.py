@@ -1,0 +1,43 @@
+"""How unsure a policy is kept: the band for a Gaussian's spread, and starting to explore again."""
+
+import math
+
+from torch import Tensor
+
+from ....config.resolved import Settings
+from ....policy.distribution import Gaussian
+from ....policy.model import Model
+from ...budget import Budget
+
+_LAST_STD = 0.05  # times initial_std
+_LOOSE_LOGITS = 0.5  # With this standard deviation, the best of a few options is twice as likely.
+
+
+def follow_band(model: Model, settings: Settings, budget: Budget) -> None:
+    """Call after each update. Left alone, a Gaussian's spread collapses early on some tasks, which
+    ends exploration, and on others is still wide at the end, which costs return."""
+    applies = settings.anneal_std and settings.schedule == "linear"
+    if applies and isinstance(model.distribution, Gaussian):
+        low, high = _left(budget.explored) / 2, _left(budget.done) + _LAST_STD
+        model.distribution.log_std.data.clamp_(_log_std(settings, low), _log_std(settings, high))
+
+
+def loosen(model: Model, settings: Settings, outputs: Tensor, budget: Budget) -> None:
+    """Widen the spread, and shrink the logits. `outputs` are the head's for some observations."""
+    distribution, head = model.distribution, model.policy_head
+    if isinstance(distribution, Gaussian):
+        distribution.log_std.data.clamp_(min=_log_std(settings, _left(budget.done)))
+    first = 0
+    for count in distribution.counts:
+        rows, first = slice(first, first + count), first + count
+        factor = (_LOOSE_LOGITS / outputs[:, rows].std(1, correction=0).mean()).clamp(max=1)
+        head.weight.data[rows] *= factor
+        head.bias.data[rows] *= factor
+
+
+def _left(share: float) -> float:
+    return max(0.0, 1 - share) ** 2
+
+
+def _log_std(settings: Settings, share: float) -> float:
+    return math.log(settings.initial_std * max(share, 1e-3))

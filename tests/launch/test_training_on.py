@@ -1,0 +1,43 @@
+"""Training on from an earlier policy keeps what works, and explores once that has stopped."""
+
+import pytest
+import subtle_envs
+from pronk.launch import evaluate, resume, train
+from pronk.policy import load_policy
+from running import read_metrics
+
+QUIET = dict(deterministic=True, envs=16, actors=1)
+
+
+@pytest.fixture(scope="module")
+def settled(tmp_path_factory):
+    run = tmp_path_factory.mktemp("settled") / "run"
+    train("subtle_envs:Setpoint", steps="30k", run_dir=run, **QUIET)
+    return run
+
+
+def test_a_policy_that_no_longer_earns_explores_again(settled):
+    train(
+        "subtle_envs:Setpoint",
+        env_kwargs={"aim": 0.5},
+        init_from=settled,
+        steps="30k",
+        run_dir="moved",
+        **QUIET,
+    )
+    assert evaluate("moved", episodes=20)["mean_return"] > 7
+
+
+def test_a_policy_that_still_earns_keeps_its_small_spread(settled):
+    before = evaluate(settled, episodes=20)["mean_return"]
+    train("subtle_envs:Setpoint", init_from=settled, steps="8k", run_dir="same", **QUIET)
+    resume("same", steps="24k")
+    returns = [x["mean_return"] for x in read_metrics("same") if x.get("mean_return")]
+    assert before > 7 and min(returns) > before - 1
+
+
+def test_sac_starts_from_a_gaussian_policy(settled):
+    train("subtle_envs:Setpoint", algo="sac", init_from=settled, steps=256, run_dir="sac")
+    observation = [0.0] * len(subtle_envs.Setpoint().reset()[0])
+    old, new = (load_policy(x).act(observation, greedy=True) for x in (settled, "sac"))
+    assert new == pytest.approx(old, abs=0.15)
