@@ -60,7 +60,7 @@ class Collector:
                 ShortStart(group, exploring.envs, np.random.default_rng([seed, 3]))
             )
         self._state = torch.zeros(group.size, model.state_size)
-        self._outputs = np.zeros((group.size, self._steps, model.policy_head.out_features), "f4")
+        self._outputs = np.zeros((group.size, self._steps, model.policy_head.outputs), "f4")
         self._rewards = np.zeros((group.size, self._steps))
         self._running = np.zeros((group.size, 3))  # each open episode's return, steps, broken steps
         self._began = np.full(group.size, np.inf)  # The first unroll's ticket replaces this.
@@ -103,6 +103,7 @@ class Collector:
             for index in np.flatnonzero(group.flags & RESET).tolist() if group.info.keys else ():
                 self._last_infos[index, t] = group.info.columns(group.info.last.get(index, {}))
             if self._model.state_size:
+                self._model.feedback.note(self._state, discrete, continuous, group.rewards)
                 self._state.numpy()[group.flags & RESET > 0] = 0
         self._record_log_probs()
         timer.enter("encode")

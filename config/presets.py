@@ -20,6 +20,7 @@ _BASE: dict[str, Any] = dict(
     max_lag=2,
     frame_stack=1,
     network="auto",
+    choose_from=(),
     hidden=(64, 64),
     lstm_size=64,
     normalise_observations=True,

@@ -3,7 +3,15 @@
 from dataclasses import field
 from typing import Any
 
-BUILT_IN_NETWORKS = ("auto", "mlp", "small-cnn", "nature-cnn", "impala-resnet", "board-cnn")
+BUILT_IN_NETWORKS = (
+    "auto",
+    "structured",
+    "mlp",
+    "small-cnn",
+    "nature-cnn",
+    "impala-resnet",
+    "board-cnn",
+)
 PARTS = {
     "network": BUILT_IN_NETWORKS,
     "memory": ("none", "lstm", "gru", "transformer"),

@@ -53,6 +53,9 @@ def added_settings(table: dict[str, Any]) -> dict[str, Any]:
         "attend_to_motion": second_release,
         "uneven_start": False,
         "compile": "auto",
+        "choose_from": (),
+        "attention": False,
+        "memory_reads": "observations",
     }
 
 

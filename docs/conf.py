@@ -11,7 +11,7 @@ from sphinx.application import Sphinx
 
 NAVIGATION = {
     "Start": "tutorial migrating gpu",
-    "Guides": "environments settings runs policies not-learning tuning compiling "
+    "Guides": "environments structures settings runs policies not-learning tuning compiling "
     "experiments sac imitation agents atari steering parts remote failures sharing",
     "Reference": "api/commands api/settings api/presets api/metrics api/python",
     "Background": "learning performance architecture protocol",

@@ -279,11 +279,12 @@ def export_onnx(
       path.
     - Each feature of a Sequence is an input `[batch, entities, ...]`, such as
       `observation.orders.price`. The booleans `present.orders` `[batch, entities]` say which rows
-      count.
+      count. A Graph is the two sequences `nodes` and `edges`, and the latter's features are `links`
+      and `features`. A Text is its bytes in UTF-8, filled up with zeros.
     - The input `mask` is true for each legal option. It exists for masks that are not part of the
       observation.
     - With a memory, the input `state` is zeros at an episode's start, and then the last output
-      `next_state`.
+      `next_state`. If the memory reads rewards, the input `reward` is that of the last step.
     - With `sampled`, the input `noise` takes standard normal numbers, drawn anew for each step.
       Zeros give the greedy action. A `distribution` of your own is refused.
     - The output `action` lies within its bounds. There is one for each leaf.

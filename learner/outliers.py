@@ -8,7 +8,7 @@ import torch
 
 from ..policy.model import Model
 from ..policy.networks.entities import EntityInput
-from ..policy.networks.inputs import LeafInput
+from ..policy.networks.inputs import LeafInput, SharedInput
 from .trainer import Trainer
 
 _MOST_NAMED = 5
@@ -20,7 +20,7 @@ def _inputs(model: Model) -> Iterator[tuple[str, LeafInput]]:
         if isinstance(source, EntityInput) and source.leaf.feature:
             yield from zip(source.leaf.feature.paths(f"{path}[:]"), source.parts, strict=True)
         else:
-            yield path, source
+            yield (f"{path}[:]", source.part) if isinstance(source, SharedInput) else (path, source)
 
 
 class OutlierWarnings:

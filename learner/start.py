@@ -6,7 +6,7 @@ import functools
 import logging
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import torch
 
@@ -18,6 +18,7 @@ from ..policy.part_checks import check_parts
 from ..policy.saved import load_weights
 from ..policy.squashed import Squashed
 from ..protocol.spaces.space import Spaces
+from ..protocol.spaces.structure import with_sizes_of
 from ..system.errors import ConfigError
 from .data.batch import Batch, Delivery, Stager, random_unroll
 from .data.warm_start import Unfit, take_what_fits
@@ -102,7 +103,15 @@ def starting_models(settings: Settings, spaces: Spaces, source: Checkpoint | Non
         models = [Model(settings, own) for own in spaces.policies]
         for policy, model in enumerate(models):
             saved = source and _with_values_for(settings.tasks, source.policy(policy))
-            if saved and _reads_alike(saved.spaces, model.spaces) and _acts_alike(saved, model):
+            if (
+                saved
+                and settings.choose_from
+                and saved.settings.choose_from == settings.choose_from
+            ):
+                resized = with_sizes_of(saved.spaces, model.spaces)
+                if _shapes(Model(settings, resized).state_dict()) == _shapes(saved.model):
+                    saved = dataclasses.replace(saved, spaces=resized)
+            if saved and _reads_alike(saved, model) and _acts_alike(saved, model):
                 load_weights(model, saved)
                 continue
             model.initialise(uneven=settings.uneven_start)
@@ -115,11 +124,16 @@ def starting_models(settings: Settings, spaces: Spaces, source: Checkpoint | Non
     return models
 
 
-def _reads_alike(first: Spaces, second: Spaces) -> bool:
+def _shapes(tensors: Mapping[str, torch.Tensor]) -> dict[str, torch.Size]:
+    return {name: tensor.shape for name, tensor in tensors.items()}
+
+
+def _reads_alike(saved: Checkpoint, model: Model) -> bool:
     """Whether one network fits both."""
     a, b = (
-        (x.observation, x.action, x.critic_leaves, x.team_state, x.identity)
-        for x in (first.holding(1), second.holding(1))
+        (x.observation, x.action, x.critic_leaves, x.team_state, x.identity, reads)
+        for side in (saved, model)
+        for x, reads in [(side.spaces.holding(1), side.settings.memory_reads)]
     )
     return a == b
 
@@ -134,7 +148,8 @@ def _warm_start(model: Model, saved: Checkpoint, settings: Settings) -> list[str
     separate = any(name.startswith("value_encoder.") for name in saved.model)
     critic = "separate" if separate else "shared"
     distribution = settings.distribution if _acts_alike(saved, model) else "gaussian"
-    then = dataclasses.replace(settings, critic=critic, distribution=distribution)
+    own = {name: getattr(saved.settings, name) for name in ("choose_from", "memory_reads")}
+    then = dataclasses.replace(settings, critic=critic, distribution=distribution, **own)
     try:
         load_weights(old := Model(then, saved.spaces), saved)
         return take_what_fits(old, model, settings)

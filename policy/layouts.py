@@ -5,12 +5,13 @@ import torch
 from ..config.resolved import Settings
 from ..protocol.spaces.space import Spaces
 from ..protocol.wire.unroll import UnrollLayout
+from .feedback import Feedback
 from .model import build_memory
 
 
 def unroll_layouts(settings: Settings, spaces: Spaces) -> list[UnrollLayout]:
-    size = state_size(settings)
-    return [UnrollLayout(settings, spaces, policy, size) for policy in range(len(spaces.policies))]
+    sizes = (state_size(settings) + Feedback(settings, own).size for own in spaces.policies)
+    return [UnrollLayout(settings, spaces, policy, size) for policy, size in enumerate(sizes)]
 
 
 def state_size(settings: Settings) -> int:

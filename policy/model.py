@@ -8,14 +8,16 @@ from torch import Tensor, nn
 
 from ..config.resolved import Settings
 from ..config.setting import BUILT_IN_NETWORKS
-from ..protocol.spaces.space import Space, Spaces
+from ..protocol.spaces.space import Spaces
 from ..system.errors import ConfigError
 from ..system.imports import find_part
 from .distribution import Distribution, Gaussian
+from .feedback import Feedback
 from .memory import Memory
 from .networks.encoders import BuiltInEncoder, UserEncoder, orthogonal
-from .networks.entities import EntityInput
-from .networks.inputs import LeafInput
+from .networks.head import Head
+from .networks.reader import KEY_SIZE, Reader
+from .networks.readers import Readers, leaf_inputs, structure_for
 from .networks.recurrent import Gru, Lstm
 from .networks.transformer import Transformer
 from .normalisers import ValueHead
@@ -38,12 +40,6 @@ def build_memory(settings: Settings, inputs: int) -> Memory | None:
     return memory
 
 
-def _input(leaf: Space, settings: Settings, *, as_image: bool) -> LeafInput:
-    if leaf.feature:
-        return EntityInput(leaf, normalise=settings.normalise_observations)
-    return LeafInput(leaf, normalise=settings.normalise_observations, as_image=as_image)
-
-
 class Model(nn.Module):
     """Inputs, an encoder, an optional memory, and the policy and value heads.
 
@@ -54,43 +50,43 @@ class Model(nn.Module):
 
     def __init__(self, settings: Settings, spaces: Spaces) -> None:
         super().__init__()
-        self.spaces, self.fixed_shapes = spaces, False
+        self.settings, self.spaces, self.fixed_shapes = settings, spaces, False
         self.built_in = settings.network in BUILT_IN_NETWORKS
-        as_image = self.built_in and settings.network != "mlp"
-        own = len(spaces.observation.leaves)
-        self.leaves = [
-            _input(leaf, settings, as_image=as_image and index < own)
-            for index, leaf in enumerate(spaces.leaves)
-        ]
+        self.structure = structure_for(settings, spaces)
+        self.leaves = leaf_inputs(settings, spaces, self.structure)
         self.policy_leaves = self.policy_inputs(self.leaves)
         self.inputs = nn.ModuleList(self.leaves)
         self.convolutional = any(leaf.axes for leaf in self.leaves)
-        if as_image and settings.network != "auto" and not self.convolutional:
+        if self.built_in and settings.network.endswith(("cnn", "net")) and not self.convolutional:
             raise ConfigError(
                 f"network is {settings.network}, but the observation {spaces.observation} holds no "
                 "image. Use network auto or mlp."
             )
         privileged = len(self.policy_leaves) < len(self.leaves)
-        self.same_inputs = not (privileged or any(leaf.feature for leaf in spaces.leaves))
-        """Whether both encoders read the same inputs, with no entities among them."""
+        self.structured = any(self.structure) or any(leaf.feature for leaf in spaces.leaves)
+        """Whether the encoder has more than a CNN and an MLP."""
+        self.same_inputs = not (privileged or self.structured)
         if privileged and settings.critic == "shared":
             raise ConfigError(
                 "critic is shared, but this run's critic reads what the policy may not see. "
                 "Leave critic out."
             )
         self.encoder, self.value_encoder = self.new_encoder(settings), None
-        plain = self.built_in and not self.convolutional
+        plain = self.built_in and not self.convolutional and settings.network != "structured"
         if privileged or settings.critic == "separate" or (settings.critic == "auto" and plain):
             self.value_encoder = self.new_encoder(settings, critic=True)
         self.critic_features = (self.value_encoder or self.encoder).features
-        self.memory = build_memory(settings, features := self.encoder.features)
-        self.state_size = self.memory.state_size if self.memory else 0
+        self.feedback, features = Feedback(settings, spaces), self.encoder.features
+        self.memory = build_memory(settings, features + self.feedback.size)
+        self.state_size = self.memory.state_size + self.feedback.size if self.memory else 0
         recalled = self.memory.outputs if self.memory else 0
         name = settings.distribution if spaces.continuous_size else "gaussian"  # among agents
         kind = find_part("distribution", name, _DISTRIBUTIONS, Distribution)
         self.distribution = distribution = kind(spaces, settings)
-        outputs = distribution.logits + distribution.outputs_each * distribution.numbers
-        self.policy_head = nn.Linear(features + recalled, outputs)
+        others, readers = distribution.outputs_each * distribution.numbers, self.encoder.readers
+        self.policy_head = Head(
+            features + recalled, spaces.choice_counts, others, readers.each if readers else ()
+        )
         self.value_head = ValueHead(self.critic_features + recalled, len(settings.tasks))
         for encoder in (self.encoder, self.value_encoder) if self.convolutional else ():
             if encoder is not None:
@@ -115,7 +111,14 @@ class Model(nn.Module):
         leaves = self.leaves if critic else self.policy_leaves
         layers = settings.hidden, settings.activation, critic and settings.critic_norm
         if self.built_in:
-            return BuiltInEncoder(leaves, settings.network, *layers, identified=identified)
+            places, readers = range(len(leaves)) if critic else spaces.policy_leaves, None
+            if any(self.structure):
+                inputs = dict(zip(places, leaves, strict=True))
+                counts = () if critic else spaces.choice_counts
+                readers = Readers(self.structure, inputs, counts, attention=settings.attention)
+            return BuiltInEncoder(
+                leaves, settings.network, *layers, identified=identified, readers=readers
+            )
         space, beside = spaces.observation if critic else spaces.policy_observation, None
         if critic and spaces.team_state:
             beside = BuiltInEncoder(leaves[len(space.leaves) :], "mlp", *layers)
@@ -132,11 +135,15 @@ class Model(nn.Module):
                 if isinstance(layer, nn.Linear | nn.Conv2d):
                     layer.to(memory_format=torch.contiguous_format)  # pyright: ignore[reportCallIssue]
                     orthogonal(layer).to(memory_format=torch.channels_last)  # pyright: ignore
+        for module in self.modules():
+            if isinstance(module, Reader):
+                module.initialise()
         if self.spaces.identity:
             self._initialise_identity()
         orthogonal(self.policy_head, 0.01)
+        self.policy_head.bias.data[self.policy_head.plain :] = KEY_SIZE**-0.5
         orthogonal(self.value_head.linear, 0.1)
-        if uneven and self.built_in and not self.convolutional:
+        if uneven and self.built_in and not (self.convolutional or self.policy_head.slots):
             self.policy_head.weight.data[: self.distribution.logits] *= 200
 
     def _initialise_identity(self) -> None:
@@ -204,26 +211,51 @@ class Model(nn.Module):
 
     def encode_floats(self, inputs: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         features = self.encoder(self.policy_inputs(inputs))
-        return features, features if self.value_encoder is None else self.value_encoder(inputs)
+        if self.value_encoder is None:
+            return features, self.without_keys(features)
+        return features, self.value_encoder(inputs)
+
+    def without_keys(self, policy: Tensor) -> Tensor:
+        """What a shared critic and the memory read of the policy's features."""
+        return policy[..., keys:] if (keys := self.policy_head.key_numbers) else policy
 
     def remember(self, features: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        """Pass one step's features through the memory, if there is one."""
+        """Pass one step's features through the memory, if there is one.
+
+        The next state is whole only once `feedback.note` has written the step into it.
+        """
         if self.memory is None:
             return features, state
-        hidden, state = self.memory.step(features, state)
-        return torch.cat([features, hidden], -1), state
+        own, last = state[:, : self.memory.state_size], state[:, self.memory.state_size :]
+        hidden, own = self.memory.step(torch.cat([self.without_keys(features), last], 1), own)
+        return torch.cat([features, hidden], -1), torch.cat([own, last], 1)
+
+    def memory_inputs(
+        self, policy: Tensor, state: Tensor, feedback: Tensor, resets: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The arguments of `Memory.unroll`, for features [B, L, F] and `resets` [B, L].
+
+        `feedback` [B, T, size] is that of each step, and the `state` has the one before them.
+        """
+        policy, size, steps = self.without_keys(policy), self.feedback.size, policy.shape[1] - 1
+        if not size:
+            return policy, state, resets
+        last = torch.cat([state[:, None, -size:], feedback[:, :steps] * ~resets[:, :-1, None]], 1)
+        return torch.cat([policy, last], -1), state[:, :-size], resets
 
     def beside(self, policy: Tensor, critic: Tensor, recalled: Tensor) -> tuple[Tensor, Tensor]:
         """What the two heads read: their own features, and the memory's output."""
         policy = torch.cat([policy, recalled], -1)
-        return policy, policy if self.value_encoder is None else torch.cat([critic, recalled], -1)
+        if self.value_encoder is None:
+            return policy, self.without_keys(policy)
+        return policy, torch.cat([critic, recalled], -1)
 
     def both(self, inputs: Sequence[Tensor], state: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """One step from floats: the distribution's outputs, the values, and the next state."""
         policy, critic = self.encode_floats(inputs)
         if self.memory is not None:
-            recalled, state = self.memory.step(policy, state)
-            policy, critic = self.beside(policy, critic, recalled)
+            joined, state = self.remember(policy, state)
+            policy, critic = self.beside(policy, critic, joined[:, policy.shape[1] :])
         return self.policy_head(policy), self.value_head.in_reward_units(critic), state
 
     def act(self, observations: Sequence[Tensor], state: Tensor) -> tuple[Tensor, Tensor]:

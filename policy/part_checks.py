@@ -19,7 +19,7 @@ _ROWS, _STEPS = 3, 5
 def check_parts(settings: Settings, model: Model) -> None:
     with torch.random.fork_rng(devices=[]):
         if model.memory is not None and "memory" in settings.own_parts:
-            _check_memory(model.memory, model.encoder.features, settings)
+            _check_memory(model.memory, model.encoder.features + model.feedback.size, settings)
         if "distribution" in settings.own_parts:
             _check_distribution(model.distribution, f"distribution {settings.distribution}")
 

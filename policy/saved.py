@@ -12,7 +12,8 @@ import torch
 from ..protocol.spaces.actions import ActionDecoder
 from ..protocol.spaces.entities import padded
 from ..protocol.spaces.masks import flat_mask, flat_masks
-from ..protocol.spaces.space import Space
+from ..protocol.spaces.space import Space, Spaces
+from ..protocol.spaces.texts import as_bytes
 from ..system.errors import ConfigError
 from ..system.trust import Trust
 from .checkpoint import Checkpoint, load_checkpoint
@@ -99,9 +100,8 @@ class Policy:
     def __init__(
         self, _model: Model, _seed: int | None = None, _agents: Sequence[int] = ()
     ) -> None:
-        self._model, self._agents = _model, _agents
-        self._sampler = Sampler(_model.distribution)
-        self._decoder = ActionDecoder(_model.spaces.action)
+        self._agents = _agents
+        self._use(_model)
         self._rng = np.random.default_rng(_seed)
         self._state: torch.Tensor | None = None
         self._warned = False
@@ -116,46 +116,51 @@ class Policy:
         elif self._state is not None and np.size(rows):
             self._state.numpy()[np.asarray(rows)] = 0
 
-    def act(self, observation: Any, *, mask: Any = None, greedy: bool = False) -> Any:
+    def act(
+        self, observation: Any, *, mask: Any = None, greedy: bool = False, reward: Any = None
+    ) -> Any:
         """An action for `env.step`, from one `observation`. This advances the memory.
 
         The action is sampled, or with `greedy` is the most likely one. `mask` has a 1 for each
         legal option. A policy that was trained with masks raises `ConfigError` without it, unless
-        the mask is part of the observation.
+        the mask is part of the observation. A policy that picks from a Sequence or a Graph takes a
+        mask of any length. `reward` is that of the last step, which a policy needs from its second
+        step on if its `memory_reads` is `rewards`.
         """
-        masks = None if mask is None else flat_mask(mask, self._model.spaces)[None]
-        leaves = self._seen(observation, batched=False)
-        return self._decoder.each(*self._choose(leaves, masks, greedy))[0]
+        masks, leaves = self._one_mask(mask), self._seen(observation, batched=False)
+        return self._decoder.each(*self._choose(leaves, masks, greedy, reward))[0]
 
-    def act_batch(self, observations: Any, *, masks: Any = None, greedy: bool = False) -> Any:
+    def act_batch(
+        self, observations: Any, *, masks: Any = None, greedy: bool = False, rewards: Any = None
+    ) -> Any:
         """Actions [N, ...] for `observations` [N, ...], as a vector environment takes them.
 
-        Each row has a memory of its own. `masks` [N, options] and `greedy` are as for `act`. For a
-        Sequence, give a list with one for each row.
+        Each row has a memory of its own. `masks` [N, options], `greedy` and `rewards` [N] are as
+        for `act`. For a Sequence, a Graph or a Text, give a list with one for each row.
         """
-        spaces, leaves = self._model.spaces, self._seen(observations, batched=True)
+        leaves = self._seen(observations, batched=True)
         if masks is not None:
-            masks = flat_masks(masks, spaces, _count(leaves))
-        parts = self._decoder.batched(*self._choose(leaves, masks, greedy))
-        return spaces.action.assemble(iter(parts))
+            masks = flat_masks(masks, self._fitted(masks), _count(leaves))
+        parts = self._decoder.batched(*self._choose(leaves, masks, greedy, rewards))
+        return self._model.spaces.action.assemble(iter(parts))
 
     @torch.inference_mode()
-    def probabilities(self, observation: Any, *, mask: Any = None) -> Any:
-        """How likely `act` is to choose each option, given one `observation` and its `mask`.
+    def probabilities(self, observation: Any, *, mask: Any = None, reward: Any = None) -> Any:
+        """How likely `act` is to choose each option, given its `observation`, `mask` and `reward`.
 
         Call it before `act`; it changes no memory. The result has the action's own tree. Each
         discrete part is an array with the part's shape and a last axis of options, and each
         continuous part is None.
         """
-        model, leaves = self._model, self._seen(observation, batched=False)
-        spaces = model.spaces
+        given, leaves = self._one_mask(mask), self._seen(observation, batched=False)
+        model, spaces = self._model, self._model.spaces
         if not spaces.choice_counts:
             raise ConfigError(
                 f"The action {spaces.action} has no discrete options to give probabilities for. "
                 "Use act(observation, greedy=True) for the most likely action."
             )
-        masks = self._masks(leaves, None if mask is None else flat_mask(mask, spaces)[None])
-        outputs = model.act_on_floats(self._floats(leaves), self._memory(1))[0]
+        masks = self._masks(leaves, given)
+        outputs = model.act_on_floats(self._floats(leaves), self._memory(1, reward))[0]
         logits = outputs[0, : model.distribution.logits].double()
         if masks is not None:
             logits = logits + ILLEGAL * torch.from_numpy(~masks[0])
@@ -163,8 +168,8 @@ class Policy:
         return spaces.action.assemble(_table(leaf, choices) for leaf in spaces.action.leaves)
 
     @torch.inference_mode()
-    def value(self, observation: Any, *, state: Any = None) -> float:
-        """The discounted return that is expected after one `observation`.
+    def value(self, observation: Any, *, state: Any = None, reward: Any = None) -> float:
+        """The discounted return that is expected after one `observation`. `reward` is as for `act`.
 
         Call it before `act`; it changes no memory. It needs any keys that only the critic reads. A
         team's critic also reads `state`, which is what `env.state()` returns; without it, an
@@ -175,17 +180,39 @@ class Policy:
         parts = _arrays(spaces.observation, observation, batched=False)
         if state is not None and spaces.team_state:
             parts += _arrays(spaces.team_state, state, batched=False, name="state")
-        return float(self._model.both(self._floats(dict(enumerate(parts))), self._memory(1))[1])
+        floats = self._floats(dict(enumerate(parts)))
+        return float(self._model.both(floats, self._memory(1, reward))[1])
+
+    def _use(self, model: Model) -> None:
+        self._model, self._sampler = model, Sampler(model.distribution)
+        self._decoder = ActionDecoder(model.spaces.action)
+
+    def _fitted(self, masks: Any) -> Spaces:
+        """The spaces, once a policy that picks from a sequence has as many options as the masks."""
+        model, spaces = self._model, self._model.spaces
+        picks = any(x.sure and spaces.leaves[x.columns[0]].feature for x in model.structure.tables)
+        if picks and spaces.action.kind == "discrete" and spaces.mask_apart:
+            action = dataclasses.replace(spaces.action, counts=np.shape(masks)[-1:])
+            if action != spaces.action:
+                with torch.random.fork_rng(devices=[]), torch.inference_mode(False):
+                    self._use(Model(model.settings, dataclasses.replace(spaces, action=action)))
+                    self._model.requires_grad_(False).load_state_dict(model.state_dict())
+        return self._model.spaces
+
+    def _one_mask(self, mask: Any) -> np.ndarray | None:
+        return None if mask is None else flat_mask(mask, self._fitted(mask))[None]
 
     def _choose(
-        self, leaves: _Leaves, masks: np.ndarray | None, greedy: bool
+        self, leaves: _Leaves, masks: np.ndarray | None, greedy: bool, rewards: Any
     ) -> tuple[np.ndarray, np.ndarray]:
         count, masks = _count(leaves), self._masks(leaves, masks)
         with torch.inference_mode():
-            memory = self._memory(count)
+            memory = self._memory(count, rewards)
             outputs, self._state = self._model.act_on_floats(self._floats(leaves), memory)
         noise = 0.0 if greedy else self._sampler.noise(self._rng, count)
-        return self._sampler.choose(outputs.numpy(), masks, noise)
+        chosen = self._sampler.choose(outputs.numpy(), masks, noise)
+        self._model.feedback.note(self._state, *chosen, np.ones(count))
+        return chosen
 
     def _masks(self, leaves: _Leaves, given: np.ndarray | None) -> np.ndarray | None:
         spaces = self._model.spaces
@@ -199,7 +226,7 @@ class Policy:
             )
         return given
 
-    def _memory(self, count: int) -> torch.Tensor:
+    def _memory(self, count: int, rewards: Any) -> torch.Tensor:
         if self._state is None or not self._model.state_size:
             return torch.zeros(count, self._model.state_size)
         if len(self._state) != count:
@@ -207,7 +234,15 @@ class Policy:
                 f"The policy remembers {len(self._state)} episodes, but got {count} observations. "
                 "Call reset() before changing their number."
             )
-        return self._state
+        if not (self._model.feedback.rewards and self._state[:, -1].any()):
+            return self._state
+        if rewards is None or np.size(rewards) != count:
+            raise ConfigError(
+                "This policy's memory reads each step's reward. Pass the last one as reward= to "
+                "act, or one for each row as rewards= to act_batch."
+            )
+        paid = torch.tensor(np.reshape(rewards, count), dtype=torch.float32)
+        return self._model.feedback.paid(self._state, paid)
 
     def _floats(self, leaves: _Leaves) -> list[torch.Tensor]:
         raw = {index: torch.from_numpy(leaf) for index, leaf in leaves.items()}
@@ -254,7 +289,8 @@ def _arrays(
         if leaf.feature:
             given = array = padded(leaf, part if batched else [part], path, grow=True)
         else:
-            given = np.array(part, leaf.stored_dtype)
+            text = leaf.reads == "text"
+            given = np.array(as_bytes(leaf, part, path) if text else part, leaf.stored_dtype)
             array = given if batched else given[None]
         leaves.append(array)
         sides = array.shape[1:] if leaf.feature else leaf.shape

@@ -1,6 +1,7 @@
 """How large a model would be, found without building it."""
 
 import dataclasses
+import math
 from typing import Any, NamedTuple
 
 import torch
@@ -12,6 +13,7 @@ from ..protocol.spaces.space import Spaces
 from ..system.errors import ConfigError
 from .model import Model
 from .networks.entities import EntityEncoder
+from .networks.inputs import SharedInput
 
 MOST_OPTIONS = 10**7
 MOST_ELEMENTS = 10**9
@@ -43,9 +45,12 @@ def model_size(settings: Settings, spaces: Spaces) -> ModelSize:
         settings = dataclasses.replace(settings, network="mlp", hidden=(1,))
     with torch.device("meta"):
         model = Model(settings, spaces)
-    numbers = sum(leaf.width for leaf in model.leaves) + 2 * one_hot
+    numbers = sum(leaf.width for leaf in model.leaves)
+    numbers += 2 * (one_hot - sum(sum(leaves[i].counts) for i in model.structure.ids))
     numbers += sum(x.out_features for x in model.modules() if isinstance(x, nn.Linear))
     entities = sum(leaf.shape[0] for leaf in leaves if leaf.feature)
+    entities += sum(math.prod(x.sides) for x in model.leaves if isinstance(x, SharedInput))
+    numbers += entities**2 * settings.attention
     numbers += entities * EntityEncoder.features * (1 + bool(model.value_encoder))
     images = [leaf for leaf in model.leaves if leaf.axes]
     towers: Any = (model.value_encoder or model.encoder).cnns
@@ -58,6 +63,6 @@ def model_size(settings: Settings, spaces: Spaces) -> ModelSize:
             elif isinstance(layer, nn.MaxPool2d):
                 area //= 4
     head = model.policy_head
-    features = head.in_features + 4 * head.out_features + 4 * model.state_size
+    features = head.in_features + head.key_numbers + 4 * head.outputs + 4 * model.state_size
     parameters = sum(parameter.numel() for parameter in model.parameters())
     return ModelSize(parameters, 4 * (numbers + features), 4 * features, model.convolutional)

@@ -72,8 +72,10 @@ class Mover:
             states[row] = 0 if seat.memory is None else seat.memory
         inference = player.inference(policy, observations)
         outputs, after = inference(observations, torch.from_numpy(states))
-        for seat, memory in zip(seats if model.state_size else (), after.numpy(), strict=False):
-            seat.memory = memory
         sampler = player.samplers[policy]
         noise = 0.0 if self._greedy else sampler.noise(self._rng, len(seats))
-        return Moves(player, seats, masks, *sampler.choose(outputs, masks, noise), outputs, states)
+        chosen = sampler.choose(outputs, masks, noise)
+        model.feedback.note(after, *chosen, np.zeros(len(seats)))
+        for seat, memory in zip(seats if model.state_size else (), after.numpy(), strict=False):
+            seat.memory = memory
+        return Moves(player, seats, masks, *chosen, outputs, states)

@@ -8,8 +8,11 @@ import numpy as np
 from gymnasium import spaces
 
 from ...protocol.spaces.space import Space
+from ...protocol.spaces.texts import holds_words
 from ...system.errors import ConfigError
 
+_CHARACTER_BYTES = 4  # the most in UTF-8
+_MISSION_BYTES = 512  # MiniGrid's space states no length.
 _HUGE = 1e30  # Environments write float32's maximum where they mean infinity.
 
 
@@ -29,7 +32,14 @@ def describe_space(space: Any, role: str, path: str = "", *, max_entities: int =
             ),
         )
     if isinstance(space, spaces.Sequence) and role == "observation":
-        return _sequence(space, path, max_entities)
+        feature = describe_space(space.feature_space, role, f"{path}[:]")
+        return _sequence(feature, path, stacks=space.stack).holding(max_entities)
+    if isinstance(space, spaces.Graph) and role == "observation":
+        return _graph(space, path).holding(max_entities)
+    mission = any(kind.__name__ == "MissionSpace" for kind in type(space).__mro__)
+    if (mission or isinstance(space, spaces.Text)) and role == "observation":
+        size = _MISSION_BYTES if mission else _CHARACTER_BYTES * max(1, space.max_length)
+        return Space("box", (size,), "uint8", reads="text")
     shape = tuple(int(side) for side in getattr(space, "shape", None) or ())
     dtype = str(getattr(space, "dtype", ""))
     if isinstance(space, spaces.Box) and all(shape):
@@ -52,30 +62,37 @@ def describe_space(space: Any, role: str, path: str = "", *, max_entities: int =
     what = "missing" if space is None else f"{type(space).__name__}, which pronk cannot use"
     raise ConfigError(
         f"The {role} space{path} is {what}. Use Box, Discrete, MultiDiscrete or MultiBinary, "
-        f"alone or in a {'Sequence, ' * (role == 'observation')}Dict or Tuple, none of them empty; "
+        f"alone or in a {'Sequence, ' * (role == 'observation')}Dict or Tuple, none of them empty"
+        f"{', or else a Graph or a Text' * (role == 'observation')}; "
         "a wrapper can convert or remove the rest."
     )
 
 
-def _sequence(space: spaces.Sequence, path: str, most: int) -> Space:
-    feature = carried(describe_space(space.feature_space, "observation", f"{path}[:]"), [])
-    if any(part.feature for part in feature.leaves):
+def _graph(space: spaces.Graph, path: str) -> Space:
+    nodes = describe_space(space.node_space, "observation", f"{path}.nodes")
+    parts = {"links": Space("box", (2,), "int32", reads="links")}
+    if space.edge_space is not None:
+        parts["features"] = describe_space(space.edge_space, "observation", f"{path}.edges")
+    edges = Space("dict", keys=tuple(parts), children=tuple(parts.values()))
+    children = _sequence(nodes, path, "nodes"), _sequence(edges, path, "edges")
+    return Space("dict", keys=("nodes", "edges"), children=children, reads="graph")
+
+
+def _sequence(feature: Space, path: str, reads: str = "", *, stacks: bool = True) -> Space:
+    feature = carried(feature, [])
+    if any(part.feature or part.reads == "text" for part in feature.leaves):
         raise ConfigError(
-            f"The observation space{path} is a Sequence that holds a Sequence, which pronk cannot "
-            "use. Put the two side by side in a Dict."
+            f"The observation space{path} is a Sequence that holds a Sequence, a Graph or a Text, "
+            "which pronk cannot use. Put the two side by side in a Dict."
         )
     wide = any(
         x.carried_as or (x.counts and max(abs(low or 0) for low in x.low) + max(x.counts) > 2**24)
         for x in feature.leaves
     )
     dtype, numbers = "float64" if wide else "float32", sum(x.size for x in feature.leaves)
+    shape = 1, numbers + 1
     return Space(
-        "sequence",
-        (most, numbers + 1),
-        dtype,
-        carried_as=dtype,
-        feature=feature,
-        stacks=space.stack,
+        "sequence", shape, dtype, carried_as=dtype, feature=feature, stacks=stacks, reads=reads
     )
 
 
@@ -86,9 +103,11 @@ def carried(space: Space, observations: Sequence[Sequence[Any]]) -> Space:
     """
     leaves = []
     for index, leaf in enumerate(space.leaves):
-        if leaf.kind == "box":
+        if leaf.kind == "box" and not leaf.reads:
             real = {np.asarray(parts[index]).dtype for parts in observations}
-            leaf = dataclasses.replace(leaf, carried_as=_carrier(leaf.dtype, real))
+            words = {holds_words(leaf, parts[index]) for parts in observations} == {True}
+            carrier = _carrier(leaf.dtype, real)
+            leaf = dataclasses.replace(leaf, carried_as=carrier, reads="bytes" * words)
         leaves.append(leaf)
     return space.with_leaves(iter(leaves))
 

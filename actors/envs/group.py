@@ -10,6 +10,7 @@ import numpy as np
 from ...protocol.spaces.entities import padded
 from ...protocol.spaces.masks import flat_mask, with_integers_as_choices, with_observed_mask
 from ...protocol.spaces.space import Space, Spaces
+from ...protocol.spaces.texts import as_bytes
 from ...protocol.wire.unroll import FLOAT32_MAX, RESET, TERMINATED, TRUNCATED, is_sound
 from ...system.errors import ConfigError
 from .info import InfoLog
@@ -225,6 +226,8 @@ def leaves_of(space: Space, observation: Any, *batch: int) -> list[Any]:
     for path, leaf, part in named:
         if leaf.feature:
             part = padded(leaf, part, path) if batch else padded(leaf, [part], path)[0]
+        elif leaf.reads == "text":
+            part = as_bytes(leaf, part, path)
         part = shaped(part, (*batch, *leaf.shape), path)
         leaves.append(_whole(part, leaf, path) if leaf.carried_as == "int64" else part)
     return leaves

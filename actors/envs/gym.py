@@ -79,7 +79,7 @@ class GymGroup(EnvGroup):
         rewards, beat, ended_on_a_nan = self.rewards, self._beat, []
         space = self.spaces.observation
         plain = (
-            not (space.children or space.feature)
+            not (space.children or space.feature or space.reads)
             and self._masks is None
             and space.carried_as != "int64"
         )

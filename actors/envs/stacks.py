@@ -8,6 +8,7 @@ import numpy as np
 
 from ...protocol.spaces.masks import mask_places
 from ...protocol.spaces.space import Space
+from ...system.errors import ConfigError
 from .describe import board_axis
 
 
@@ -18,6 +19,8 @@ def stacked_space(frame: Space, depth: int) -> Space:
     """
     if depth == 1:
         return frame
+    if any(leaf.reads for leaf in frame.leaves):
+        raise ConfigError("frame_stack cannot stack a Graph or a Text. Use --lstm in its place.")
     masks = mask_places(frame)
     leaves = enumerate(frame.leaves)
     return frame.with_leaves(x if i in masks else _stacked(x, depth) for i, x in leaves)

@@ -20,7 +20,7 @@ def fastest_inference(
     """
     plain, leaf = Inference(model), model.policy_leaves[0]
     alone = len(model.policy_leaves) == 1 + bool(model.spaces.identity)
-    alone = alone and model.built_in and leaf.leaf.kind == "box"
+    alone = alone and model.built_in and not model.structured and leaf.leaf.kind == "box"
     in_bytes = leaf.pixels and leaf.leaf.stored_dtype == "uint8"
     if alone and not leaf.axes and not leaf.pixels:
         kind = NumpyInference

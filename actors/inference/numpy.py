@@ -24,15 +24,17 @@ class _Lstm:
         self._size = memory.outputs
 
     def step(self, x: np.ndarray, state: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        gates = np.concatenate([x, state[:, : self._size]], 1) @ self._weights
+        size = self._size
+        hidden, cell, last = state[:, :size], state[:, size : 2 * size], state[:, 2 * size :]
+        gates = np.concatenate([x, last, hidden], 1) @ self._weights
         gates += self._biases
         sigmoids = np.tanh(gates, out=gates)[:3]
         sigmoids *= 0.5
         sigmoids += 0.5
         admit, keep, show, candidate = gates
-        cell = keep * state[:, self._size :] + admit * candidate
+        cell = keep * cell + admit * candidate
         hidden = show * np.tanh(cell)
-        return hidden, np.concatenate([hidden, cell], 1)
+        return hidden, np.concatenate([hidden, cell, last], 1)
 
 
 class NumpyInference(Inference):

@@ -27,6 +27,8 @@ class EnvFacts:
     """The size of a vector environment that does not take `num_envs`."""
     seats: int = 0
     """With several agents: how many there are after a reset."""
+    choose_from: tuple[str, ...] = ()
+    """The Sequence or Graph whose length the action's mask follows."""
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ import gymnasium as gym
 import numpy as np
 
 from ...config.resolved import EnvSettings
+from ...protocol.spaces.structure import key_of
 from ...system.child import as_child
 from ...system.errors import ConfigError, RunError
 from ...system.machine import queued_seconds
@@ -27,7 +28,7 @@ from .play import RandomPlay, obeys_seed
 from .probe import QUICK_STEPS, EnvFacts, ProbeOrders, Trial
 from .statistics import Tapes, known_keeper
 
-_MOST_REVISIONS = 8
+_MOST_REVISIONS = _STARTS = 8
 
 
 def examine(orders: ProbeOrders, send: Callable[[object], None]) -> None:
@@ -41,6 +42,7 @@ def examine(orders: ProbeOrders, send: Callable[[object], None]) -> None:
         if new_run:
             _refuse_statistics(known_keeper(_first_members(group)), settings)
             facts.spaces = dataclasses.replace(facts.spaces, wrappers_checked=True)
+            facts.choose_from = _masked_sequence(group) if isinstance(group, GymGroup) else ()
         notices = dict(group.notices)
         send(facts)
         revisions = 0
@@ -105,6 +107,25 @@ def _facts(settings: EnvSettings, group: EnvGroup | SeatGroup) -> EnvFacts:
         fixed_size=group.size if fixed else None,
         seats=group.seats_each if isinstance(group, SeatGroup) else 0,
     )
+
+
+def _masked_sequence(group: GymGroup) -> tuple[str, ...]:
+    """Look at a few starts, for a sequence that often has fewer things than the action has options,
+    and never a legal option beyond its last thing."""
+    spaces, leaves = group.spaces, group.spaces.observation.leaves
+    places = [i for i in spaces.policy_leaves if leaves[i].feature and leaves[i].reads != "edges"]
+    if not (places and spaces.masked and len(spaces.choice_counts) == 1):
+        return ()
+    lengths, reaches = [], []
+    for _ in range(_STARTS):
+        lengths.append([group.observations[i][0, :, -1].sum() for i in places])
+        reaches.append([np.flatnonzero(np.append(True, group.masks))[-1]])  # pyright: ignore[reportArgumentType]
+        group.restart()
+    lengths, options = np.array(lengths), spaces.choice_counts[0]
+    fits = (lengths >= reaches).all(0) & (lengths <= options).all(0) & (lengths < options).any(0)
+    # The mask must also reach the last thing, or a longer sequence beside it would fit too.
+    (found,) = np.nonzero(fits & (lengths == reaches).any(0))
+    return (key_of(spaces.paths[places[found[0]]]),) if len(found) == 1 else ()
 
 
 def _is_resizable(task: str, settings: EnvSettings) -> bool:
@@ -177,12 +198,14 @@ def _reward_remarks(largest: float, steps: int) -> list[str]:
 def _space_remarks(env: Any, group: EnvGroup) -> list[str]:
     """Look at the observations of the last state and of a few resets."""
     space = group.spaces.observation
+    if any(leaf.reads == "nodes" for leaf in space.leaves):
+        return []
     declared = space.flatten(env.observation_space)
     seen = [[array[0] for array in group.observations]]
     seen += [space.flatten(env.reset()[0])]
     remarks = []
     for index, (path, leaf) in enumerate(zip(space.paths("observation"), declared, strict=True)):
-        if space.leaves[index].feature:
+        if space.leaves[index].feature or space.leaves[index].reads:
             continue
         if isinstance(leaf, gym.spaces.Box):
             values = np.array([np.reshape(parts[index], leaf.shape) for parts in seen], float)

@@ -81,6 +81,12 @@ def minatar_breakout():
     return BaseEnv("breakout", use_minimal_action_set=True)
 
 
+def minatar_space_invaders():
+    from minatar.gym import BaseEnv
+
+    return BaseEnv("space_invaders", use_minimal_action_set=True)
+
+
 class Savings(gym.Env):
     """Each of 24 steps pays 1 at once, or puts 1.25 aside for the last step. Best 30, random 27."""
 

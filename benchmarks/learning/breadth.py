@@ -1,8 +1,8 @@
-"""The default settings on the twenty tasks of breadth.toml, beside Stable-Baselines3's default PPO.
+"""The default settings on a suite of tasks, beside Stable-Baselines3's default PPO.
 
 Each run's result is added to the file `--results` as it ends, so the same command goes on after
 an interruption. Further flags go to `pronk train`. It needs the envpool extra, and
-pip install 'gymnasium[mujoco]' minigrid MinAtar stable-baselines3
+pip install 'gymnasium[mujoco]' minigrid MinAtar stable-baselines3 sb3-contrib
 """
 
 import json
@@ -17,6 +17,7 @@ from benchmarks import ROOT
 from benchmarks.harness import machine
 from benchmarks.learning.suite import (
     EPISODES,
+    SUITES,
     TASKS,
     chosen_tasks,
     mean_scores,
@@ -29,7 +30,7 @@ from benchmarks.learning.suite import (
 def run(trainer, task, seed, pinned, flags):
     if trainer != "sb3":
         return run_pronk(trainer, task, seed, pinned, flags)
-    words = task["env"], parse_setting("steps", task["steps"]), seed, EPISODES
+    words = task["env"], parse_setting("steps", task["steps"]), seed, task.get("episodes", EPISODES)
     script = ROOT / "benchmarks" / "peers" / "sb3_breadth.py"
     said = subprocess.check_output([*pinned, sys.executable, script, *map(str, words)])
     return json.loads(said.splitlines()[-1])
@@ -67,10 +68,13 @@ def main():
     parser = suite_parser(__doc__)
     parser.add_argument("--trainers", nargs="+", default=["pronk", "sb3"], help="or a commit")
     parser.add_argument("--plot", type=Path, help="a picture of the scores")
+    parser.add_argument("--suite", choices=SUITES, default="breadth")
     args, flags = parser.parse_known_args()
     print(machine(), *flags, flush=True)
-    tasks = chosen_tasks(args.only)
+    tasks = chosen_tasks(args.only, args.suite)
     jobs = [(x, task, seed) for seed in args.seeds for x in args.trainers for task in tasks]
+    # Stable-Baselines3 takes no Sequence, Graph or Text, which are what those modules' tasks have.
+    jobs = [x for x in jobs if x[0] != "sb3" or "shape" not in x[1]["env"]]
     show(results_of(run, jobs, flags, args.results), args.trainers, args.plot)
 
 

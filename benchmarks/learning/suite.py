@@ -1,4 +1,4 @@
-"""The tasks of breadth.toml, and running trainers on them with one core for each run.
+"""The suites of tasks, and running trainers on them with one core for each run.
 
 Each result is added to a file as its run ends, so the same command goes on after an interruption.
 """
@@ -16,7 +16,10 @@ from statistics import fmean
 
 from benchmarks.harness import evaluate, release, train
 
-TASKS = tomllib.loads(Path(__file__).with_name("breadth.toml").read_text())["tasks"]
+SUITES = {
+    x.stem: tomllib.loads(x.read_text())["tasks"] for x in Path(__file__).parent.glob("*.toml")
+}
+TASKS = [task for suite in SUITES.values() for task in suite]
 EPISODES = 64
 GOOD_SCORE = 0.8
 
@@ -46,8 +49,8 @@ def suite_parser(description):
     return parser
 
 
-def chosen_tasks(words):
-    return [task for task in TASKS if any(word in task["env"] for word in words)]
+def chosen_tasks(words, suite="breadth"):
+    return [task for task in SUITES[suite] if any(word in task["env"] for word in words)]
 
 
 def run_pronk(trainer, task, seed, pinned, flags):
@@ -60,12 +63,17 @@ def run_pronk(trainer, task, seed, pinned, flags):
     if trainer != "pronk" and task["env"].startswith("envpool/"):
         env = ["tasks:from_envpool", "--env-kwargs", task["env"].replace("envpool/", "task=")]
     with tempfile.TemporaryDirectory() as folder, code as prefix:
-        words = *env, "--steps", task["steps"], "--seed", seed, *flags
+        words = *env, "--steps", task["steps"], "--seed", seed, *task.get("flags", ()), *flags
         run = train(*words, keep=folder, prefix=[*pinned, *prefix])
-        mean = evaluate(folder, "--episodes", EPISODES)["mean_return"]
+        mean = evaluate(folder, "--episodes", task.get("episodes", EPISODES))["mean_return"]
     lines = (x for x in run["metrics"] if x["episodes"] >= 20 and x["recent_return"] is not None)
     good = next((x["seconds"] for x in lines if x["recent_return"] >= good_return(task)), None)
-    return {"mean_return": mean, "seconds": run["seconds"], "good_seconds": good}
+    return {
+        "mean_return": mean,
+        "seconds": run["seconds"],
+        "good_seconds": good,
+        "steps_per_second": run["steps_per_second"],
+    }
 
 
 def results_of(run, jobs, flags, path):

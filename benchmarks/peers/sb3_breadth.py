@@ -1,4 +1,6 @@
-"""Stable-Baselines3's PPO with its default settings, on one task of the breadth suite.
+"""Stable-Baselines3's PPO with its default settings, on one task of a suite.
+
+A task with an action mask gets MaskablePPO.
 
 sb3_breadth.py ENV STEPS SEED EPISODES
 """
@@ -18,9 +20,10 @@ torch.set_num_threads(1)
 # Unchecked distributions and the fused form of its own Adam are faster, and no different.
 torch.distributions.Distribution.set_default_validate_args(False)
 fused = dict(optimizer_kwargs=dict(eps=1e-5, fused=True))
-model = PPO("MlpPolicy", make(name, seed), policy_kwargs=fused, seed=seed, device="cpu").learn(
-    steps
-)
+if hasattr((env := make(name, seed)).unwrapped, "action_masks"):
+    from sb3_contrib import MaskablePPO as PPO
+    from sb3_contrib.common.maskable.evaluation import evaluate_policy
+model = PPO("MlpPolicy", env, policy_kwargs=fused, seed=seed, device="cpu").learn(steps)
 seconds = time.monotonic() - start
 mean = evaluate_policy(model, Monitor(make(name, seed + 1000)), episodes, deterministic=False)[0]
 print(json.dumps({"mean_return": float(mean), "seconds": seconds}))

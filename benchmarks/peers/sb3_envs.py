@@ -12,13 +12,17 @@ class OneOfAPool(gym.Env):
         self.pool = envpool.make_gymnasium(name, num_envs=1, num_threads=1, seed=seed)
         self.observation_space = self.pool.single_observation_space
         self.action_space = self.pool.single_action_space
+        if "action_mask" in getattr(self.observation_space, "spaces", ()):
+            self.action_masks = lambda: self.seen["action_mask"]
 
     def reset(self, *, seed=None, options=None):
-        return self.first(self.pool.reset()[0]), {}
+        self.seen = self.first(self.pool.reset()[0])
+        return self.seen, {}
 
     def step(self, action):
         *results, _ = self.pool.step(action[None])
-        return *map(self.first, results), {}
+        self.seen, *outcome = map(self.first, results)
+        return self.seen, *outcome, {}
 
     def first(self, batch):
         return {k: x[0] for k, x in batch.items()} if isinstance(batch, dict) else batch[0]

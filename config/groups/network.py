@@ -15,6 +15,8 @@ class NetworkFields:
     """These are the choices.
 
     - `auto`: `small-cnn` for each image, beside one MLP for everything else.
+    - `structured`: the same, with [layers that suit](../structures.md) each table of things, graph,
+      small grid, large Discrete and text. It is the default where the spaces hold one of those.
     - `mlp`: layers of the widths in `hidden`. An image is flattened.
     - `small-cnn`: 16 filters 8x8 at stride 4, 32 filters 4x4 at stride 2, and 256 dense.
     - `nature-cnn`: 32 filters 8x8 at stride 4, 64 filters 4x4 at stride 2, 64 filters 3x3, and 512
@@ -33,10 +35,27 @@ class NetworkFields:
     """
     hidden: tuple[int, ...] = _setting("widths of the MLP's layers", least=1, most=WIDEST)
     """There may be up to 1,000 layers."""
+    choose_from: tuple[str, ...] = _setting("keys of the things that a discrete action picks from")
+    """Name one Sequence or Graph, or arrays that have a row for each option, or `observation` for a
+    lone one. The policy then treats the things alike whatever their order, and can play with
+    another number of them. It is set for you if the environment's first masks show it. Otherwise
+    the network guesses from the shapes. See docs/structures.md.
+    """
+    attention: bool = _setting("let the rows of a table attend to each other", False)
+    """This adds one layer of self-attention to the `structured` network. It helps where an option's
+    worth depends on particular other rows, and its cost grows with the square of their number.
+    """
     memory: str = _setting(f"{', '.join(PARTS['memory'])} or module:Class")
     """The state is carried across unrolls, and is zero at the start of an episode. Gradients reach
     back to the start of the unroll, so raise `unroll_steps` for long dependencies. See
     docs/parts.md#a-memory.
+    """
+    memory_reads: Literal["observations", "actions", "rewards"] = _setting(
+        "how much a memory reads of the step before", "actions"
+    )
+    """`actions` is the observation and the last action. `rewards` adds the last reward, for a task
+    in which only the rewards show what to do. A program must then pass that reward to `Policy.act`
+    or to an export, and there can be only one agent. A choice of over 256 options is left out.
     """
     lstm: bool = _setting("short for --memory lstm", False)
     lstm_size: int = _setting("width of the memory, whatever its kind", least=1, most=WIDEST)
@@ -50,9 +69,9 @@ class NetworkFields:
     critic: Literal["auto", "shared", "separate"] = _setting(
         "whether the critic shares the encoder", "auto"
     )
-    """`auto` is `separate` for a built-in network without a CNN, and for a critic that sees more
-    than the policy. A separate critic reads the policy's memory. `shared` leaves out a team's
-    `state()`. SAC needs `separate` for continuous actions.
+    """`auto` is `separate` for a built-in network without a CNN, unless that is `structured`, and
+    for a critic that sees more than the policy. A separate critic reads the policy's memory.
+    `shared` leaves out a team's `state()`. SAC needs `separate` for continuous actions.
     """
     critic_only: tuple[str, ...] = _setting("keys of the observation that only the critic sees", ())
     """Name a nested key by its path, as in `wind,body.mass`. The critic has an encoder of its own,

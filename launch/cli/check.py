@@ -79,6 +79,8 @@ def _check_network(settings: Settings, spaces: Spaces) -> list[str]:
         f"{1e6 * costs.seconds:,.0f} µs a step "
         f"on {'the GPU' if choice.device.type == 'cuda' else 'one core'}"
     )
+    if any(model.structure):
+        print(printable(f"structure    it {model.structure.described(spaces)}"))
     pairs = zip(before, model.encoder.parameters(), strict=True)
     if before and all(torch.equal(old, new.cpu()) for old, new in pairs):
         return ["An update changed none of the network's weights: its gradient is 0 or not finite."]

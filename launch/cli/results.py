@@ -99,9 +99,7 @@ def sweep_text(result: dict[str, Any], output: str | None) -> str:
     best = as_flags(result["best"])
     lines += ["", f"Best: {best}"]
     if (fresh := result.get("best_fresh_score")) is not None:
-        lines.append(
-            f"On fresh episodes it scores {score(fresh)}. The table's best was partly luck."
-        )
+        lines.append(f"On fresh episodes it scores {score(fresh)}. Those did not choose it.")
     lines.append(f"Next: pronk report {shell_word(result['run_dir'])}")
     if output:
         lines.append(f"Wrote {output}. Use it: pronk train --config {shell_word(output)}")

@@ -62,7 +62,9 @@ class _CoachedGroup:
             noise = sampler.noise(self._rng, group.size)
             self.labels.append(sampler.choose(outputs, group.masks, noise))
         chosen = discrete, continuous
-        group.step(*self._coach.note(chosen, self.labels[-1]) if teacher else chosen)
+        group.step(*(taken := self._coach.note(chosen, self.labels[-1]) if teacher else chosen))
+        if teacher and not isinstance(teacher, Script):
+            teacher.models[0].feedback.note(self._state, *taken, group.rewards)
         self._state.numpy()[group.flags & RESET > 0] = 0
 
     def __getattr__(self, name: str) -> Any:

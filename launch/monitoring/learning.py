@@ -19,7 +19,6 @@ from ..display.numbers import as_flags, score
 _LEAST_BATCHES = 20  # A run with fewer batches is too young to be called flat.
 _LEAST_BATCHES_OF_IMAGES = 200  # A healthy Atari run can take over 100 batches to improve.
 _LIKE_A_SLOW_START = ("short_horizon", "unclear")
-_WIDE_BOUND = 10
 _UNIT_ENTROPY = 0.5 * math.log(math.tau * math.e)  # of a Gaussian whose spread is 1
 _URGENCY: tuple[State, ...] = ("falling", "improving", "unknown", "flat")
 
@@ -102,7 +101,7 @@ def _judge_training(
     if trend.state == "unknown" or (stuck[index] and progress.version < _LEAST_BATCHES):
         return LearningVerdict("unknown", "Too few episodes have ended to judge the learning.")
     risen = trend.state == "improving" or (trend.state == "flat" and trend.rose)
-    if risen and (loose := _loose_bounds(settings, spaces)) and _only_noise(progress, spaces):
+    if risen and (loose := _loose_bounds(settings, spaces, 100)) and _only_noise(progress, spaces):
         # The return then rises as the exploration narrows, whether or not the policy learns.
         text = f"{what} rose from {before} to {now}. {loose.evidence}. {loose.otherwise}"
         return LearningVerdict(trend.state, text, loose.cause, loose.change)
@@ -139,7 +138,7 @@ def _diagnoses(
         evidence = f"Updates move the policy too far (a KL of up to {signs['highest_kl']:.2g})"
         rate = _rounded(min(settings.learning_rate / 5, 1e-3))
         yield _Diagnosis("large_kl", evidence, {"learning_rate": rate})
-    if loose := _loose_bounds(settings, spaces):
+    if loose := _loose_bounds(settings, spaces, 10):
         yield loose
     if trend.constant and not settings.self_play:
         yield _Diagnosis(
@@ -173,21 +172,24 @@ def _diagnoses(
         )
     if signs["highest_kl"] < 1e-4 and settings.learning_rate < 1e-4:
         yield _Diagnosis("small_kl", "Updates hardly move the policy", {"learning_rate": 5e-4})
-    yield _Diagnosis("unclear", "No one cause stands out", {}, "Try pronk sweep on this task.")
+    advice = "Try pronk sweep on this task."
+    if settings.memory != "none" and settings.memory_reads != "rewards" and not spaces.agents:
+        advice += " If only its rewards show what to do, add --memory-reads rewards."
+    yield _Diagnosis("unclear", "No one cause stands out", {}, advice)
 
 
 def _only_noise(progress: Progress, spaces: Spaces) -> bool:
-    """Whether the actions are hardly larger than the noise on them."""
+    """Whether the actions are little larger than the noise on them."""
     noise = math.exp(progress.signs.get("entropy", 0) / spaces.continuous_size - _UNIT_ENTROPY)
-    return progress.signs.get("action_size", math.inf) < 1.5 * noise
+    return progress.signs.get("action_size", math.inf) < 3 * noise
 
 
-def _loose_bounds(settings: Settings, spaces: Spaces) -> _Diagnosis | None:
-    """The diagnosis, if exploration spans an action's wide and symmetric bounds."""
+def _loose_bounds(settings: Settings, spaces: Spaces, least: float) -> _Diagnosis | None:
+    """The diagnosis, if exploration spans an action's symmetric bounds of `least` or more."""
     boxes = (leaf for leaf in spaces.action.leaves if leaf.kind == "box")
     pairs = (pair for leaf in boxes for pair in zip(leaf.low, leaf.high, strict=True))
     bound = max((high for low, high in pairs if high and low == -high), default=0.0)
-    if bound < _WIDE_BOUND or settings.initial_std * bound <= 3:
+    if bound < least or settings.initial_std * bound <= 0.3 * least:
         return None
     return _Diagnosis(
         "loose_bounds",

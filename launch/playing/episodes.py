@@ -30,6 +30,7 @@ from ...config.resolved import Settings
 from ...policy.checkpoint import Checkpoint
 from ...policy.saved import restore_models
 from ...protocol.spaces.space import Spaces
+from ...protocol.spaces.structure import with_sizes_of
 from ...protocol.wire.unroll import FILLER, RESET
 from ...system.errors import ConfigError
 from .video import Record
@@ -84,6 +85,11 @@ def play_alone(
     checkpoint: Checkpoint, plan: Plan, record: Record | None, script: Script | None = None
 ) -> list[Played]:
     """The episodes, in the order of their seeds. A script plays in the policy's place."""
+    if checkpoint.settings.choose_from:
+        environment = checkpoint.settings.evaluation_environment
+        with contextlib.closing(open_group(environment, 1, plan.seed)) as group:
+            spaces = with_sizes_of(checkpoint.spaces, group.spaces)
+        checkpoint = dataclasses.replace(checkpoint, spaces=spaces)
     player, rng, played = script or networks_of(checkpoint), np.random.default_rng(plan.seed), []
     round_number = 0
     # Where one member cannot be reset alone, a capped episode ends its round.
@@ -196,7 +202,8 @@ def _round(
         else:
             outputs, state = player.inference(0, group.observations)(group.observations, state)
             noise = 0.0 if plan.greedy else player.samplers[0].noise(rng, size)
-            group.step(*player.samplers[0].choose(outputs, group.masks, noise))
+            group.step(*(chosen := player.samplers[0].choose(outputs, group.masks, noise)))
+            player.models[0].feedback.note(state, *chosen, group.rewards)
         steps, returns, flags = steps + 1, returns + group.rewards, flags | group.flags
         if steps < next_cap and not np.count_nonzero(group.flags):
             continue

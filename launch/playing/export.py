@@ -40,7 +40,8 @@ class _Graph(nn.Module):
             for index in spaces.policy_leaves[: len(spaces.policy_observation.leaves)]
         }
         self.input_names = [name for names in self.names_of_leaves.values() for name in names]
-        self.input_names += ["mask"] * spaces.mask_apart + ["state"] * memory + ["noise"] * sampled
+        self.input_names += ["mask"] * spaces.mask_apart + ["state"] * memory
+        self.input_names += ["reward"] * model.feedback.rewards + ["noise"] * sampled
         self.output_names = spaces.action.paths("action") + ["value"] * self.has_value
         self.output_names += ["next_state"] * memory
 
@@ -51,6 +52,8 @@ class _Graph(nn.Module):
             for index, names in self.names_of_leaves.items()
         }
         floats, state, values = model.completed(raw, self.agents), named.get("state", inputs[0]), []
+        if model.feedback.rewards:
+            state = model.feedback.paid(state, named["reward"])
         if self.has_value:
             outputs, *values, state = model.both(floats, state)
         else:
@@ -69,6 +72,9 @@ class _Graph(nn.Module):
             logits = logits + _as_gumbel(noise[:, : distribution.logits])
             means = distribution.from_noise(rest, noise[:, distribution.logits :])
         choices = distribution.most_likely(logits, mask) if distribution.counts else means
+        if size := model.feedback.size:
+            last = model.feedback(choices, means, torch.ones_like(state[:, 0]))
+            state = torch.cat([state[:, :-size], last], 1)
         actions = []
         for rule in self.rules:
             if rule.leaf.kind == "box":
@@ -194,6 +200,10 @@ def _sample_inputs(graph: _Graph, count: int) -> dict[str, np.ndarray]:
             parts = (_sample_leaf(part, count * most, rng) for part in source.parts)
             arrays = [x.reshape(count, most, *x.shape[1:]) for x in parts]
             arrays.append(np.arange(most) < rng.integers(0, most + 1, (count, 1)))
+            if source.leaf.reads == "edges":  # They join the nodes that were drawn just before.
+                nodes = [*samples.values()][-1].sum(1, keepdims=True)
+                arrays[0] = (rng.random(arrays[0].shape) * nodes[..., None]).astype(np.int32)
+                arrays[-1] &= nodes > 0
         else:
             arrays = [_sample_leaf(source, count, rng, mask=index in model.spaces.mask_leaves)]
         samples |= zip(names, arrays, strict=True)
@@ -203,6 +213,8 @@ def _sample_inputs(graph: _Graph, count: int) -> dict[str, np.ndarray]:
         samples["mask"] = np.concatenate([x >= x.max(1, keepdims=True) / 2 for x in scores], 1)
     if model.state_size:
         samples["state"] = np.zeros((count, model.state_size), np.float32)
+    if model.feedback.rewards:
+        samples["reward"] = rng.standard_normal(count, np.float32)
     if "noise" in graph.input_names:
         width = model.distribution.logits + model.distribution.numbers
         samples["noise"] = rng.standard_normal((count, width), np.float32)
@@ -216,6 +228,8 @@ def _sample_leaf(
     if mask:
         scores = rng.random(shape)
         values = scores >= scores.max(1, keepdims=True) / 2
+    elif leaf.reads in ("text", "bytes"):
+        values = rng.choice(list(b"abcde  ,"), shape) * (np.arange(leaf.size) < 30)
     elif leaf.counts:
         values = rng.integers(0, leaf.counts, shape) + np.array(leaf.low)
     elif leaf.stored_dtype == np.uint8:
@@ -253,10 +267,11 @@ def _verify(session: Any, graph: _Graph, samples: dict[str, np.ndarray]) -> None
             feed["noise"] = 0 * feed["noise"]
         results = dict(zip(graph.output_names, session.run(None, feed | state), strict=True))
         state = {"state": results["next_state"]} if model.memory is not None else {}
-        observation = _observation(graph, feed)
+        observation, reward = _observation(graph, feed), feed.get("reward")
         if graph.has_value:
-            same &= np.isclose(results["value"][0], policy.value(observation), 1e-3, tolerance)
-        action = policy.act(observation, mask=feed.get("mask"), greedy=True)
+            value = policy.value(observation, reward=reward)
+            same &= np.isclose(results["value"][0], value, 1e-3, tolerance)
+        action = policy.act(observation, mask=feed.get("mask"), greedy=True, reward=reward)
         for name, part in zip(graph.output_names, spaces.action.flatten(action), strict=False):
             same &= np.allclose(results[name][0], part, 1e-3, 1e-3)
         differences += not same

@@ -5,9 +5,11 @@ from typing import Any
 
 from ...actors.probing.probe import EnvFacts
 from ...config.algorithms.ppo import WITHOUT_EXTRAS
+from ...config.fields import given
 from ...config.presets import PRESETS, TEXTBOOK
 from ...config.settings import Config
 from ...protocol.spaces.space import Spaces
+from ...protocol.spaces.structure import grid_axes, structure_of
 from ...system.machine import usable_cores
 
 _ENVS_FOR_A_CORE, _MOST_FOR_A_CPU, _MOST_FOR_A_GPU = 4, 32, 1024
@@ -24,14 +26,15 @@ _SELF_PLAY = WITHOUT_EXTRAS | dict(
     optimiser="muon",
 )
 _MOST_CELLS = 19 * 19
-_MOST_NUMBERS_IN_A_GRID = 1024  # An image this small is read by the MLP, like a vector.
+_STRUCTURED = dict(hidden=(128,), activation="relu", epochs=3, learning_rate=2e-3)
 _FEW_NUMBERS, _LEAST_STD = 3, 0.4
 
 
 def suitable_preset(spaces: Spaces, *, atari: bool, self_play: bool = False) -> str:
     if atari:
         return "atari"
-    if _largest_image(spaces) > (0 if self_play else _MOST_NUMBERS_IN_A_GRID):
+    leaves = (leaf for policy in spaces.policies for leaf in policy.observation.leaves)
+    if any(leaf.image_axes and (self_play or not grid_axes(leaf)) for leaf in leaves):
         return "image"
     return "continuous" if spaces.continuous_size else "discrete"
 
@@ -45,10 +48,8 @@ def for_layout(
     by_spaces: dict[str, Any] = {}
     if preset == "continuous":
         by_spaces["initial_std"] = _initial_std(facts.spaces)
-    if preset in ("discrete", "continuous") and _largest_image(facts.spaces) in range(
-        1, _MOST_NUMBERS_IN_A_GRID + 1
-    ):
-        by_spaces["network"] = "mlp"
+    if preset in ("discrete", "continuous", "image") and not config.self_play:
+        by_spaces |= _for_structure(config, facts, preset)
     if facts.seats:
         batch = _AGENT_SIZES["batch_steps"] * min(4, len(facts.spaces.policies))
         batch = max(batch, facts.seats * _AGENT_SIZES["unroll_steps"])
@@ -65,9 +66,17 @@ def for_layout(
     return by_spaces
 
 
-def _largest_image(spaces: Spaces) -> int:
-    leaves = (leaf for policy in spaces.policies for leaf in policy.observation.leaves)
-    return max((leaf.size for leaf in leaves if leaf.image_axes), default=0)
+def _for_structure(config: Config, facts: EnvFacts, preset: str) -> dict[str, Any]:
+    """Entities that no action may pick from need nothing but the usual network."""
+    found = [structure_of(x, (), wanted=True) for x in facts.spaces.policies]
+    tables = (x for each in found for x in each.tables if x.choices or x.edges)
+    chosen = given(config)
+    if not (chosen.get("choose_from") or any(tables) or any(any(each[1:]) for each in found)):
+        return {}
+    if chosen.get("network", "structured") != "structured":
+        return {}
+    values = {"network": "structured", "choose_from": facts.choose_from}
+    return values | ({} if preset == "image" else _STRUCTURED)
 
 
 def _initial_std(spaces: Spaces) -> float:

@@ -7,6 +7,7 @@ from ...config.algorithms.recipe import OF_A_LONG_REPLAY
 from ...config.resolved import Settings
 from ...learner.algorithms.named import needs_of
 from ...protocol.spaces.space import Spaces
+from ...protocol.spaces.structure import grid_axes, structure_of
 
 MAY_BE_IDLE = frozenset(
     {*PpoFields.__annotations__, *OF_A_LONG_REPLAY}
@@ -31,10 +32,14 @@ def _rules(settings: Settings, spaces: Spaces) -> Iterator[tuple[object, str, st
     numbers = [own.continuous_size for own in spaces.policies]
     leaves = [leaf for own in spaces.policies for leaf in own.leaves]
     own_network, own_critics = "network" in settings.own_parts, needs_of(settings.algo).long_replay
-    images = [settings.network != "mlp" and bool(leaf.image_axes) for leaf in leaves]
+    structured = settings.network == "structured"
+    images = [
+        settings.network != "mlp" and bool(x.image_axes) and not (structured and grid_axes(x))
+        for x in leaves
+    ]
     privileged = any(own.critic_leaves or own.team_state for own in spaces.policies)
     shared = settings.critic == "shared" or (
-        settings.critic == "auto" and not privileged and (own_network or any(images))
+        settings.critic == "auto" and not privileged and (own_network or structured or any(images))
     )
     no_mlp = (own_network or all(images)) and not spaces.team_state
     yield (
@@ -49,7 +54,10 @@ def _rules(settings: Settings, spaces: Spaces) -> Iterator[tuple[object, str, st
     yield not settings.entropy_weight, "anneal_entropy", "entropy_weight is 0"
     yield settings.epochs == 1, "refresh_targets", "there is one epoch"
     yield settings.gamma <= SHORT_HORIZON, "final_value_weight", f"gamma is at most {SHORT_HORIZON}"
-    yield settings.memory == "none", "lstm_size memory_window", "the policy has no memory"
+    yield settings.memory == "none", "lstm_size memory_window memory_reads", "there is no memory"
+    tables = (structure_of(x, (), wanted=structured).tables for x in spaces.policies)
+    yield not structured, "choose_from", "it is for the network structured"
+    yield not (settings.choose_from or any(tables)), "attention", "the network reads no table"
     yield settings.memory in ("lstm", "gru"), "memory_window", "it is for the transformer"
     yield shared, "critic_rate_factor", "the critic shares the policy's network"
     yield (shared or no_mlp) and not own_critics, "critic_norm", "the critic has no MLP of its own"

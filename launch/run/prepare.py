@@ -88,6 +88,11 @@ def complete(config: Config, facts: EnvFacts, on_gpu: bool = False) -> Settings:
             f"distribution is {config.distribution}, but the action {facts.spaces.action} has no "
             "continuous part. Leave distribution out."
         )
+    if config.memory_reads == "rewards" and facts.spaces.agents:
+        raise ConfigError(
+            f"memory_reads is rewards, but {config.env_name} has several agents. "
+            "Put the last reward into the observation instead."
+        )
     if facts.fixed_size:
         if config.envs_per_actor not in (None, facts.fixed_size):
             raise ConfigError(

@@ -38,6 +38,9 @@ _DETERMINISTIC_TRIAL_SECONDS = 20.0
 _NETWORK_SETTINGS = (
     "network",
     "hidden",
+    "choose_from",
+    "attention",
+    "memory_reads",
     "memory",
     "lstm_size",
     "memory_window",

@@ -265,6 +265,8 @@ class Session:
             precision,
             self._run,
         )
+        for model in (x.model for x in self._learner.trainers if any(x.model.structure)):
+            log.info("The network %s.", model.structure.described(model.spaces))
         if settings.steps and not progress.resumes:
             log.info("%s", _beyond_the_budget(settings, settings.steps))
         if hidden := hidden_arguments(without_secrets(given(settings))):

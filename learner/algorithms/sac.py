@@ -66,13 +66,12 @@ class SAC(OffPolicy):
             raise ConfigError("algo sac needs critic separate and distribution squashed. Set both.")
         self._choosing, self.noises = bool(spaces.choice_counts), 2 * spaces.continuous_size
         # An action is best read beside the observation itself, so vectors need no encoder.
-        reads_inputs = model.built_in and not (
-            self._shares or model.convolutional or any(x.feature for x in spaces.leaves)
-        )
+        plain = not (self._shares or model.convolutional or model.structured)
+        reads_inputs = model.built_in and plain
         self.target_encoder = None if reads_inputs else _frozen_copy(encoder)
         self.target_head = _frozen_copy(model.policy_head) if self._shares else None
         inputs = sum(leaf.width for leaf in model.leaves) if reads_inputs else encoder.features
-        inputs += spaces.continuous_size
+        inputs += spaces.continuous_size + self._shares * model.policy_head.key_numbers
         options = sum(spaces.choice_counts)
         self.critics = TwinCritics(inputs, settings.hidden, options, norm=settings.critic_norm)
         self.target_critics = _frozen_copy(self.critics)
@@ -253,7 +252,7 @@ class SAC(OffPolicy):
     def _head_features(self, inputs: Sequence[Tensor], critic_features: Tensor) -> Tensor:
         if self.target_encoder is None:
             return self._encoded(self._critic_encoder, inputs)
-        return critic_features
+        return self.model.without_keys(critic_features) if self._shares else critic_features
 
     @property
     def _squashed(self) -> Squashed:

@@ -62,6 +62,10 @@ class SacNeeds(ReplayNeeds):
             if own.continuous_size and any(None in x.low + x.high for x in own.action.leaves):
                 yield f"the action {own.action} lacks a bound. Give it bounds"
         yield from super().obstacles(settings, spaces)
+        if settings.choose_from:
+            yield "the action picks among things, whose order its critics would have to learn. " + (
+                "Set --choose-from '' to try that"
+            )
         if settings.critic == "shared" and any(own.continuous_size for own in spaces.policies):
             yield "critic is shared, which SAC allows only for discrete actions. Leave critic out"
         if settings.distribution not in ("gaussian", "squashed"):

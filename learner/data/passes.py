@@ -121,6 +121,7 @@ class Passes:
             torch.stack(orders).to(steps.device, non_blocking=True),
             torch.zeros_like(batch.rows.rewards),
             torch.zeros_like(rows.rewards),
+            model.feedback(rows.discrete, rows.continuous, rows.rewards),
             self._at_their_steps(finals, steps, fresh) if keep_finals else [],
             self._cuts(steps, finals) if self._settings.refresh_targets else [],
         )
@@ -162,7 +163,8 @@ class Passes:
         encoded = self.encoding.in_chunks(rows.observations)
         policy, critic = (x.unflatten(0, (len(rows.flags), -1)) for x in encoded)
         if model.memory is not None:
-            recalled = model.memory.unroll(policy, rows.state, _resets(rows.flags))
+            inputs = model.memory_inputs(policy, rows.state, unrolls.feedback, _resets(rows.flags))
+            recalled = model.memory.unroll(*inputs)
             policy, critic = model.beside(policy, critic, recalled)
         with torch.no_grad():
             outputs = model.policy_head(policy)[:, :-1].flatten(0, 1)
@@ -195,8 +197,9 @@ class Passes:
             [x.index_select(0, places) for x in rows.observations]
         )
         if memory is not None:
-            resets = rows.flags[chosen] & RESET > 0
-            recalled = memory.unroll(policy.unflatten(0, (-1, length)), rows.state[chosen], resets)
+            course = rows.state[chosen], unrolls.feedback[chosen], rows.flags[chosen] & RESET > 0
+            inputs = self._model.memory_inputs(policy.unflatten(0, (-1, length)), *course)
+            recalled = memory.unroll(*inputs)
             policy, critic = self._model.beside(policy, critic, recalled.flatten(0, 1))
         return self._heads(unrolls, steps, policy, critic)
 
@@ -224,11 +227,11 @@ class Passes:
                 x.unflatten(0, (-1, self._length + 1))[chosen].flatten(0, 1)
                 for x in rows.observations
             ]
+            features = self.encoding.of_any_number(seen)[0].unflatten(0, (len(chosen), -1))
+            course = rows.state[chosen], unrolls.feedback[chosen], _resets(rows.flags[chosen])
             recalled = model.memory.at_finals(
-                self.encoding.of_any_number(seen)[0].unflatten(0, (len(chosen), -1)),
-                rows.state[chosen],
-                _resets(rows.flags[chosen]),
-                policy,
+                *model.memory_inputs(features, *course),
+                torch.cat([model.without_keys(policy), unrolls.feedback.flatten(0, 1)[steps]], 1),
                 places * (self._length + 1) + steps % self._length,
             )
             critic = model.beside(policy, critic, recalled)[1]

@@ -28,6 +28,8 @@ class Unrolls:
     """[B, T]: the values of the final observations, where a time limit cut."""
     novelty: Tensor
     """[B, T]: what `novelty_weight` adds to PPO's standardised advantages."""
+    feedback: Tensor
+    """[B, T, size]: what a memory reads of each step at the next one."""
     finals: list[Tensor]
     """For each leaf [B * T, ...], filled where a time limit cut. Empty unless asked for."""
     cuts: list[Tensor]
@@ -40,6 +42,7 @@ class Unrolls:
             self.orders,
             self.final_values,
             self.novelty,
+            self.feedback,
             *self.finals,
             *self.rows.arrays(),
             *self.cuts,
@@ -47,11 +50,10 @@ class Unrolls:
 
     def holding(self, tensors: list[Tensor]) -> "Unrolls":
         """The inverse of `tensors`."""
-        rest, end = 3 + len(self.finals), len(tensors) - len(self.cuts)
-        orders, values, novelty, *finals = tensors[:rest]
-        return Unrolls(
-            self.model, Rows.of(tensors[rest:end]), orders, values, novelty, finals, tensors[end:]
-        )
+        rest, end = 4 + len(self.finals), len(tensors) - len(self.cuts)
+        orders, values, novelty, feedback, *finals = tensors[:rest]
+        rows, cuts = Rows.of(tensors[rest:end]), tensors[end:]
+        return Unrolls(self.model, rows, orders, values, novelty, feedback, finals, cuts)
 
     def of_rows(self, chosen: Tensor) -> "Unrolls":
         """The unrolls with these indices, and the same `orders`."""

@@ -79,7 +79,7 @@ def take_what_fits(old: Model, new: Model, settings: Settings) -> list[str]:
             _copy(sources[name], part)
         elif name.endswith((".context.weight", ".gate.shifts")):  # They add to older layers.
             part.tensor.zero_()
-    _start_new_options(new, ours.outputs, set(theirs.outputs))
+    _start_new_options(new, ours.rows, set(theirs.outputs))
     if isinstance(new.distribution, Squashed) and isinstance(old.distribution, Gaussian):
         spreads = new.distribution.outputs_for(old.distribution.log_std.mean())
         new.policy_head.bias[-new.distribution.numbers :] = spreads
@@ -116,6 +116,15 @@ class _Labelled:
         self.outputs = [x for leaf, name in leaves for x in _option_labels(leaf, name)]
         for output in range(model.distribution.outputs_each):
             self.outputs += [Label(name, (detail, output)) for name, detail in self._numbers]
+        head, feedback = model.policy_head, model.feedback
+        firsts = list(itertools.accumulate(spaces.choice_counts, initial=0))
+        pairs = zip(firsts, head.rows, strict=False)
+        self.rows = [x for first, rows in pairs for x in self.outputs[first : first + len(rows)]]
+        self.rows += self.outputs[firsts[-1] :] + numbered("query", head.out_features - head.plain)
+        """For each output of the head's dense layer."""
+        places = zip(feedback.choices.tolist(), feedback.options.tolist(), strict=True)
+        self._feedback = [self.outputs[firsts[choice] + option] for choice, option in places]
+        self._feedback += self._numbers * bool(feedback.size) + numbered("reward", feedback.rewards)
 
     def parts(self, settings: Settings) -> dict[str, _Part]:
         model, modules = self._model, self._input_modules()
@@ -135,10 +144,12 @@ class _Labelled:
                     axes[f"{name}.gate.{part}"][0] = layout.features[: len(weight)]
         policy = features["encoder"]
         recalled = numbered("memory", model.memory.outputs if model.memory else 0)
-        axes["policy_head.weight"] = {0: self.outputs, 1: policy + recalled}
-        axes["policy_head.bias"] = {0: self.outputs}
+        axes["policy_head.weight"] = {0: self.rows, 1: policy + recalled}
+        axes["policy_head.bias"] = {0: self.rows}
         axes["value_head.linear.weight"] = {1: features.get("value_encoder", policy) + recalled}
-        axes |= {f"memory.{name}": {1: policy} for name in _input_weights(settings)}
+        axes |= {
+            f"memory.{name}": {1: policy + self._feedback} for name in _input_weights(settings)
+        }
         parts = {}
         for name, tensor in model.state_dict().items():
             start = max(filter(name.startswith, modules), key=len, default="")
@@ -224,9 +235,8 @@ def _copy(old: _Part, new: _Part) -> None:
 
 
 def _start_new_options(model: Model, outputs: Labels, known: set[Label]) -> None:
-    head, first = model.policy_head, 0
-    for count in model.spaces.choice_counts:
-        rows, first = range(first, first + count), first + count
+    head = model.policy_head
+    for rows in head.rows:
         if old := [row for row in rows if outputs[row] in known]:
             new = [row for row in rows if outputs[row] not in known]
             head.weight[new] = head.weight[old].mean(0)

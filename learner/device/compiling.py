@@ -98,6 +98,8 @@ def _why_not(settings: Settings, model: Model, algorithm: object) -> str | None:
         return "the learner is on a GPU"
     if model.convolutional:
         return "a CNN spends its time in kernels that are compiled already"
+    if model.structured:
+        return "the shapes in its network vary"
     if (
         model.memory is not None
         and not isinstance(model.memory, Lstm)

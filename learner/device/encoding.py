@@ -33,20 +33,22 @@ class Encoding:
             if self.bf16:
                 device = inputs[0].device.type
                 precision.enter_context(torch.autocast(device, dtype, cache_enabled=False))
-            policy = critic = model.encoder(model.policy_inputs(inputs)).float()
+            policy = model.encoder(model.policy_inputs(inputs)).float()
+            critic = model.without_keys(policy)
             if model.value_encoder is not None:
                 critic = model.value_encoder(inputs).float()
         return policy, critic
 
     def in_chunks(self, observations: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         """Images as floats are large, so a whole batch of them is never held at once."""
-        if self._two_vector_encoders:
+        if self._two_vector_encoders and not any(self._model.structure):
             return self.at_once(observations)
         count = max(1, len(observations[0]) // self._chunk_steps)
         chunks = zip(*(x.tensor_split(count) for x in observations), strict=True)
         policy, critic = zip(*map(self.at_once, chunks), strict=True)
         features = torch.cat(policy)
-        return features, features if self._model.value_encoder is None else torch.cat(critic)
+        shared = self._model.value_encoder is None
+        return features, self._model.without_keys(features) if shared else torch.cat(critic)
 
     def for_critic(self, observations: Sequence[Tensor]) -> Tensor:
         """Only the value's features, if `critic_stands_alone`."""

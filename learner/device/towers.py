@@ -38,12 +38,11 @@ def suits(settings: Settings, model: Model) -> bool:
     """A user's part may read any feature, or bring weights of its own, so it needs autograd."""
     plain = not (settings.own_parts or model.convolutional or model.memory or model.fixed_shapes)
     spaces = model.spaces
-    vectors = not any(leaf.feature for leaf in spaces.leaves)
     one_kind_of_action = len(spaces.choice_counts) + bool(spaces.continuous_size) == 1
     heads = one_kind_of_action and type(model.distribution) is Gaussian and len(settings.tasks) == 1
     return (
         plain
-        and vectors
+        and not model.structured
         and heads
         and model.value_encoder is not None
         and settings.optimiser != "rmsprop"

@@ -14,6 +14,7 @@ from ...system.errors import ConfigError
 from ...system.imports import import_callable
 from .entities import EntityEncoder, EntityInput
 from .inputs import LeafInput
+from .readers import Readers
 
 Layer = TypeVar("Layer", nn.Linear, nn.Conv2d)
 
@@ -107,6 +108,7 @@ class Gate(nn.Module):
 
     def __init__(self, inputs: int, features: int) -> None:
         super().__init__()
+        self.inputs = inputs
         self.gains = nn.Parameter(torch.zeros(features, inputs))
         self.shifts = nn.Parameter(torch.zeros(features, inputs))
 
@@ -117,7 +119,8 @@ class Gate(nn.Module):
 class BuiltInEncoder(nn.Module):
     """A CNN for each image and one MLP for everything else, side by side.
 
-    The MLP reads each sequence of entities through an `EntityEncoder`.
+    The MLP reads each structure through a `Reader`, and any other sequence of entities through an
+    `EntityEncoder`. The readers' keys come before the `features` in the result.
     """
 
     def __init__(
@@ -129,25 +132,30 @@ class BuiltInEncoder(nn.Module):
         norm: bool,
         *,
         identified: bool = False,
+        readers: Readers | None = None,
     ) -> None:
         """If `identified`, the last input says which agent is playing."""
         super().__init__()
         self.images = [i for i, leaf in enumerate(inputs) if leaf.axes]
-        sequences = {i: leaf for i, leaf in enumerate(inputs) if isinstance(leaf, EntityInput)}
+        self.readers, taken = readers, readers.taken if readers else ()
+        unread = {i: leaf for i, leaf in enumerate(inputs) if i not in taken}
+        sequences = {i: leaf for i, leaf in unread.items() if isinstance(leaf, EntityInput)}
         self.sequences = list(sequences)
-        self.flat = [i for i in range(len(inputs)) if i not in self.images + self.sequences]
+        self.flat = [i for i in unread if i not in self.images + self.sequences]
         if identified and len(self.images) == len(inputs) - 1:
             # With only images beside it, the identity enters through the gate alone.
             self.flat = []
-        name = "small-cnn" if network == "auto" else network
+        name = "small-cnn" if network in ("auto", "structured") else network
         towers = [cnn(name, *inputs[i].shape) for i in self.images]
         self.cnns = nn.ModuleList(tower for tower, _ in towers)
         self.image_features = [features for _, features in towers]
         self.features = sum(self.image_features)
         self.gate = Gate(inputs[-1].width, self.features) if identified and towers else None
+        words = readers.word_features if readers and towers else 0
+        self.word_gate = Gate(words, self.features) if words else None
         flat = sum(inputs[i].width for i in self.flat)
         self.sets = nn.ModuleList(EntityEncoder(x.numbers, flat) for x in sequences.values())
-        flat += EntityEncoder.features * len(sequences)
+        flat += EntityEncoder.features * len(sequences) + (readers.features if readers else 0)
         self.mlp = mlp(flat, hidden, activation, norm) if flat else None
         self.features += hidden[-1] if flat else 0
 
@@ -156,12 +164,15 @@ class BuiltInEncoder(nn.Module):
         parts = [tower(inputs[i].permute(0, 3, 1, 2)) for tower, i in towers]
         if self.gate is not None:
             parts = [self.gate(_joined(parts), inputs[-1])]
+        read, keys = self.readers(inputs) if self.readers else ([], [])
+        if self.word_gate is not None:
+            parts = [self.word_gate(_joined(parts), _joined(read)[:, : self.word_gate.inputs])]
         if self.mlp is not None:
             flat = [_joined([inputs[i] for i in self.flat])] if self.flat else []
             sets = zip(self.sets, self.sequences, strict=True)
             pooled = [encoder(inputs[i], flat[0] if flat else None) for encoder, i in sets]
-            parts.append(self.mlp(_joined(flat + pooled)))
-        return _joined(parts)
+            parts.append(self.mlp(_joined(flat + pooled + read)))
+        return _joined(keys + parts)
 
 
 def _joined(parts: list[Tensor]) -> Tensor:
@@ -185,6 +196,7 @@ class UserEncoder(nn.Module):
         identified: bool = False,
     ) -> None:
         super().__init__()
+        self.readers = None
         self.space, self.beside, own = space, beside, inputs[: len(space.leaves)]
         self.shapes = [
             x.float_shape if x.leaf.counts or x.leaf.feature else x.leaf.shape for x in own

@@ -6,9 +6,10 @@ from torch import Tensor, nn
 from ...protocol.spaces.entities import columns
 from ...protocol.spaces.space import Space
 from .inputs import LeafInput
+from .reader import may_look
 
 _WIDTH = 64
-_HALF_FULL = 4  # The count enters as n / (n + 4), which stays below 1 for crowds never seen.
+HALF_FULL = 4  # The count enters as n / (n + 4), which stays below 1 for crowds never seen.
 
 
 class EntityInput(LeafInput):
@@ -52,9 +53,9 @@ class EntityInput(LeafInput):
                 part.observe(entities[:, place])
 
     def forward(self, arranged: Tensor) -> Tensor:
-        if not _may_look(arranged):
+        if not may_look(arranged):
             return self._floats(arranged)
-        used = _without_spare_rows(arranged)
+        used = without_spare_rows(arranged)
         return nn.functional.pad(self._floats(used), (0, 0, 0, arranged.shape[1] - used.shape[1]))
 
     def _floats(self, arranged: Tensor) -> Tensor:
@@ -80,20 +81,17 @@ class EntityEncoder(nn.Module):
         self.second = nn.Linear(_WIDTH, _WIDTH)
 
     def forward(self, entities: Tensor, context: Tensor | None) -> Tensor:
-        entities = _without_spare_rows(entities) if _may_look(entities) else entities
+        entities = without_spare_rows(entities)
         present, hidden = entities[..., -1:], self.first(entities[..., :-1])
         if self.context is not None:
             hidden = hidden + self.context(context)[:, None]
         hidden, count = self.second(hidden.relu()).relu() * present, present.sum(1)
         mean = hidden.sum(1) / count.clamp(min=1)
-        return torch.cat([hidden.amax(1), mean, count / (count + _HALF_FULL)], 1)
+        return torch.cat([hidden.amax(1), mean, count / (count + HALF_FULL)], 1)
 
 
-def _may_look(x: Tensor) -> bool:
-    """Whether shapes may follow the content, which a GPU's graph or an export would freeze."""
-    return x.is_cpu and not torch.compiler.is_exporting()
-
-
-def _without_spare_rows(entities: Tensor) -> Tensor:
+def without_spare_rows(entities: Tensor) -> Tensor:
     """Padding follows the entities, so the rows that no observation uses are the last ones."""
+    if not may_look(entities):
+        return entities
     return entities[:, : max(1, int(entities[..., -1].any(0).sum()))]

@@ -1,5 +1,6 @@
 """From raw observation leaves to the floats that a network reads."""
 
+import dataclasses
 import math
 
 import numpy as np
@@ -10,6 +11,7 @@ from ...protocol.spaces.space import Space
 from ..normalisers import ObservationNormaliser
 
 _PIXEL_STATISTICS_STRIDE = 5
+_OBSERVED = 256  # So many observations of a batch are enough for statistics that many rows share.
 
 
 def interleaved(frames: Tensor, out: Tensor | None = None) -> Tensor:
@@ -40,7 +42,7 @@ class LeafInput(nn.Module):
             self.shape = (height, width, leaf.size // (height * width))
         self.width = sum(leaf.counts) or math.prod(self.shape)
         self.normaliser = None
-        if normalise and leaf.kind == "box":
+        if normalise and leaf.kind == "box" and leaf.reads not in ("links", "text"):
             dtype = getattr(torch, leaf.stored_dtype.name)
             self.normaliser = ObservationNormaliser(
                 self.shape, pixels=self.pixels, picture=bool(self.axes), dtype=dtype
@@ -90,3 +92,54 @@ class LeafInput(nn.Module):
         if self.normaliser is not None:
             return self.normaliser(arranged)
         return arranged.float() * (1 / 255) if self.pixels else arranged.float()
+
+
+class IdInput(LeafInput):
+    """Gives each value's place among its options, or each byte of a text, for an embedding."""
+
+    low: Tensor
+
+    def __init__(self, leaf: Space) -> None:
+        super().__init__(Space("box", leaf.shape, "int64"), normalise=False, as_image=False)
+        self.leaf = leaf
+        self.register_buffer("low", torch.tensor(leaf.low or [0]).long(), persistent=False)
+
+    def forward(self, arranged: Tensor) -> Tensor:
+        return (arranged.long() - self.low).float()
+
+
+class SharedInput(LeafInput):
+    """For the rows of a table or the cells of a grid, which all share their statistics.
+
+    It gives `numbers` floats for each in turn. The last `ids` of them are whole numbers as they
+    came, for an embedding.
+    """
+
+    def __init__(self, leaf: Space, axes: tuple[int, ...], *, normalise: bool) -> None:
+        super().__init__(Space("box", leaf.shape, "int64"), normalise=False, as_image=False)
+        self.leaf, self._axes, self.sides = leaf, axes, tuple(leaf.shape[i] for i in axes)
+        size = leaf.size // math.prod(self.sides)
+        shared = dict(counts=leaf.counts[:size], low=leaf.low[:size], height_axis=None)
+        kind = "box" if leaf.kind == "multibinary" else leaf.kind
+        one = dataclasses.replace(leaf, kind=kind, shape=(size,), **shared)
+        self.part = LeafInput(one, normalise=normalise, as_image=False)
+        self.ids = size * (len(axes) > 1 and leaf.kind == "box" and "int" in leaf.dtype)
+        self.numbers = self.part.width + self.ids
+        self.width = math.prod(self.sides) * self.numbers
+
+    def asleep(self) -> Tensor | bool:
+        own = torch.as_tensor(self.part.asleep()).cpu().expand(self.part.width)
+        return nn.functional.pad(own, (0, self.ids)).repeat(math.prod(self.sides))
+
+    def observe(self, arranged: Tensor) -> None:
+        self.part.observe(self._each(arranged[:: max(1, len(arranged) // _OBSERVED) | 1]))
+
+    def forward(self, arranged: Tensor) -> Tensor:
+        floats = self.part(each := self._each(arranged))
+        floats = torch.cat([floats, each.float()], 1) if self.ids else floats
+        return floats.reshape(arranged.shape[0], self.width)
+
+    def _each(self, arranged: Tensor) -> Tensor:
+        places = [axis + 1 for axis in self._axes]
+        whole = self.raw(arranged).movedim(places, [1, 2][: len(places)])
+        return whole.reshape(-1, self.part.leaf.size)

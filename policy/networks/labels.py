@@ -5,7 +5,9 @@ from typing import NamedTuple
 
 from .encoders import BuiltInEncoder, UserEncoder
 from .entities import EntityEncoder, EntityInput
-from .inputs import LeafInput
+from .inputs import IdInput, LeafInput, SharedInput
+from .readers import Readers
+from .tables import TableReader
 
 
 class Label(NamedTuple):
@@ -40,7 +42,7 @@ def input_labels(source: LeafInput, name: str) -> Labels:
     if isinstance(source, EntityInput) and source.leaf.feature:
         parts = zip(source.parts, source.leaf.feature.paths(f"{name}[:]"), strict=True)
         return [label for part, path in parts for label in input_labels(part, path)]
-    if not source.leaf.counts:
+    if not source.leaf.counts or isinstance(source, IdInput | SharedInput):
         return [Label(name, (fixed_shape(source, name), index)) for index in range(source.width)]
     options = zip(source.element.tolist(), source.choice.tolist(), strict=True)
     return [Label(name, (source.leaf.shape, *option)) for option in options]
@@ -72,6 +74,30 @@ def encoder_layout(
         columns[f"sets.{number}.first.weight"] = input_labels(inputs[i], names[i])
         columns[f"sets.{number}.context.weight"] = flat
         pooled += numbered(names[i], EntityEncoder.features)
+    if encoder.readers:
+        read = _reader_layout(encoder.readers, inputs, names)
+        modules, columns = modules | read.modules, columns | read.columns
+        pooled += read.features
     columns["mlp.0.weight"] = flat + pooled
     features += numbered("mlp", encoder.features - len(features))
+    return EncoderLayout(modules, columns, features)
+
+
+def _reader_layout(
+    readers: Readers, inputs: Sequence[LeafInput], names: Sequence[str]
+) -> EncoderLayout:
+    modules, columns, features = {}, {}, []
+    for number, reader in enumerate(readers.each):
+        first, module = reader.sources[0], f"readers.each.{number}"
+        modules[module] = name = f"{names[first]} {fixed_shape(inputs[first], names[first])}"
+        features += numbered(name, reader.features)
+        plain = [label for i in readers.plain for label in input_labels(inputs[i], names[i])]
+        columns[f"{module}.context.weight"] = features[: readers.word_features] + plain
+        if isinstance(reader, TableReader):  # Each column gives one row's labels, or a flag.
+            own = (i for i in reader.sources if inputs[i].leaf.reads != "edges")
+            columns[f"{module}.first.weight"] = [
+                label
+                for i in own
+                for label in input_labels(inputs[i], names[i])[: getattr(inputs[i], "numbers", 1)]
+            ]
     return EncoderLayout(modules, columns, features)

@@ -11,6 +11,7 @@ import numpy as np
 
 from ...system.errors import ConfigError
 from .space import Space
+from .texts import as_text
 
 
 def columns(feature: Space) -> list[slice]:
@@ -48,9 +49,10 @@ def padded(leaf: Space, values: Iterable[Any], path: str, *, grow: bool = False)
     tables, most = [entity_rows(leaf, value, path) for value in values], leaf.shape[0]
     longest = max(map(len, tables), default=0)
     if longest > most and not grow:
+        room = f", which gives room for {most}" * (leaf.rows_each > 1)
         raise ConfigError(
-            f"The {path} holds {longest} entities, but max_entities is {most}. "
-            f"Raise --max-entities to {longest} or more."
+            f"The {path} holds {longest} entities, but max_entities is {most // leaf.rows_each}"
+            f"{room}. Raise --max-entities to {-(-longest // leaf.rows_each)} or more."
         )
     result = np.zeros((len(tables), max(most, longest), leaf.shape[1]), leaf.stored_dtype)
     for rows, table in zip(result, tables, strict=True):
@@ -60,8 +62,18 @@ def padded(leaf: Space, values: Iterable[Any], path: str, *, grow: bool = False)
 
 def unpadded(space: Space, leaves: Iterable[np.ndarray]) -> Any:
     """One observation as its environment gave it. Any leaves beyond the space's are ignored."""
-    pairs = zip(space.leaves, leaves, strict=False)
-    return space.assemble(_entities(leaf, part) if leaf.feature else part for leaf, part in pairs)
+    leaves = iter(leaves)
+    if not space.children:
+        part = next(leaves)
+        if space.feature:
+            return _entities(space, part)
+        return as_text(part) if space.reads == "text" else part
+    values = [unpadded(child, leaves) for child in space.children]
+    if space.reads == "graph" and len(values) == 2:
+        from gymnasium.spaces import GraphInstance
+
+        return GraphInstance(values[0], values[1].get("features"), values[1]["links"])
+    return dict(zip(space.keys, values, strict=True)) if space.keys else tuple(values)
 
 
 def _entities(leaf: Space, array: np.ndarray) -> Any:

@@ -16,6 +16,9 @@ from typing import Annotated, Any
 import msgspec
 import numpy as np
 
+from ...system.errors import ConfigError
+
+_EDGES_FOR_A_NODE = 8
 Finite = Annotated[float, msgspec.Meta(ge=-1e100, le=1e100)]
 
 
@@ -44,6 +47,9 @@ class Space:
     """The space of one entity in a sequence. `entities.py` describes the leaf that holds them."""
     stacks: bool = field(default=False, compare=False)
     """Whether a sequence comes as arrays with a leading axis, and not as a tuple of entities."""
+    reads: str = field(default="", compare=False)
+    """A `graph` is a dict of the sequences `nodes` and `edges`, and each edge begins with its
+    `links`. A `text` is a Box of bytes, and so are `bytes` that an environment gives as such."""
 
     def __post_init__(self) -> None:
         """A space may come from a file or from the wire."""
@@ -124,8 +130,22 @@ class Space:
         """The parts of a value of this space, one for each leaf."""
         if self.kind not in ("dict", "tuple"):
             return [value]
+        if self.reads == "graph" and not isinstance(value, Mapping):
+            return self._graph_parts(value)
         names = zip(self.keys or range(len(self.children)), self.children, strict=True)
         return [part for name, child in names for part in child.flatten(value[name])]
+
+    def _graph_parts(self, graph: Any) -> list[Any]:
+        if not hasattr(graph, "nodes"):  # A batch holds one graph for each row.
+            return list(zip(*map(self._graph_parts, graph), strict=True))
+        links = np.reshape([] if graph.edge_links is None else graph.edge_links, (-1, 2))
+        if len(links) and not 0 <= links.min() <= links.max() < len(graph.nodes):
+            raise ConfigError(
+                f"A graph has {len(graph.nodes)} nodes, but its edge_links reach from "
+                f"{links.min()} to {links.max()}. Number the nodes from 0."
+            )
+        edges = {"links": links, "features": graph.edges} if len(links) else ()
+        return [graph.nodes if key == "nodes" else edges for key in self.keys]
 
     def assemble(self, parts: Iterator[Any]) -> Any:
         """The inverse of `flatten`."""
@@ -161,10 +181,20 @@ class Space:
     def holding(self, most: int) -> "Space":
         """The same tree, with room for that many entities in each sequence."""
         return self.with_leaves(
-            replace(x, shape=(most, x.shape[1])) if x.feature else x for x in self.leaves
+            replace(x, shape=(most * x.rows_each, x.shape[1])) if x.feature else x
+            for x in self.leaves
         )
 
+    @property
+    def rows_each(self) -> int:
+        """How many rows a sequence has for each of `max_entities`."""
+        return _EDGES_FOR_A_NODE if self.reads == "edges" else 1
+
     def __str__(self) -> str:
+        if self.reads == "text":
+            return f"Text({self.size} bytes)"
+        if self.reads == "graph":
+            return f"Graph({', '.join(str(x.feature) for x in self.children)})"
         if self.feature is not None:
             return f"Sequence({self.feature})"
         if self.kind == "dict":

@@ -36,6 +36,10 @@ GRAPHED = {
     "lstm-time-limits": ("Pendulum-v1", _SHORT | _cut(3) | dict(lstm=True, replay=1)),
     "gru-time-limits": ("Pendulum-v1", _SHORT | _cut(7) | dict(memory="gru", critic="separate")),
     "transformer-time-limits": ("Pendulum-v1", _SHORT | _cut(13) | dict(memory="transformer")),
+    "structures": (
+        "shaped_envs:Sampled",
+        _SHORT | dict(network="structured", hidden=(16,), max_entities=4, attention=True),
+    ),
     "sac-time-limits": (
         "Pendulum-v1",
         _SAC | dict(distribution="squashed", wrappers="TimeLimit(max_episode_steps=7)"),

@@ -28,11 +28,11 @@ def loosen(model: Model, settings: Settings, outputs: Tensor, budget: Budget) ->
     if isinstance(distribution, Gaussian):
         distribution.log_std.data.clamp_(min=_log_std(settings, _left(budget.done)))
     first = 0
-    for count in distribution.counts:
-        rows, first = slice(first, first + count), first + count
-        factor = (_LOOSE_LOGITS / outputs[:, rows].std(1, correction=0).mean()).clamp(max=1)
-        head.weight.data[rows] *= factor
-        head.bias.data[rows] *= factor
+    for count, rows, queries in zip(distribution.counts, head.rows, head.queries, strict=True):
+        logits, first = outputs[:, first : first + count], first + count
+        factor = (_LOOSE_LOGITS / logits.std(1, correction=0).mean()).clamp(max=1)
+        head.weight.data[rows + queries] *= factor
+        head.bias.data[rows + queries] *= factor
 
 
 def _left(share: float) -> float:

@@ -12,6 +12,8 @@ from torch import Tensor
 
 from ....config.resolved import Settings
 from ....policy.model import Model
+from ....policy.networks.entities import EntityInput
+from ....policy.networks.inputs import IdInput
 from ...budget import Budget
 from ...data.unrolls import Unrolls
 from ..maths.vtrace import vtrace
@@ -26,7 +28,7 @@ _GAMMA, _LAMBDA, _RIDGE = 0.97, 0.9, 1e-3
 
 
 class Novelty:
-    """It reads the policy's inputs, apart from entities, whose order means nothing."""
+    """It reads the policy's inputs, apart from entities, ids and texts, which have no distances."""
 
     def __init__(self, settings: Settings, model: Model) -> None:
         self._weight, self._on_gpu, seed = (
@@ -36,7 +38,8 @@ class Novelty:
         )
         own = len(model.spaces.observation.leaves)
         places = (x for x in model.spaces.policy_leaves if 0 <= x < own)
-        self._leaves = {x: model.leaves[x] for x in places if not model.leaves[x].leaf.feature}
+        leaves = ((x, model.leaves[x]) for x in places)
+        self._leaves = {i: x for i, x in leaves if not isinstance(x, EntityInput | IdInput)}
         width = sum(leaf.width for leaf in self._leaves.values())
         generator, size = torch.Generator().manual_seed(seed), min(width, _DIMENSIONS)
         projection = torch.randn(width, size, generator=generator)
