@@ -1,4 +1,4 @@
-"""Three problems with a structure, on which nothing was tuned. Each has a scripted optimum."""
+"""Three problems with a structure, on which nothing was tuned. Each has a scripted rule."""
 
 import gymnasium as gym
 import numpy as np

@@ -26,7 +26,17 @@ _SELF_PLAY = WITHOUT_EXTRAS | dict(
     optimiser="muon",
 )
 _MOST_CELLS = 19 * 19
-_STRUCTURED = dict(hidden=(128,), activation="relu", epochs=3, learning_rate=2e-3)
+# Shared layers learn from every row or cell of a step, and so need fewer passes.
+_STRUCTURED = dict(
+    hidden=(128,),
+    activation="relu",
+    epochs=3,
+    learning_rate=3e-3,
+    gamma=0.99,
+    gae_lambda=0.8,
+    two_traces=False,
+    final_value_weight=1.0,
+)
 _FEW_NUMBERS, _LEAST_STD = 3, 0.4
 
 

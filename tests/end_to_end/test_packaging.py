@@ -1,7 +1,9 @@
+import re
 import shutil
 import subprocess
 import sys
 import sysconfig
+import tomllib
 import zipfile
 from pathlib import Path
 
@@ -41,3 +43,12 @@ def test_installed_outside_the_checkout_it_trains(way, tmp_path, monkeypatch):
     assert where.decode().startswith(str(tmp_path))
     Command("built/bin/pronk train CartPole-v1 --steps 1024 --run-dir run", program=python).finish()
     assert summary()["steps"] == 1024
+
+
+def test_the_oldest_versions_that_are_tested_are_the_extras_floors():
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"][
+        "optional-dependencies"
+    ]
+    needs = " ".join(x for name in extras.keys() - {"docs", "test", "dev"} for x in extras[name])
+    floors = {f"{name}=={low}" for name, low in re.findall(r"([\w-]+)\S*?>=([\d.]+)", needs)}
+    assert len(floors) > 4 and floors <= set((ROOT / "constraints-oldest.txt").read_text().split())

@@ -1,5 +1,6 @@
 """Other systems than the one that the tests run on."""
 
+import errno
 import gc
 import os
 import platform
@@ -12,6 +13,7 @@ import psutil
 import pytest
 from pronk.system import files as _files
 from pronk.system import machine as _machine
+from pronk.system.locks import folder_lock
 
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="another C library")
@@ -85,3 +87,19 @@ def test_on_windows_a_file_that_a_reader_holds_is_replaced_once_it_lets_go(monke
     monkeypatch.setattr(os, "replace", held)
     _files.write_atomically(Path("file"), b"new")
     assert Path("file").read_bytes() == b"new" and not refusals
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no flock")
+def test_a_folder_is_locked_through_a_file_that_is_open_for_writing(monkeypatch, tmp_path):
+    import fcntl
+
+    def as_on_nfs(descriptor, how, flock=fcntl.flock):
+        if fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE == os.O_RDONLY:
+            raise OSError(errno.EBADF, "Bad file descriptor")
+        flock(descriptor, how)
+
+    monkeypatch.setattr(fcntl, "flock", as_on_nfs)
+    with folder_lock(tmp_path) as first, folder_lock(tmp_path) as second:
+        assert (first, second) == (True, False)
+    with folder_lock(tmp_path) as again:
+        assert again
