@@ -6,7 +6,7 @@ import functools
 import logging
 import math
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 import torch
 
@@ -15,10 +15,9 @@ from ..policy.checkpoint import Checkpoint
 from ..policy.layouts import unroll_layouts
 from ..policy.model import Model
 from ..policy.part_checks import check_parts
-from ..policy.saved import load_weights
+from ..policy.saved import load_weights, resized
 from ..policy.squashed import Squashed
 from ..protocol.spaces.space import Spaces
-from ..protocol.spaces.structure import with_sizes_of
 from ..system.errors import ConfigError
 from .data.batch import Batch, Delivery, Stager, random_unroll
 from .data.warm_start import Unfit, take_what_fits
@@ -59,12 +58,21 @@ def _trials(
 
 def _try_update(settings: Settings, spaces: Spaces, device: torch.device) -> None:
     for trainer, batch in _trials(settings, spaces, device):
+        head = trainer.model.policy_head.weight.clone()
         found = trainer.update(batch, 0).tolist()
         norm = dict(zip(trainer.statistics, found, strict=True)).get("grad_norm", 0)
         if "algo" in settings.own_parts and not math.isfinite(norm):
             raise ConfigError(
                 f"In a trial update on random numbers, the loss of algo {settings.algo} or its "
                 "gradient was not finite. Look for a division by 0 or a logarithm of 0."
+            )
+        taught = settings.init_from or settings.imitate  # Such a policy may be held still at first.
+        still = norm and not taught and head.equal(trainer.model.policy_head.weight)
+        if "algo" in settings.own_parts and still:
+            log.warning(
+                "In a trial update, algo %s did not train the policy's head, from which the "
+                "actors play. Add a loss on the policy's outputs.",
+                settings.algo,
             )
 
 
@@ -103,14 +111,8 @@ def starting_models(settings: Settings, spaces: Spaces, source: Checkpoint | Non
         models = [Model(settings, own) for own in spaces.policies]
         for policy, model in enumerate(models):
             saved = source and _with_values_for(settings.tasks, source.policy(policy))
-            if (
-                saved
-                and settings.choose_from
-                and saved.settings.choose_from == settings.choose_from
-            ):
-                resized = with_sizes_of(saved.spaces, model.spaces)
-                if _shapes(Model(settings, resized).state_dict()) == _shapes(saved.model):
-                    saved = dataclasses.replace(saved, spaces=resized)
+            if saved and saved.settings.choose_from:
+                saved = resized(saved, model.spaces)
             if saved and _reads_alike(saved, model) and _acts_alike(saved, model):
                 load_weights(model, saved)
                 continue
@@ -124,18 +126,13 @@ def starting_models(settings: Settings, spaces: Spaces, source: Checkpoint | Non
     return models
 
 
-def _shapes(tensors: Mapping[str, torch.Tensor]) -> dict[str, torch.Size]:
-    return {name: tensor.shape for name, tensor in tensors.items()}
-
-
 def _reads_alike(saved: Checkpoint, model: Model) -> bool:
     """Whether one network fits both."""
     a, b = (
-        (x.observation, x.action, x.critic_leaves, x.team_state, x.identity, reads)
-        for side in (saved, model)
-        for x, reads in [(side.spaces.holding(1), side.settings.memory_reads)]
+        (x.observation, x.action, x.critic_leaves, x.team_state, x.identity)
+        for x in (saved.spaces.holding(1), model.spaces.holding(1))
     )
-    return a == b
+    return a == b and saved.settings.memory_reads == model.settings.memory_reads
 
 
 def _acts_alike(saved: Checkpoint, model: Model) -> bool:

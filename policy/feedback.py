@@ -35,6 +35,8 @@ class Feedback(nn.Module):
         choices, options = torch.tensor(pairs, dtype=torch.long).view(-1, 2).T
         self.register_buffer("choices", choices.clone(), persistent=False)
         self.register_buffer("options", options.clone(), persistent=False)
+        self.muted = False
+        """Whether it gives zeros in the action's place."""
         self.size = len(pairs) + reads * spaces.continuous_size + self.rewards
 
     def forward(self, discrete: Tensor, continuous: Tensor, rewards: Tensor) -> Tensor:
@@ -43,6 +45,7 @@ class Feedback(nn.Module):
             return continuous[..., :0]
         chosen = (discrete[..., self.choices] == self.options).float()
         parts = [chosen, continuous.clamp(-_FURTHEST, _FURTHEST)]
+        parts = [0 * x for x in parts] if self.muted else parts
         return torch.cat([*parts, _squeezed(rewards)[..., None]] if self.rewards else parts, -1)
 
     def note(

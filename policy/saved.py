@@ -1,5 +1,6 @@
 """A trained policy, for use in a program."""
 
+import contextlib
 import dataclasses
 import logging
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,6 +14,7 @@ from ..protocol.spaces.actions import ActionDecoder
 from ..protocol.spaces.entities import padded
 from ..protocol.spaces.masks import flat_mask, flat_masks
 from ..protocol.spaces.space import Space, Spaces
+from ..protocol.spaces.structure import with_sizes_of
 from ..protocol.spaces.texts import as_bytes
 from ..system.errors import ConfigError
 from ..system.trust import Trust
@@ -44,6 +46,18 @@ def restore_models(checkpoint: Checkpoint) -> list[Model]:
     """One for each policy, to act with."""
     count = len(checkpoint.spaces.policies)
     return [restore_model(checkpoint.policy(index)) for index in range(count)]
+
+
+def resized(checkpoint: Checkpoint, found: Spaces) -> Checkpoint:
+    """A policy that chooses among things, for as many as were `found`, if its weights suit that."""
+    spaces = with_sizes_of(checkpoint.spaces, found)
+    with contextlib.suppress(ConfigError), torch.device("meta"):
+        shapes = [
+            x.shape for _, x in sorted(Model(checkpoint.settings, spaces).state_dict().items())
+        ]
+        if shapes == [x.shape for _, x in sorted(checkpoint.model.items())]:
+            return dataclasses.replace(checkpoint, spaces=spaces)
+    return checkpoint
 
 
 def load_weights(model: Model, checkpoint: Checkpoint) -> None:

@@ -12,7 +12,7 @@ from ...protocol.spaces.texts import holds_words
 from ...system.errors import ConfigError
 
 _CHARACTER_BYTES = 4  # the most in UTF-8
-_MISSION_BYTES = 512  # MiniGrid's space states no length.
+_MISSION_LENGTH = 128  # MiniGrid's space states none.
 _HUGE = 1e30  # Environments write float32's maximum where they mean infinity.
 
 
@@ -38,7 +38,7 @@ def describe_space(space: Any, role: str, path: str = "", *, max_entities: int =
         return _graph(space, path).holding(max_entities)
     mission = any(kind.__name__ == "MissionSpace" for kind in type(space).__mro__)
     if (mission or isinstance(space, spaces.Text)) and role == "observation":
-        size = _MISSION_BYTES if mission else _CHARACTER_BYTES * max(1, space.max_length)
+        size = _CHARACTER_BYTES * max(1, getattr(space, "max_length", _MISSION_LENGTH))
         return Space("box", (size,), "uint8", reads="text")
     shape = tuple(int(side) for side in getattr(space, "shape", None) or ())
     dtype = str(getattr(space, "dtype", ""))

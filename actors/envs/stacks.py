@@ -19,7 +19,7 @@ def stacked_space(frame: Space, depth: int) -> Space:
     """
     if depth == 1:
         return frame
-    if any(leaf.reads for leaf in frame.leaves):
+    if any(leaf.reads in ("nodes", "text") for leaf in frame.leaves):
         raise ConfigError("frame_stack cannot stack a Graph or a Text. Use --lstm in its place.")
     masks = mask_places(frame)
     leaves = enumerate(frame.leaves)

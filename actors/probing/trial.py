@@ -110,8 +110,8 @@ def _facts(settings: EnvSettings, group: EnvGroup | SeatGroup) -> EnvFacts:
 
 
 def _masked_sequence(group: GymGroup) -> tuple[str, ...]:
-    """Look at a few starts, for a sequence that often has fewer things than the action has options,
-    and never a legal option beyond its last thing."""
+    """Look at a few starts, for a sequence whose last thing is the last legal option at several
+    lengths, and beyond which no option is ever legal."""
     spaces, leaves = group.spaces, group.spaces.observation.leaves
     places = [i for i in spaces.policy_leaves if leaves[i].feature and leaves[i].reads != "edges"]
     if not (places and spaces.masked and len(spaces.choice_counts) == 1):
@@ -119,13 +119,14 @@ def _masked_sequence(group: GymGroup) -> tuple[str, ...]:
     lengths, reaches = [], []
     for _ in range(_STARTS):
         lengths.append([group.observations[i][0, :, -1].sum() for i in places])
-        reaches.append([np.flatnonzero(np.append(True, group.masks))[-1]])  # pyright: ignore[reportArgumentType]
+        reaches.append(np.flatnonzero(np.append(True, np.asarray(group.masks)))[-1])
         group.restart()
-    lengths, options = np.array(lengths), spaces.choice_counts[0]
-    fits = (lengths >= reaches).all(0) & (lengths <= options).all(0) & (lengths < options).any(0)
-    # The mask must also reach the last thing, or a longer sequence beside it would fit too.
-    (found,) = np.nonzero(fits & (lengths == reaches).any(0))
-    return (key_of(spaces.paths[places[found[0]]]),) if len(found) == 1 else ()
+    found = [
+        key_of(spaces.paths[place])
+        for place, own in zip(places, np.array(lengths).T, strict=True)
+        if (own >= reaches).all() and len(set(own[own == reaches])) > 1
+    ]
+    return tuple(found) if len(found) == 1 else ()
 
 
 def _is_resizable(task: str, settings: EnvSettings) -> bool:

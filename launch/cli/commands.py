@@ -152,7 +152,7 @@ def check(parser: Parser, words: list[str]) -> int:
         if s.metadata["section"] in ("environment", "agents", "network")
     ]
     parser.settings(
-        ["preset", "seed", "device", "stall_seconds", "extra_loss", "imitate", *shaping],
+        ["preset", "seed", "device", "stall_seconds", "algo", "extra_loss", "imitate", *shaping],
         config_file=True,
     )
     parser.allow("--imitate")

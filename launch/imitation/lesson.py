@@ -15,6 +15,7 @@ from ...actors.networks import Networks
 from ...config.resolved import Settings
 from ...learner.algorithms.named import needs_of
 from ...learner.data.batch import Delivery, Stager
+from ...learner.data.warm_start import mute_last_action
 from ...learner.trainer import Trainer
 from ...policy.distribution import Gaussian
 from ...policy.layouts import unroll_layouts
@@ -105,6 +106,9 @@ class Lesson:
         self._layouts, self._seed = unroll_layouts(settings, spaces), _SEED_OFFSET + settings.seed
         size = _group_size(settings)
         self._group = open_group(settings.environment, size, self._seed, expected=spaces, beat=beat)
+        # The rows hold the teacher's choices as actions, and a student would learn to repeat those.
+        for model in models:
+            mute_last_action(model)
         self._student = Networks(settings, copy.deepcopy(models), None, spaces.agents)
         self._blur = min(_BLUR, settings.initial_std)
 

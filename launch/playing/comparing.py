@@ -11,7 +11,7 @@ import numpy as np
 from ...actors.probing.play import obeys_seed
 from ...policy.checkpoint import Checkpoint
 from ...system.files import write_output
-from .episodes import Plan, Played, group_size
+from .episodes import Plan, Played, for_its_environment, group_size
 from .evaluate import (
     Opponent,
     about,
@@ -64,7 +64,7 @@ def score_entrants(
 
 
 def _obeys_seed(policy: Checkpoint, *_: Checkpoint) -> bool:
-    tasks = (policy.task(index) for index in range(len(policy.settings.tasks)))
+    tasks = (for_its_environment(policy.task(i)) for i in range(len(policy.settings.tasks)))
     with global_seed(0):
         return all(
             obeys_seed(x.settings.evaluation_environment, x.spaces, with_globals=True)

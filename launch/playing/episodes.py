@@ -28,9 +28,8 @@ from ...actors.groups import open_group
 from ...actors.networks import Networks
 from ...config.resolved import Settings
 from ...policy.checkpoint import Checkpoint
-from ...policy.saved import restore_models
+from ...policy.saved import resized, restore_models
 from ...protocol.spaces.space import Spaces
-from ...protocol.spaces.structure import with_sizes_of
 from ...protocol.wire.unroll import FILLER, RESET
 from ...system.errors import ConfigError
 from .video import Record
@@ -81,15 +80,19 @@ def group_size(settings: Settings) -> int:
     return min(_MOST_ENVS, _ENVS_FOR_EACH_IN_TRAINING * settings.envs)
 
 
+def for_its_environment(checkpoint: Checkpoint) -> Checkpoint:
+    """A policy that chooses among things may be evaluated on another number of them."""
+    if not checkpoint.settings.choose_from or checkpoint.spaces.agents:
+        return checkpoint
+    with contextlib.closing(open_group(checkpoint.settings.evaluation_environment, 1, 0)) as group:
+        return resized(checkpoint, group.spaces)
+
+
 def play_alone(
     checkpoint: Checkpoint, plan: Plan, record: Record | None, script: Script | None = None
 ) -> list[Played]:
     """The episodes, in the order of their seeds. A script plays in the policy's place."""
-    if checkpoint.settings.choose_from:
-        environment = checkpoint.settings.evaluation_environment
-        with contextlib.closing(open_group(environment, 1, plan.seed)) as group:
-            spaces = with_sizes_of(checkpoint.spaces, group.spaces)
-        checkpoint = dataclasses.replace(checkpoint, spaces=spaces)
+    checkpoint = for_its_environment(checkpoint)
     player, rng, played = script or networks_of(checkpoint), np.random.default_rng(plan.seed), []
     round_number = 0
     # Where one member cannot be reset alone, a capped episode ends its round.

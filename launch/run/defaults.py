@@ -79,9 +79,11 @@ def for_layout(
 def _for_structure(config: Config, facts: EnvFacts, preset: str) -> dict[str, Any]:
     """Entities that no action may pick from need nothing but the usual network."""
     found = [structure_of(x, (), wanted=True) for x in facts.spaces.policies]
-    tables = (x for each in found for x in each.tables if x.choices or x.edges)
-    chosen = given(config)
-    if not (chosen.get("choose_from") or any(tables) or any(any(each[1:]) for each in found)):
+    chosen, leaves = given(config), facts.spaces.leaves
+    tables = [x for each in found for x in each.tables if x.choices or x.edges]
+    if chosen.get("frame_stack", 1) > 1 and not any(leaf.feature for leaf in leaves):
+        tables = []  # The rows are frames.
+    if not (chosen.get("choose_from") or tables or any(any(each[1:]) for each in found)):
         return {}
     if chosen.get("network", "structured") != "structured":
         return {}

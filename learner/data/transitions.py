@@ -41,7 +41,8 @@ class Transitions(NamedTuple):
     noise: Tensor
     """[N, noises]: standard normal numbers, which the run's seed fixes."""
     observations: Sequence[Tensor]
-    """A raw tensor [N, ...] for each leaf of the observation."""
+    """A list with a raw tensor [N, ...] for each leaf of the observation, even for a lone Box. Pass
+    it to `OffPolicy.flat_inputs` or `OffPolicy.policy_outputs`."""
     next_observations: Sequence[Tensor]
     """The same for where each sample leads. After a time limit that is the final observation."""
 

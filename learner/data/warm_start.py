@@ -170,6 +170,14 @@ class _Labelled:
         return modules
 
 
+def mute_last_action(model: Model) -> None:
+    """Give the memory zeros for it, and weights of 0, which then get no gradient."""
+    model.feedback.muted, first = True, model.encoder.features
+    for name in _input_weights(model.settings):
+        last = first + model.feedback.size - model.feedback.rewards
+        model.state_dict()[f"memory.{name}"][:, first:last] = 0
+
+
 def _input_weights(settings: Settings) -> list[str]:
     """The memory's weights that have a column for each of its inputs."""
     with torch.device("meta"):

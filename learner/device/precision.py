@@ -42,6 +42,8 @@ def use_bf16(settings: Settings, model: Model, device: torch.device) -> bool:
     """Whether the encoder runs in bf16, after checking that against float32."""
     if settings.precision != "auto" or not has_native_bf16(device):
         return False
+    if model.structure.ids or model.structure.tables:  # bf16 would round ids, and a graph's links.
+        return False
     if not model.convolutional:
         if not model.built_in:
             log.info("The learner trains in float32: bf16 covers the built-in networks only.")

@@ -88,7 +88,8 @@ def _reader_layout(
 ) -> EncoderLayout:
     modules, columns, features = {}, {}, []
     for number, reader in enumerate(readers.each):
-        first, module = reader.sources[0], f"readers.each.{number}"
+        first: int = reader.sources[0]
+        module = f"readers.each.{number}"
         modules[module] = name = f"{names[first]} {fixed_shape(inputs[first], names[first])}"
         features += numbered(name, reader.features)
         plain = [label for i in readers.plain for label in input_labels(inputs[i], names[i])]

@@ -61,7 +61,7 @@ class Readers(nn.Module):
         words: list[Reader] = [TextReader(at[i]) for i in structure.texts if i in at]
         words += [IdReader(at[i], inputs[i].leaf) for i in structure.ids if i in at]
         self.word_features = sum(x.features for x in words)
-        claimed = {i for x in structure.tables for i in x.columns + x.edges + x.pointers}
+        claimed = {i for x in structure.tables for i in x.columns + x.edges + x.pointers + x.masks}
         claimed |= {*structure.grids, *structure.ids, *structure.texts}
         plain = [i for i, x in inputs.items() if not (i in claimed or x.axes or x.leaf.feature)]
         self.plain = [at[i] for i in plain]

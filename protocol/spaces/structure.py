@@ -24,6 +24,8 @@ class Table(NamedTuple):
     """Discrete leaves that name a row."""
     choices: tuple[int, ...] = ()
     """The action's choices that pick a row, by their places in `Spaces.choice_counts`."""
+    masks: tuple[int, ...] = ()
+    """Leaves that have a number for each option of a sequence, and so are left unread."""
     sure: bool = False
     """Whether that is known. A guess leaves the plain network at work too."""
 
@@ -82,7 +84,7 @@ def structure_of(spaces: Spaces, choose_from: Sequence[str], *, wanted: bool) ->
         for i, x in leaves.items()
         if x.reads == "nodes" or (wanted and x.feature and not x.reads)
     ]
-    texts = [i for i, x in leaves.items() if x.reads in ("text", "bytes")]
+    texts = [i for i, x in leaves.items() if x.reads == "text" or (wanted and x.reads == "bytes")]
     if not wanted:
         return Structure(tables, {}, [], texts)
     counts = dict(enumerate(spaces.choice_counts))
@@ -96,8 +98,9 @@ def structure_of(spaces: Spaces, choose_from: Sequence[str], *, wanted: bool) ->
         tables += _guessed_tables(own, counts, {*grids, *masks})
     taken = {i for table in tables for i in table.columns + table.pointers}
     cells = {i: math.prod(own[i].shape[x] for x in axes) for i, axes in grids.items()}
+    known = {choice for table in tables if table.sure for choice in table.choices}
     picks = {
-        i: tuple(choice for choice, count in counts.items() if count - size in (0, 1))
+        i: tuple(x for x, count in counts.items() if count - size in (0, 1) and x not in known)
         for i, size in cells.items()
         if i not in taken
     }
@@ -107,7 +110,7 @@ def structure_of(spaces: Spaces, choose_from: Sequence[str], *, wanted: bool) ->
 
 
 def with_sizes_of(spaces: Spaces, other: Spaces) -> Spaces:
-    """The spaces of a policy that chooses among things, for as many things as `other` has."""
+    """The same spaces, with as many things and options as `other` has."""
     if (spaces.paths, spaces.action.paths("")) != (other.paths, other.action.paths("")):
         return spaces
     pairs = zip(spaces.observation.leaves, other.observation.leaves, strict=True)
@@ -159,7 +162,7 @@ def _named_table(
         for table in sequences:
             if places in (table.columns, table.columns + table.edges):
                 choices = tuple(i for i, count in enumerate(counts) if count == max(counts))
-                return table._replace(choices=choices, sure=True)
+                return table._replace(choices=choices, masks=spaces.mask_leaves, sure=True)
         for rows in counts:
             if set(places) <= set(fitting := _with_rows(own, rows)):
                 columns = tuple(i for i in fitting if i in places + spaces.mask_leaves)

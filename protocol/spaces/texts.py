@@ -8,7 +8,7 @@ import numpy as np
 from ...system.errors import ConfigError
 from .space import Space
 
-_WORDS = re.compile(rb"(?=.*[a-z]{2})[ -~]{3,}\0{4,}", re.IGNORECASE)
+_WORDS = re.compile(rb"(?=.*[a-z]{2} [a-z])(?=.*[a-z]{3})[ -~]{8,}\0{4,}")
 
 
 def as_bytes(leaf: Space, value: Any, path: str) -> np.ndarray:

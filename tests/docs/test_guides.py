@@ -108,6 +108,13 @@ def test_the_algorithm_and_the_distribution_make_an_update(monkeypatch):
     assert not torch.equal(before, rig.model.policy_head.weight)
 
 
+@pytest.mark.parametrize("name", ["Gentle", "DQN"])
+def test_the_algorithms_with_a_long_replay_learn(name, monkeypatch):
+    imported("mine", python_of("parts.md"), monkeypatch)
+    asked = dict(algo=f"mine:{name}", steps=3072, samples_per_step=16)
+    assert in_one_process("awkward_envs:Plain", **asked).progress.mean_return > 5
+
+
 def test_the_space_with_entities_trains(monkeypatch):
     page = imported("depot", python_of("environments.md"), monkeypatch)
     rig = Rig(filled_spaces_env(page.observation_space, page.spaces.Discrete(2)))

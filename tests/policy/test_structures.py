@@ -24,7 +24,7 @@ from pronk.policy.networks.graphs import MessagePassing
 from pronk.policy.networks.words import word_hashes
 from pronk.protocol.spaces.space import Spaces
 from pronk.protocol.spaces.structure import structure_of
-from pronk.protocol.spaces.texts import as_bytes
+from pronk.protocol.spaces.texts import as_bytes, holds_words
 from torch.testing import assert_close
 
 STRUCTURED = dict(network="structured", hidden=(16,))
@@ -154,8 +154,8 @@ def test_a_policy_for_few_jobs_plays_and_trains_on_with_many(capsys):
     train("shaped_envs:Jobs", steps="20k", run_dir="run", deterministic=True)
     assert "The network scores the rows of observation." in capsys.readouterr().out
     many = dict(env_kwargs={"most": 30}, episodes=50)
-    best = evaluate(shaped_envs.jobs_rule, env="shaped_envs:Jobs", **many)["mean_return"]
-    assert evaluate("run", greedy=True, **many)["mean_return"] > 1.1 * best
+    ours, best = evaluate(["run", shaped_envs.jobs_rule], greedy=True, **many)["policies"]
+    assert ours["mean_return"] > 1.1 * best["mean_return"]
     rig = Rig("shaped_envs:Jobs", **vars_of("run"), env_kwargs={"most": 30})
     model = starting_models(rig.settings, rig.spaces, load_checkpoint("run"))[0]
     assert_close(model.state_dict(), load_checkpoint("run").model)
@@ -163,6 +163,64 @@ def test_a_policy_for_few_jobs_plays_and_trains_on_with_many(capsys):
     jobs = np.float32([[[0.9, 0.1], [0.1, 0.9], [0.5, 0.5]]])
     feed = dict(observation=jobs, present=np.ones((1, 3), bool), mask=np.arange(12)[None] < 3)
     assert onnxruntime.InferenceSession("jobs.onnx").run(["action"], feed)[0] == 1
+
+
+class MaskedJobs(gym.ObservationWrapper):
+    action_masks = None
+
+    def __init__(self, most=12):
+        super().__init__(jobs := shaped_envs.Jobs(most))
+        mask = spaces.MultiBinary(most)
+        self.observation_space = spaces.Dict(action_mask=mask, jobs=jobs.observation_space)
+
+    def get_wrapper_attr(self, name):
+        raise AttributeError(name)
+
+    def observation(self, jobs):
+        return dict(action_mask=self.env.action_masks(), jobs=jobs)
+
+
+def test_the_mask_may_be_in_the_observation_of_a_policy_that_plays_with_more():
+    run = saved(learner := in_one_process(f"{__name__}:MaskedJobs", steps=1024))
+    assert learner.settings.choose_from == ("jobs",)
+    assert evaluate(run, env_kwargs={"most": 30}, episodes=2)["mean_return"] < -20
+
+
+class Moves(shaped_envs.Jobs):
+    """Four things beside five moves, of which the last is not legal at the start."""
+
+    def __init__(self):
+        super().__init__(5)
+
+    def action_masks(self):
+        return np.arange(5) < 4
+
+    def reset(self, *, seed=None, options=None):
+        self.jobs = np.ones((4, 2), np.float32)
+        return self.jobs, {}
+
+    def step(self, action):
+        return self.jobs, float(action == 2), True, False, {}
+
+
+def test_a_wrong_guess_still_learns():
+    learner = in_one_process(f"{__name__}:Moves", steps=6000)
+    assert not learner.settings.choose_from and learner.progress.mean_return > 0.7
+
+
+def test_only_words_are_taken_for_a_text():
+    def taken(start):
+        leaf = describe_space(box(32, dtype=np.uint8), "observation")
+        return holds_words(leaf, np.frombuffer(start.ljust(32, b"\0"), np.uint8))
+
+    assert taken(b"go to the red ball") and not (taken(b"ddd") or taken(b"d" * 20) or taken(b""))
+
+
+def test_ids_and_links_are_never_rounded_to_bf16(monkeypatch):
+    monkeypatch.setattr("pronk.learner.device.precision.has_native_bf16", lambda _: True)
+    space = spaces.Dict(camera=box(40, 40, 3, dtype=np.uint8), room=spaces.Discrete(5000))
+    rig = Rig(lambda: knowing_envs.Sampled(space), **STRUCTURED)
+    assert rig.model.convolutional and not rig.trainer().algorithm.passes.encoding.bf16
 
 
 def vars_of(run):
