@@ -8,6 +8,6 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-_FOLDERS = [str(ROOT / "benchmarks" / "envs"), str(ROOT / "tests" / "support")]
+_FOLDERS = [str(ROOT / "benchmarks" / "envs"), *map(str, ROOT.glob("tests/support/[a-z]*"))]
 sys.path += _FOLDERS
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [*_FOLDERS, os.getenv("PYTHONPATH")]))

@@ -18,7 +18,7 @@ def sandbox(tmp_path, monkeypatch, request):
     torch.manual_seed(0)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("HOME", str(tmp_path))
-    folders = str(Path(__file__).parent / "support"), str(request.path.parent)
+    folders = *map(str, Path(__file__).parent.glob("support/[a-z]*")), str(request.path.parent)
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join(folders), prepend=os.pathsep)
     monkeypatch.setenv(MARK, secrets.token_hex(8))
     yield

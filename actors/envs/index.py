@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from ...system.errors import RunError
 from ...system.platforms import LINUX
 
-_FIRST_PORT, _MOST_INDICES = 23_000, 40_000
+_NAME, _FIRST_PORT, _MOST_INDICES = "pronk-env", 23_000, 40_000
 
 
 @contextlib.contextmanager
@@ -17,7 +17,7 @@ def claim_index() -> Iterator[int]:
     with socket.socket(socket.AF_UNIX if LINUX else socket.AF_INET, socket.SOCK_DGRAM) as claim:
         for index in range(_MOST_INDICES):
             try:
-                claim.bind(f"\0pronk-env-{index}" if LINUX else ("127.0.0.1", _FIRST_PORT + index))
+                claim.bind(f"\0{_NAME}-{index}" if LINUX else ("127.0.0.1", _FIRST_PORT + index))
             except OSError as error:
                 if error.errno not in (errno.EADDRINUSE, errno.EACCES):  # Windows reserves some.
                     raise

@@ -88,5 +88,5 @@ def test_the_documented_metrics_are_those_that_runs_write(monkeypatch):
         return {name for section in sections for x in places for name in section.get(x, ())}
 
     assert in_metrics - {"mine"} | gpu | {"failed_evaluations"} == documented("both", "metrics")
-    assert in_summary == documented("both", "summary")
+    assert in_summary | {"failed_evaluations"} == documented("both", "summary")
     assert {*columns, "KEY", "role"} - {"profit"} == documented("columns")

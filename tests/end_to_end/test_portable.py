@@ -10,7 +10,7 @@ import pytest
 from portable_run import running, train_kill_and_resume
 from running import PRONK, pronk, summary
 
-OFF_LINUX = Path(__file__).parents[1] / "support" / "off_linux"
+OFF_LINUX = Path(__file__).parents[1] / "support" / "processes" / "off_linux"
 STORED = Path(__file__).parents[1] / "stored" / "format-1" / "run"
 
 

@@ -104,7 +104,7 @@ def test_each_refusal_has_its_own_message(tmp_path):
     assert stat.S_IMODE(Path("key").stat().st_mode) == 0o600
     read_or_create_key("other")
     (tmp_path / "elsewhere").mkdir()
-    source = (Path(__file__).parents[1] / "support/awkward_envs.py").read_text()
+    source = (Path(__file__).parents[1] / "support/envs/awkward_envs.py").read_text()
     (tmp_path / "elsewhere/awkward_envs.py").write_text(
         source.replace("Discrete(3)\n", "Discrete(4)\n")
     )

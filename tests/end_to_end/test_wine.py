@@ -1,4 +1,4 @@
-"""Windows' own Python and wheels under Wine, in the folder that tests/support/wine.py has made."""
+"""Windows' own Python and wheels under Wine, in the folder that support/processes/wine.py made."""
 
 import os
 from pathlib import Path
@@ -19,7 +19,7 @@ def test_a_run_learns_is_killed_leaves_no_process_and_resumes(monkeypatch, tmp_p
     (tmp_path / "packages" / "pronk").symlink_to(wine.ROOT)
     for name, value in wine.variables(FOLDER).items():
         monkeypatch.setenv(name, value)
-    folders = tmp_path / "packages", wine.ROOT / "tests" / "support"
+    folders = tmp_path / "packages", *wine.ROOT.glob("tests/support/[a-z]*")
     path = ";".join(f"Z:{folder}" for folder in folders)  # Wine's drive Z is the root.
     python = FOLDER / "python" / "python.exe"
     command = ["env", f"PYTHONPATH={path}", "wine", python, "-m", "pronk.launch"]

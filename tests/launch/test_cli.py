@@ -26,7 +26,7 @@ from running import pronk
 
 
 class Wordy(awkward_envs.Plain):
-    observation_space = gym.spaces.Text(5)
+    observation_space = gym.spaces.OneOf([gym.spaces.Discrete(2)])
 
 
 class Careless(awkward_envs.Plain):
@@ -49,7 +49,7 @@ class Unbuildable(awkward_envs.Plain):
         ("train awkward_envs:Plane", "Did you mean 'awkward_envs:Plain'"),
         ("train nowhere:Env", "no module 'nowhere'"),
         ("train my_env.py:Env", "write my_env:NAME"),
-        ("train test_cli:Wordy", "observation space is Text"),
+        ("train test_cli:Wordy", "observation space is OneOf"),
         ("train CartPole-v1 --gama 0.9", "Did you mean --gamma"),
         ("train CartPole-v1 --lr 0.1", "Did you mean --learning-rate"),
         ("train CartPole-v1 --steps many", "steps is 'many'"),
@@ -93,7 +93,7 @@ def test_an_environment_that_cannot_be_built_shows_its_traceback(capsys):
 def test_help_is_short_and_imports_no_torch():
     words = [sys.executable, "-X", "importtime", "-m", "pronk.launch", "train", "--help"]
     result = subprocess.run(words, capture_output=True, text=True, check=True)
-    assert "--max-lag" in result.stdout and len(result.stdout.splitlines()) < 120
+    assert "--max-lag" in result.stdout and len(result.stdout.splitlines()) < 130
     assert " torch" not in result.stderr
 
 

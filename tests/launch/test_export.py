@@ -36,7 +36,7 @@ def test_the_exported_policy_picks_the_same_actions_over_1000_real_steps(env, se
     assert onnx.TensorProto.DOUBLE not in types
     session, policy = onnxruntime.InferenceSession("policy.onnx"), load_policy("policy.safetensors")
     spaces, names = rig.spaces, [output.name for output in session.get_outputs()]
-    blank = {"state": np.zeros((1, 128), "f4")} if rig.settings.lstm else {}
+    blank = {"state": np.zeros((1, rig.model.state_size), "f4")} if rig.settings.lstm else {}
     memory, seen = blank, set()
     for _ in range(20):
         data = rig.unroll()

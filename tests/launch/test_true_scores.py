@@ -1,6 +1,7 @@
 """Scores that count every episode, and outputs that say what the scores alone would hide."""
 
 import json
+import os
 import subprocess
 from pathlib import Path
 
@@ -64,22 +65,11 @@ def test_a_broken_episode_that_never_ends_is_cut():
     assert MOST_BROKEN_STEPS < result["mean_episode_steps"] < MOST_BROKEN_STEPS + 10
 
 
-def test_a_comparison_shows_info_and_claims_the_same_episodes_only_if_they_are(capsys):
-    assert (
-        run(
-            [
-                "eval",
-                "subtle_envs:safe",
-                "random",
-                "random",
-                "--env",
-                "subtle_envs:OwnDice",
-                "--episodes",
-                "1",
-            ]
-        )
-        == 0
-    )
+def test_a_comparison_shows_info_and_claims_the_same_episodes_only_if_they_are(capsys, monkeypatch):
+    monkeypatch.setattr("pronk.actors.envs.index._NAME", f"test-{os.getpid()}")  # Others hold some.
+    monkeypatch.setattr(subtle_envs.OwnDice, "ports_used", used := [])
+    words = "eval subtle_envs:safe random random --env subtle_envs:OwnDice --episodes 1"
+    assert run(words.split()) == 0 and used and max(used) <= 1
     assert "Each played 1 episodes of its own" in capsys.readouterr().out
     assert (
         run(["eval", "random", "random", "--env", "user_envs:Splits", "--log-info", "profit"]) == 0

@@ -15,6 +15,7 @@ from pronk.learner.device.graph import WARM_UP_UPDATES
 from pronk.learner.start import starting_models
 from pronk.learner.trainer import Trainer
 from pronk.policy.weights import WeightsLayout
+from torch.fx.experimental import _config
 from updates import (
     GRAPHED,
     UNGRAPHED,
@@ -24,6 +25,15 @@ from updates import (
     share_of_a_batch,
     state_of,
 )
+
+
+@pytest.fixture(autouse=True)
+def shapes_as_on_a_gpu(monkeypatch):
+    """A CPU would trim padding. Choosing the entities to observe happens outside the graph."""
+    for module in "entities", "words":
+        monkeypatch.setattr(f"pronk.policy.networks.{module}.may_look", lambda _: False)
+    with _config.patch(meta_nonzero_assume_all_nonzero=True):
+        yield
 
 
 def train_both_ways(rig, capture, updates):

@@ -25,6 +25,8 @@ from updates import OneDevice, Recording
 sys.path.append(str(Path(__file__).parents[2] / "examples"))
 MEMORIES = ["lstm", "gru", "transformer", "own_memory:Averages"]
 
+THREE = dict(hidden=(3,), memory_reads="observations")  # so that a memory has three inputs
+
 
 class Beta(Distribution):
     outputs_each = 2
@@ -47,7 +49,7 @@ class Stretched(torch.distributions.Beta):
 
 @pytest.mark.parametrize("name", MEMORIES)
 def test_a_memorys_unroll_and_final_outputs_equal_its_steps(name):
-    memory = Rig("CartPole-v1", memory=name, hidden=(3,), lstm_size=4, memory_window=5).model.memory
+    memory = Rig("CartPole-v1", memory=name, **THREE, lstm_size=4, memory_window=5).model.memory
     x, finals = torch.randn(2, 4, 12, 3)
     resets = torch.rand(4, 12) < 0.2
     resets[0], resets[1] = False, True
@@ -72,10 +74,7 @@ def test_a_memorys_unroll_and_final_outputs_equal_its_steps(name):
 
 
 def test_the_gru_equals_torchs():
-    memory, cell = (
-        Rig("CartPole-v1", memory="gru", hidden=(3,)).model.memory,
-        torch.nn.GRUCell(3, 64),
-    )
+    memory, cell = (Rig("CartPole-v1", memory="gru", **THREE).model.memory, torch.nn.GRUCell(3, 64))
     cell.weight_ih, cell.bias_ih = memory.of_input.parameters()
     cell.weight_hh, cell.bias_hh = memory.of_state.parameters()
     x, state = torch.randn(5, 3), torch.randn(5, 64)
@@ -83,7 +82,7 @@ def test_the_gru_equals_torchs():
 
 
 def test_the_transformer_sees_exactly_its_window():
-    memory = Rig("CartPole-v1", memory="transformer", hidden=(3,), memory_window=5).model.memory
+    memory = Rig("CartPole-v1", memory="transformer", **THREE, memory_window=5).model.memory
     x, state = torch.randn(1, 9, 3, requires_grad=True), torch.zeros(1, memory.state_size)
     memory.unroll(x, state, torch.zeros(1, 9, dtype=torch.bool))[0, -1].square().sum().backward()
     assert x.grad[0].any(1).tolist() == [False] * 3 + [True] * 6

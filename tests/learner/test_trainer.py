@@ -1,4 +1,5 @@
 import copy
+import dataclasses
 from unittest.mock import Mock
 
 import numpy as np
@@ -35,6 +36,8 @@ def test_the_learner_sees_what_stepping_the_policy_sees(env, lstm):
         state, seen = batch.rows.state[row, None], batch.rows.observations[0][row]
         for t, flags in enumerate(batch.rows.flags[row]):
             _, state = model.act([seen[t, None]], state)
+            step = batch.rows.discrete, batch.rows.continuous, batch.rows.rewards
+            model.feedback.note(state, *(x[row, t, None].numpy() for x in step))
             following = next(finals) if flags & TRUNCATED else seen[t + 1]
             future = 0 if flags & TERMINATED else model.value([following[None]], state).item()
             expected[row, t] = batch.rows.rewards[row, t] + rig.settings.gamma * future
@@ -173,7 +176,9 @@ def test_the_learners_encoding_agrees_with_the_models_own(bf16, normalise):
         .algorithm.passes.prepare(rig.batch(), torch.default_generator)
         .rows.observations
     )
-    found = Encoding(rig.model, bf16=bf16, chunk_steps=30).in_chunks(images)[0]
+    encoding = Encoding(dataclasses.replace(rig.settings, minibatch_steps=32), rig.model)
+    encoding.bf16 = bf16
+    found = encoding.in_chunks(images)[0]
     expected = rig.model.encode(images)[0]
     assert (found - expected).norm() < (0.02 if bf16 else 1e-5) * expected.norm()
 

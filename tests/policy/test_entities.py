@@ -37,7 +37,7 @@ def test_entities_travel_unchanged(feature, stack):
 
 def test_a_policy_learns_from_a_few_entities_and_copes_with_many_in_any_order():
     sizes = dict(batch_steps=256, unroll_steps=8, hidden=(32,), learning_rate=3e-3)
-    learner = in_one_process("knowing_envs:Loudest", steps=8000, **sizes)
+    learner = in_one_process("knowing_envs:Loudest", steps=8000, network="auto", **sizes)
     statistics = learner.trainer.model.leaves[0].parts[1].normaliser
     assert 1001 < statistics.origin + statistics.mean < 1002  # Padding would pull it towards 0.
     assert 0.5 < statistics.variance < 2

@@ -74,7 +74,7 @@ def test_images_are_told_by_their_shape(shape, axes):
     assert describe_space(picture(*shape), "observation").image_axes == axes
 
 
-@pytest.mark.parametrize("space", [spaces.Text(4), spaces.OneOf([spaces.Discrete(2)])])
+@pytest.mark.parametrize("space", [spaces.Space(), spaces.OneOf([spaces.Discrete(2)])])
 def test_other_spaces_are_refused_by_name(space):
     with pytest.raises(ConfigError, match=rf"space\['part'\] is {type(space).__name__}"):
         describe_space(spaces.Dict(part=space), "observation")
@@ -157,7 +157,7 @@ def test_published_weights_reproduce_the_policy(narrow):
     block = WeightsLayout(learner.model, narrow=narrow).pack().numpy()
     WeightsLayout(actor.model, narrow=narrow).unpack(block)
     seen = learner.model.arrange([torch.from_numpy(x) for x in learner.group.observations])
-    outputs = [rig.model.act(seen, torch.zeros(4, 128))[0] for rig in (learner, actor)]
+    outputs = [rig.model.act(seen, torch.zeros(4, 131))[0] for rig in (learner, actor)]
     assert_close(*outputs, atol=0.02 * narrow, rtol=0)
 
 

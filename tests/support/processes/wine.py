@@ -1,6 +1,6 @@
 """Setting up a Windows Python with pronk's libraries, for tests/end_to_end/test_wine.py.
 
-Usage: python tests/support/wine.py FOLDER
+Usage: python tests/support/processes/wine.py FOLDER
 It needs micromamba, and Debian's wine, wine64 and binutils-mingw-w64-x86-64.
 """
 
@@ -14,7 +14,7 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
-ROOT = Path(__file__).resolve().parents[2]
+ROOT = Path(__file__).resolve().parents[3]
 LINKER = "x86_64-w64-mingw32-ld"
 PYTHON = "3.11"
 

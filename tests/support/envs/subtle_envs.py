@@ -243,11 +243,12 @@ class Exchange(_Counted):
 
 class OwnDice(_Counted):
     """It ignores seeds, as a simulator in another process does. Each copy holds a port by its
-    `env_index`, and only the ports 0 to `ports` - 1 have a simulator behind them."""
+    `env_index`."""
 
-    def __init__(self, env_index=0, ports=2):
-        if env_index >= ports:
-            raise ConnectionError(f"no simulator on port {env_index}")
+    ports_used = []
+
+    def __init__(self, env_index=0):
+        self.ports_used.append(env_index)
         self.dice = np.random.Generator(np.random.PCG64())
 
     def show(self):
