@@ -57,7 +57,8 @@ class ThreadTrials:
         """Take in the time that a batch took. `threads` then says how many to use."""
         self._laps.append(seconds)
         self._due -= seconds
-        enough = len(self._laps) >= self._least_laps and sum(self._laps) >= _LEAST_WINDOW_SECONDS
+        least = self._least_laps // (2 if self.threads == self._kept else 1)
+        enough = len(self._laps) >= least and sum(self._laps) >= _LEAST_WINDOW_SECONDS
         enough, mean = enough or len(self._laps) == _MOST_LAPS, fmean(self._laps)
         if self.threads == self._kept:
             if enough:

@@ -95,9 +95,7 @@ class PPO(Algorithm):
 
     def prepare(self, batch: Batch, budget: Budget, generator: torch.Generator) -> Unrolls:
         unrolls = super().prepare(batch, budget, generator)
-        if (
-            self.floor is not None
-        ):  # As a Python number, a weight of 0 spares the entropy's gradient.
+        if self.floor is not None:  # As a Python number, a weight of 0 spares a gradient.
             on_host = not isinstance(self.entropy_weight, Tensor)
             self._floor_weight = float(self.floor.weight) if on_host else self.floor.weight
         if self._two_traces:
@@ -109,7 +107,9 @@ class PPO(Algorithm):
     def update(self, unrolls: Unrolls) -> None:
         """Make `epochs` passes over `unrolls`, with a step on `loss` for each minibatch."""
         if self.towers:
-            return self._update_without_autograd(self.towers, unrolls)
+            # That mode saves a tenth of the time, but compiled code cannot run in it.
+            with torch.inference_mode(not self.compiling.on), torch.no_grad():
+                return self._update_without_autograd(self.towers, unrolls)
         for epoch, targets in enumerate(self.targets_by_epoch(unrolls)):
             table = torch.stack(targets, 1)  # One lookup then serves a whole minibatch.
             if self.compiling.on:
@@ -177,9 +177,7 @@ class PPO(Algorithm):
                 self._slopes(scores, targets),
             )
         for score, slope in zip(scores, slopes, strict=True):
-            if (
-                score is not None and slope is not None
-            ):  # This adds 0, with the slope as its gradient.
+            if score is not None and slope is not None:  # It adds 0, whose gradient is the slope.
                 loss = loss + ((score - score.detach()) * slope).sum()
         return loss, statistics
 
@@ -220,17 +218,18 @@ class PPO(Algorithm):
             of_means = gaussian.overshoot(scores.means).mul_(2 * settings.bounds_weight / count)
         return Scores(of_log_probs, of_values, of_entropies, of_means)
 
-    @torch.no_grad()
     def _update_without_autograd(self, layers: towers.Towers, unrolls: Unrolls) -> None:
         """The same steps as in `update`. The towers take each step as a column."""
         floats = torch.cat(self.model.floats(unrolls.rows.observations), 1)
         floats = floats.unflatten(0, (len(unrolls.rewards), -1))[:, :-1].flatten(0, 1)
         steps, shuffled, fill_gradients = [], floats, self.compiling(self._fill_gradients)
+        actions = unrolls.flat_actions()
         for order, targets in zip(unrolls.orders, self.targets_by_epoch(unrolls), strict=True):
-            parts = floats, *unrolls.flat_actions(), torch.stack(targets, 1)
+            parts = floats, *actions, torch.stack(targets, 1)
+            sizes = [part.shape[1] for part in parts]
             steps, shuffled = [], torch.cat(parts, 1).index_select(0, order).T
             for columns in shuffled.tensor_split(self.minibatch_count(unrolls), 1):
-                scores = fill_gradients(layers, columns.contiguous(), [x.shape[1] for x in parts])
+                scores = fill_gradients(layers, columns.contiguous(), sizes)
                 steps.append((*scores, self.optimiser.descend()))
         *scored, norms = zip(*steps, strict=True)
         last_epoch = Scores._make([*map(torch.cat, scored), None])

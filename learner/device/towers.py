@@ -145,7 +145,7 @@ class Towers:
     ) -> tuple[Any, Any]:
         if self._helper is None or torch.compiler.is_compiling():
             return method(self._policy, for_policy), method(self._value, for_value)
-        other = self._helper.submit(torch.no_grad()(method), self._value, for_value)
+        other = self._helper.submit(torch.inference_mode()(method), self._value, for_value)
         return method(self._policy, for_policy), other.result()
 
 
