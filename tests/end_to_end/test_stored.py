@@ -134,3 +134,16 @@ def test_a_run_of_format_2_acts_as_it_did_and_resumes(name, capsys):
         .read_text()
         .startswith((folder / name / "episodes.csv").read_text())
     )
+
+
+def test_policies_of_format_3_give_the_same_probabilities():
+    folder = STORED.with_name("format-3")
+    expected = json.loads((folder / "expected.json").read_text())
+    jobs, errands = (load_policy(folder / f"{name}.safetensors") for name in expected)
+    jobs.act(seen := expected["jobs"]["observation"], mask=[1] * 3, greedy=True)
+    found = {
+        "jobs": jobs.probabilities(seen, mask=[1] * 3, reward=-2),
+        "errands": errands.probabilities(expected["errands"]["observation"]),
+    }
+    for name, chances in found.items():
+        assert chances.tolist() == pytest.approx(expected[name]["probabilities"], abs=1e-5)
