@@ -72,6 +72,7 @@ def run_pronk(trainer, task, seed, pinned, flags):
         "mean_return": mean,
         "seconds": run["seconds"],
         "good_seconds": good,
+        "verdict": run["verdict"]["learning"]["text"],
         "steps_per_second": run["steps_per_second"],
     }
 

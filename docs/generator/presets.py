@@ -23,7 +23,8 @@ def page() -> Iterator[str]:
         "is for. Sizes that you leave out give way to those that you set, and a run's "
         "`config.toml` shows the outcome. `discrete` and `continuous` have unrolls of 64, batches "
         "of 1,024 and a `max_lag` of 2 if you set a budget under 100k steps, a smaller batch than "
-        "theirs, or more environments than theirs can hold."
+        "theirs, or more environments than theirs can hold. The network `structured` has "
+        "[some values of its own](../structures.md#what-the-spaces-lead-to)."
     )
     yield "## Values"
     for start in range(0, len(presets), _COLUMNS):

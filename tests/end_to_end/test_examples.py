@@ -21,6 +21,19 @@ def last_number(script):
     return float(said.split()[-1])
 
 
+def test_a_short_version_of_the_dispatching_guide(capfd, monkeypatch):
+    monkeypatch.setattr("pronk.launch.cli.check._SECONDS", 0.2)
+    shutil.copy(EXAMPLES / "dispatch.py", ".")
+    script = re.search(
+        r"(?s)```sh\n(.*?)```", (EXAMPLES.parent / "docs/structures.md").read_text()
+    )[1]
+    for line in re.sub(
+        r"--episodes \d+", "--episodes 5", script.replace("200k", "1k")
+    ).splitlines():
+        assert run(line.split()[1:]) == 0
+    assert "The network scores the rows of orders" in capfd.readouterr().out
+
+
 def test_a_short_version_of_the_experiment_in_the_docs(capfd):
     shutil.copy(EXAMPLES / "own_environment.py", ".")
     Path("market.toml").write_text((EXAMPLES / "market.toml").read_text().replace("30k", "2048"))
