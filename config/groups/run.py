@@ -32,8 +32,8 @@ class RunFields:
         "textbook-impala",
     ] = _setting("the settings to start from", "auto")
     """`auto` picks `atari` for an ALE game, `image` for other images, and else `discrete` or
-    `continuous` by the action space. Outside self-play, an image of at most 1,024 numbers counts as
-    a vector, and the default `network` is then `mlp`. The values are in docs/api/presets.md. The
+    `continuous` by the action space. Outside self-play, a small grid is no image, and gets the
+    network `structured`. The values are in docs/api/presets.md. The
     other presets are:
 
     - `mujoco`: plain PPO for MuJoCo tasks.
