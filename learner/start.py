@@ -132,7 +132,8 @@ def _reads_alike(saved: Checkpoint, model: Model) -> bool:
         (x.observation, x.action, x.critic_leaves, x.team_state, x.identity)
         for x in (saved.spaces.holding(1), model.spaces.holding(1))
     )
-    return a == b and saved.settings.memory_reads == model.settings.memory_reads
+    recalls_alike = not model.memory or saved.settings.memory_reads == model.settings.memory_reads
+    return a == b and recalls_alike
 
 
 def _acts_alike(saved: Checkpoint, model: Model) -> bool:

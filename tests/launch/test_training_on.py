@@ -28,12 +28,12 @@ def test_a_policy_that_no_longer_earns_explores_again(settled):
     assert evaluate("moved", episodes=20)["mean_return"] > 7
 
 
-def test_a_policy_that_still_earns_keeps_its_small_spread(settled):
+def test_a_policy_that_still_earns_keeps_its_small_spread(settled, caplog):
     before = evaluate(settled, episodes=20)["mean_return"]
     train("subtle_envs:Setpoint", init_from=settled, steps="8k", run_dir="same", **QUIET)
     resume("same", steps="24k")
     returns = [x["mean_return"] for x in read_metrics("same") if x.get("mean_return")]
-    assert before > 7 and min(returns) > before - 1
+    assert before > 7 and min(returns) > before - 1 and "fitted" not in caplog.text
 
 
 def test_sac_starts_from_a_gaussian_policy(settled):
