@@ -24,7 +24,7 @@ def silence_dormant_inputs(
     The gradients show which weights read only dormant inputs, in a user's network too. Where there
     are none, as in a convolution, such an input is faded in over many batches instead.
     """
-    device = model.policy_head.bias.device
+    device = model.device
     asleep = [torch.as_tensor(leaf.asleep(), device=device) for leaf in model.leaves]
     if not any(x.any() for x in asleep):
         return

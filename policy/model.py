@@ -57,7 +57,8 @@ class Model(nn.Module):
         self.policy_leaves = self.policy_inputs(self.leaves)
         self.inputs = nn.ModuleList(self.leaves)
         self.convolutional = any(leaf.axes for leaf in self.leaves)
-        if self.built_in and settings.network.endswith(("cnn", "net")) and not self.convolutional:
+        names_a_cnn = self.built_in and settings.network not in ("auto", "structured", "mlp")
+        if names_a_cnn and not self.convolutional:
             raise ConfigError(
                 f"network is {settings.network}, but the observation {spaces.observation} holds no "
                 "image. Use network auto or mlp."

@@ -35,7 +35,7 @@ class WeightsLayout:
         self.size = 0
         self._models = models
         places = [list(self._places(model, narrow)) for model in models]
-        device = models[0].policy_head.bias.device
+        device = models[0].device
         self._block = torch.zeros(self.size, dtype=torch.uint8, device=device)
         self._views = [
             [
