@@ -94,6 +94,8 @@ class Actor:
                 return self._call_envs(message)
             assert isinstance(message, messages.Credit)
             collector = self._collectors[message.group]
+            if message.steps not in (0, self._layouts[0].steps):
+                self._resize(message.steps)
             self._timer.enter("weights")
             self._update_weights(message.version)
             self._deliver(message, collector, self._collect(collector, message.ticket))
@@ -128,6 +130,11 @@ class Actor:
         self._collectors[plan.id] = collector_for(
             group, self._networks, self._layouts, plan.seed, self._opponents
         )
+
+    def _resize(self, steps: int) -> None:
+        self._layouts = [layout.with_steps(steps) for layout in self._layouts]
+        for collector in self._collectors.values():
+            collector.resize(self._layouts)
 
     def _close_groups(self) -> None:
         with contextlib.ExitStack() as each:
@@ -165,13 +172,13 @@ class Actor:
 
     def _collect(self, collector: Collector | AgentCollector, ticket: int) -> UnrollData:
         settings, data = self._spec.settings, collector.collect(self._networks, self._timer, ticket)
-        self._steps += len(data) * settings.unroll_steps
+        self._steps += data.rows.flags.size
         if not is_sound(data.rows.log_probs):
             parts = "".join(f", or check {k} {x}" for k, x in settings.policy_parts.items())
             raise RunError(f"The network's output is not finite. Lower learning_rate{parts}.")
         if collector.broken_steps < np.count_nonzero(data.rows.flags & FILLER == 0):
             # The environment can work, so an episode that breaks is given time to end.
-            time_to_end = MOST_BROKEN_STEPS // settings.unroll_steps
+            time_to_end = MOST_BROKEN_STEPS // self._layouts[0].steps
             self._broken_unrolls, self._most_broken_unrolls = 0, _MOST_BROKEN_UNROLLS + time_to_end
         else:
             self._broken_unrolls += 1

@@ -1,5 +1,7 @@
 """The unroll loop."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 
@@ -43,9 +45,8 @@ class Collector:
         exploring: Settings | None = None,
     ) -> None:
         """`exploring` are a training run's settings. They may cut episodes, or hold noise."""
-        self.group, self._model, self._steps = group, model, layout.steps
-        self._rows = layout.allocate(group.size).rows
-        self._rows.tasks[:] = group.tasks
+        self.group, self._model = group, model
+        self.resize([layout])
         self.games: list[Game] = []
         self.broken_steps = 0
         """How many of the latest unroll's steps gave a NaN or an infinity."""
@@ -60,13 +61,19 @@ class Collector:
                 ShortStart(group, exploring.envs, np.random.default_rng([seed, 3]))
             )
         self._state = torch.zeros(group.size, model.state_size)
-        self._outputs = np.zeros((group.size, self._steps, model.policy_head.outputs), "f4")
-        self._rewards = np.zeros((group.size, self._steps))
         self._running = np.zeros((group.size, 3))  # each open episode's return, steps, broken steps
         self._began = np.full(group.size, np.inf)  # The first unroll's ticket replaces this.
-        self._last_infos = np.full((group.size, self._steps, len(group.info.keys)), np.nan)
         self.oldest: float | None = None
         """As in the header of the latest unroll."""
+
+    def resize(self, layouts: Sequence[UnrollLayout]) -> None:
+        """Make unrolls of this layout's length from now on."""
+        group, self._steps = self.group, layouts[0].steps
+        self._rows = layouts[0].allocate(group.size).rows
+        self._rows.tasks[:] = group.tasks
+        self._outputs = np.zeros((group.size, self._steps, self._model.policy_head.outputs), "f4")
+        self._rewards = np.zeros((group.size, self._steps))
+        self._last_infos = np.full((group.size, self._steps, len(group.info.keys)), np.nan)
 
     def collect(self, networks: Networks, timer: PhaseTimer, ticket: int = 0) -> UnrollData:
         return self.unroll(networks.inference(0, self.group.observations), timer, ticket)

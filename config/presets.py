@@ -1,5 +1,6 @@
 """Presets, and filling a `Config` from the one that suits the environment."""
 
+import dataclasses
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -13,6 +14,7 @@ from .algorithms.textbook import TEXTBOOK_IMPALA, TEXTBOOK_PPO
 from .fields import given
 from .resolved import Settings
 from .settings import Config
+from .width import SHORTEST_UNROLL, sizes_for
 
 _BASE: dict[str, Any] = dict(
     steps=1_000_000,
@@ -190,45 +192,51 @@ PRESETS: dict[str, dict[str, Any]] = TEXTBOOK | {
 
 RECIPES = {"a2c": A2C, "sac": SAC, "textbook-ppo": TEXTBOOK_PPO, "textbook-impala": TEXTBOOK_IMPALA}
 _OF_IMAGES = ("image", "atari", "atari-fast", "atari-large", "reference")
-_SCALED = ("atari", "atari-fast")
+_PUBLISHED = (*TEXTBOOK, "reference")
+_SIZES = frozenset({"envs", "unroll_steps", "batch_steps", "minibatch_steps"})
 _LAG_WITHOUT_PENALTY = 2
+_WIDEST_BY_DEFAULT, _FEWEST_BATCHES = 1024, 32
 
 
-def sizes_for(envs: int) -> dict[str, int]:
-    """The Atari recipe's sizes for this many environments, which can all work during an update.
-
-    Unrolls shorten first, then lag grows, and only then the batch.
-    """
-    envs = max(8, 1 << (envs - 1).bit_length())
-    unroll = max(1024 // envs, 32 if envs <= 64 else 16)
-    lag = min(4, envs * unroll // 1024)
-    return dict(unroll_steps=unroll, batch_steps=envs * unroll // lag, max_lag=lag)
-
-
-def _scaled(base: Mapping[str, Any], chosen: Mapping[str, Any]) -> dict[str, Any]:
-    """The recipe's sizes, as far as those that were set allow."""
-    envs = max(chosen.get("envs", base["envs"]), chosen["envs_per_actor"] or 0)
-    values: dict[str, Any] = sizes_for(envs)
-    if batch := chosen.get("batch_steps"):
-        if (shorter := math.gcd(values["unroll_steps"], batch)) >= 16:
-            values["unroll_steps"] = shorter
-        if envs * chosen.get("unroll_steps", values["unroll_steps"]) > 2 * batch:
-            values["max_lag"] = max(values["max_lag"], 2)
-    endless = chosen.get("steps", 1) is None and chosen["seconds"] is None
-    return values | ({"schedule": "kl"} if endless else {})
+def _sizes(base: Mapping[str, Any], chosen: Mapping[str, Any], fixed: set[str]) -> dict[str, int]:
+    """The preset's sizes for the run's environments, as far as those that were set allow."""
+    unroll, batch, usual = base["unroll_steps"], base["batch_steps"], base["envs"]
+    short = (chosen.get("steps") or math.inf) < _SHORT_BUDGET and batch == _RECIPE["batch_steps"]
+    if short and chosen["preset"] in ("discrete", "continuous"):
+        unroll, batch = unroll // 2, batch // 2  # The budget would be gone in a few updates.
+    envs = max(chosen.get("envs", usual), chosen["envs_per_actor"] or 0)
+    if "batch_steps" in chosen:
+        usual, batch = usual * chosen["batch_steps"] // batch, chosen["batch_steps"]
+        unroll = math.gcd(unroll, batch) if math.gcd(unroll, batch) >= SHORTEST_UNROLL else unroll
+    elif "unroll_steps" in chosen:
+        unroll, batch = chosen["unroll_steps"], batch // unroll * chosen["unroll_steps"]
+    sizes = {"envs": max(1, usual), "unroll_steps": unroll, "batch_steps": max(batch, unroll)}
+    return sizes_for(envs, {**base, **sizes}, fixed | chosen.keys())
 
 
-def _for_tight_sizes(chosen: Mapping[str, Any]) -> dict[str, Any]:
-    """Smaller batches of shorter unrolls, with more lag, if the recipe's sizes leave no room for
-    those that were set, or would spend the budget in a few updates."""
-    unroll, usual = _RECIPE["unroll_steps"], _RECIPE["batch_steps"]
-    batch = chosen.get("batch_steps", usual)
-    envs = max(chosen.get("envs", 0), chosen["envs_per_actor"] or 0)
-    crowded = envs * unroll > (_RECIPE["max_lag"] + 1) * batch
-    short = (chosen.get("steps") or math.inf) < _SHORT_BUDGET
-    if batch < usual or batch % unroll or crowded or short:
-        return {name: _BASE[name] for name in ("unroll_steps", "batch_steps", "max_lag")}
-    return {}
+def _max_envs(settings: Mapping[str, Any], chosen: Mapping[str, Any]) -> int | None:
+    """A user's own algorithm may have sized its tensors by the settings that it began with."""
+    own = ":" in settings["algo"] or settings["preset"] in _PUBLISHED
+    if own or settings["deterministic"] or not settings["max_lag"] or _SIZES & chosen.keys():
+        return None
+    shortest = SHORTEST_UNROLL if settings["memory"] == "none" else settings["unroll_steps"]
+    steps = settings["steps"] or math.inf
+    return int(max(1, min(_WIDEST_BY_DEFAULT, steps / (_FEWEST_BATCHES * shortest))))
+
+
+def _fixed_sizes(settings: Mapping[str, Any], recipe: Recipe) -> set[str]:
+    """A memory learns only within an unroll, and a long replay keeps unrolls of one length."""
+    if settings["preset"] in _PUBLISHED or not recipe.sizes_follow_width:
+        return {"unroll_steps", "minibatch_steps"}
+    return set() if settings["memory"] == "none" else {"unroll_steps"}
+
+
+def widened(settings: Settings, envs: int) -> Settings:
+    """The settings of a run under way, once this many environments are at work."""
+    table = given(settings)
+    fixed = _fixed_sizes(table, RECIPES.get(settings.algo, PPO))
+    sizes: dict[str, Any] = sizes_for(min(envs, settings.max_envs or 0), table, fixed)
+    return dataclasses.replace(settings, **sizes)
 
 
 def most_steps_for(budget: int) -> float:
@@ -254,24 +262,26 @@ def resolve(
     """
     chosen = given(config)
     chosen["preset"] = preset if config.preset == "auto" else config.preset
-    tight = _for_tight_sizes(chosen) if chosen["preset"] in ("discrete", "continuous") else {}
-    base: dict[str, Any] = PRESETS[chosen["preset"]] | tight | dict(adapted)
+    base: dict[str, Any] = PRESETS[chosen["preset"]] | dict(adapted)
     recipe = recipe or RECIPES.get((base | chosen)["algo"], PPO)
     if chosen["preset"] == "atari" and not recipe.atari_recipe:
         base = dict(_NATURE)
-    elif chosen["preset"] in _SCALED:
-        base |= _scaled(base, chosen)
     base |= recipe.for_images if chosen["preset"] in _OF_IMAGES else recipe.for_vectors
-    if chosen.get("steps", 1) is None and config.seconds is None and not recipe.reports_kl:
+    endless = chosen.get("steps", 1) is None and config.seconds is None
+    if endless and not recipe.reports_kl:
         base["schedule"] = "constant"
+    elif endless and chosen["preset"] in ("atari", "atari-fast"):
+        base["schedule"] = "kl"
     if config.seconds is not None:
         base["steps"] = None
+    base["memory"] = "lstm" if config.lstm else "none"
+    base |= _sizes(base, chosen, _fixed_sizes(base | chosen, recipe))
     unroll = chosen.get("unroll_steps", base["unroll_steps"])
     lag = chosen.get("max_lag", base["max_lag"])
     width = base["batch_steps"] // base["unroll_steps"]
     group = config.envs_per_actor
-    if (wanted := max(chosen.get("envs", 0), group or 0)) > (lag + 1) * width:
-        width = wanted
+    if not lag and (envs := chosen.get("envs", 0)) < width < 2 * envs:
+        width = envs  # Each environment then makes exactly one unroll for a batch.
     if group and (config.deterministic or lag == 0 or len(config.tasks) > 1):
         width = -(-width // group) * group
     if chosen.keys().isdisjoint({"unroll_steps", "batch_steps", "minibatch_steps"}):
@@ -284,7 +294,7 @@ def resolve(
     base["lag_penalty"] = (
         "lag_penalty" not in recipe.ignored and lag > _LAG_WITHOUT_PENALTY and not replay
     )
-    base["memory"] = "lstm" if config.lstm else "none"
+    base["max_envs"] = _max_envs(base | chosen, chosen)
     base["advantage_scale"] = "batch" if (base | chosen)["clip_rewards"] else "running"
     settings = base | chosen
     if settings["steps"] is None and config.seconds is None and settings["schedule"] == "linear":

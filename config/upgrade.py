@@ -56,6 +56,7 @@ def added_settings(table: dict[str, Any]) -> dict[str, Any]:
         "choose_from": (),
         "attention": False,
         "memory_reads": "observations",
+        "max_envs": None,
     }
 
 

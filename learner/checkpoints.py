@@ -180,7 +180,7 @@ class Checkpoints:
 
     def _acting_at(self, steps: int) -> int:
         """Where on the curves no policy from before these steps can have played any more."""
-        settings = self._trainers[0].settings
+        settings = self._trainers[0].algorithm.settings
         return steps + settings.max_lag * settings.batch_steps
 
     def snapshot(self, trainer_state: dict[str, Tensor] | None = None) -> Checkpoint:

@@ -69,6 +69,10 @@ class Learner:
         if batches := self._source.take(timeout_seconds):
             self.timer.enter("update")
             version, budget = self.progress.version, self._budget()
+            if (sized := batches[0].settings) and sized is not self.settings:
+                self.settings = sized
+                for trainer in self.trainers:
+                    trainer.resize(sized)
             if self.progress.exploration.has_failed(self.progress.return_curves):
                 log.info("The policy no longer earns what it did, so it explores again.")
                 budget = budget._replace(explored=budget.done)

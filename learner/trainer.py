@@ -96,6 +96,15 @@ class Trainer:
             if name in state and name not in unfit and state[name].shape == tensor.shape:
                 tensor.copy_(state[name])
 
+    def resize(self, settings: Settings) -> None:
+        """Train with these sizes from now on. Checkpoints keep the settings of the run's start."""
+        self.algorithm.settings = settings
+        self.algorithm.passes.resize(settings)
+        if self.model.fixed_shapes:
+            self.model.fix_shapes(settings.unroll_steps)
+        if self.graph:
+            self.graph.by_shape.clear()
+
     def require_sound(self) -> None:
         """Raise unless the weights and their norm are finite."""
         if not torch.nn.utils.get_total_norm(self.algorithm.optimiser.parameters).isfinite():

@@ -71,6 +71,11 @@ class AgentCollector:
         self.games: deque[Game] = deque(maxlen=_MOST_GAMES)
         """Those against opponents. Whoever reads them clears them."""
 
+    def resize(self, layouts: Sequence[UnrollLayout]) -> None:
+        """Make unrolls of these layouts' length from now on. Rows that were begun are dropped."""
+        self._layouts, self._ready = layouts, [[] for _ in layouts]
+        self._buffers, self._due = {}, []
+
     def collect(self, networks: Networks, timer: PhaseTimer, ticket: int = 0) -> UnrollData:
         """Play until an unroll is full."""
         self._ticket, self._steps_before = ticket, self._steps

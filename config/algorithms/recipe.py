@@ -16,5 +16,7 @@ class Recipe:
     """These take the place of a preset's values."""
     reports_kl: bool = True
     """Whether the schedule `kl` has anything to follow."""
+    sizes_follow_width: bool = True
+    """Whether more environments change its unrolls and minibatches, or only its batches."""
     atari_recipe: bool = True
     """Whether it starts from the preset `atari`, or else from plain sizes and the Nature CNN."""

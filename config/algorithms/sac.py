@@ -103,5 +103,9 @@ _FOR_IMAGES = _FOR_VECTORS | dict(
 )
 
 SAC = Recipe(
-    frozenset(x.name for x in fields(PpoFields)), _FOR_VECTORS, _FOR_IMAGES, reports_kl=False
+    frozenset(x.name for x in fields(PpoFields)),
+    _FOR_VECTORS,
+    _FOR_IMAGES,
+    reports_kl=False,
+    sizes_follow_width=False,
 )

@@ -45,9 +45,7 @@ class LearningFields:
         "consecutive steps that an environment sends at once", least=1, most=MOST_STEPS
     )
     batch_steps: int = _setting("new steps in each batch", least=2, most=MOST_STEPS)
-    """It must be a multiple of `unroll_steps`. Actors get new weights after each batch. Under SAC,
-    raise it for more than 24 environments.
-    """
+    """It must be a multiple of `unroll_steps`. Actors get new weights after each batch."""
     minibatch_steps: int = _setting("steps in each gradient step", least=1, most=MOST_STEPS)
     entropy_weight: float = _setting("weight of the entropy bonus", least=0, most=LARGEST_NUMBER)
     """Under SAC it is a floor under the tuned temperature, as a share of one step's reward."""

@@ -15,20 +15,31 @@ class MachineFields:
         "number of local actor processes", "auto", least=0, most=MOST_ENVS
     )
     """`auto` adds actors as soon as the learner starves, parks them after three measurements in a
-    row show a surplus. It prefers other hosts, and stays within memory and `max_lag`. It never
-    changes the batch, the epochs or the learning rate.
-    Cores mean those that the affinity and the cgroup quota allow.
+    row show a surplus. It prefers other hosts, and stays within memory and `max_envs`. Cores mean
+    those that the affinity and the cgroup quota allow.
 
     Local actors run at a lowered priority (nice 10), so that the learner goes first. Other programs
     go before them too. A host runs 4,096 actors at most. With 0, all steps come from remote pools.
     """
     envs: int = _setting("number of environments, shared among the actors", least=1, most=MOST_ENVS)
-    """At most (`max_lag` + 1) x `batch_steps` / `unroll_steps` can be at work. With several agents,
-    this counts seats.
+    """Unrolls, batches and minibatches [follow it](../learning.md#width), unless you set them. At
+    most (`max_lag` + 1) x `batch_steps` / `unroll_steps` can be at work. With several agents, this
+    counts seats.
 
     The `atari` preset has four for each core with a GPU, and one for each core, 32 at most,
     without. That number is rounded down to a power of two, and is at least 8. With `deterministic`
     it is 8.
+    """
+    max_envs: int | None = _setting(
+        "widen the run up to this many environments as actors join", least=1, most=MOST_ENVS
+    )
+    """Each actor that the cores can keep going gets an environment, and the sizes follow while the
+    run goes on. `config.toml` keeps those with which it starts. Unrolls that are under way when
+    their length changes are dropped.
+
+    The default is 1,024, or fewer if the budget would not last for 32 batches. It is `none` if you
+    set `envs`, `unroll_steps`, `batch_steps` or `minibatch_steps`, and with your own `algo` or a
+    `max_lag` of 0. A `deterministic` run never widens.
     """
     envs_per_actor: int | None = _setting(
         "fix the number of environments in each actor", None, least=1, most=MOST_ENVS

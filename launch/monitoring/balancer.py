@@ -27,7 +27,7 @@ class Balancer:
         self._surplus_windows = 0
 
     def adjust(self, monitor: Monitor) -> None:
-        settings = self._trainer.settings
+        settings = self._trainer.algorithm.settings
         window = monitor.recent(4.0, not_before=self._changed + _SETTLE_SECONDS)
         settled = all(host.view.ready == host.view.actors for host in window.hosts)
         if not settled:
@@ -51,7 +51,8 @@ class Balancer:
         fixed = sum(host.view.actors for host in window.hosts if not host.view.automatic)
         size = self._trainer.settings.envs_per_actor or 1
         needed = pipeline.actors_for(_HEADROOM * pipeline.learner_rate)
-        left = min(needed, pipeline.env_capacity // size) - fixed
+        room = max(pipeline.env_capacity, self._trainer.settings.max_envs or 0)
+        left = min(needed, room // size) - fixed
         wanted = {}
         hosts = [host for host in window.hosts if host.view.automatic]
         hosts.sort(key=lambda host: (host.view.local, host.view.cores))

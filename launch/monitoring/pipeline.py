@@ -1,7 +1,9 @@
 """A small model of the pipeline: from costs per step to steps per second."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+from ...config.resolved import Settings
 
 UNROLL_CPU_SECONDS = 4e-4  # for the messages of one unroll, in its actor, pool and learner
 
@@ -35,6 +37,9 @@ class Pipeline:
     @property
     def env_capacity(self) -> int:
         return (self.max_lag + 1) * self.batch_steps // self.unroll_steps
+
+    def sized(self, settings: Settings) -> "Pipeline":
+        return replace(self, batch_steps=settings.batch_steps, unroll_steps=settings.unroll_steps)
 
     def limits(
         self, actors: int, envs_per_actor: int, cores: float, remote_rate: float = 0.0

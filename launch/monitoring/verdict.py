@@ -6,7 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from ...config.presets import widened
 from ...config.resolved import Settings
+from ...config.width import cost_of_width
 from ...learner.algorithms.named import needs_of
 from ...learner.server.placement import group_size, useful_actors
 from ..display.numbers import counted
@@ -135,12 +137,15 @@ class _Case:
         local = window.local.view.actors if window.local else 0
         remote_rate = sum(host["steps"] for host in window.remote) / window.seconds
         if window.local and not settings.deterministic:
-            most = min(pipeline.env_capacity, useful_actors(cores, pipeline.cpu_share))
+            room = max(pipeline.env_capacity, settings.max_envs or 0)
+            most = min(room, useful_actors(cores, pipeline.cpu_share))
             most = min(most, _FURTHEST * max(local, math.ceil(cores)))
             rates = {}
             for n in range(1, max(local, most) + 1):
-                size = group_size(settings, n, pipeline.cpu_share)
-                rates[n] = self._regrouped(pipeline, size).rate(n, size, cores, remote_rate)
+                wide = widened(settings, n * (settings.envs_per_actor or 1))
+                size = group_size(wide, n, pipeline.cpu_share)
+                rate = self._regrouped(pipeline, size).sized(wide).rate(n, size, cores, remote_rate)
+                rates[n] = rate / cost_of_width(wide.batch_unrolls, settings.batch_unrolls)
             best = min(n for n, rate in rates.items() if rate >= 0.97 * max(rates.values()))
             now = max(window.rate, rates.get(local, 0.0))
             if best > local and (gain := rates[best] / now) > _WORTHWHILE:
@@ -149,6 +154,7 @@ class _Case:
         needed = pipeline.actors_for(pipeline.learner_rate)
         size = settings.envs_per_actor or 1
         overlapping = settings.max_lag * pipeline.env_capacity / (settings.max_lag + 1)
+        overlapping = max(overlapping, settings.max_envs or 0)
         if (window.actors + 1) * size > overlapping and not self._saturated():
             if window.local and not window.remote:
                 gain = min(gain, cores / window.local_cpu)
@@ -160,7 +166,8 @@ class _Case:
                 {"batch_steps": batch, "actors": actors},
             )
         more = max(1, math.ceil((needed - window.actors) * pipeline.cpu_share))
-        room = "" if needed * size <= pipeline.env_capacity else ", with a larger --batch-steps,"
+        fits = needed * size <= max(pipeline.env_capacity, settings.max_envs or 0)
+        room = "" if fits else ", with a larger --batch-steps,"
         return Advice(
             f"About {counted(more, 'more actor core')}{room} would fill the learner",
             gain,

@@ -8,6 +8,7 @@ from ...config.algorithms.ppo import WITHOUT_EXTRAS
 from ...config.fields import given
 from ...config.presets import PRESETS, TEXTBOOK
 from ...config.settings import Config
+from ...config.width import sizes_for
 from ...protocol.spaces.space import Spaces
 from ...protocol.spaces.structure import grid_axes, structure_of
 from ...system.machine import usable_cores
@@ -71,8 +72,8 @@ def for_layout(
             | {"batch_steps": batch, "uneven_start": uneven}
             | (self_play if config.self_play else {})
         )
-    if preset == "atari" and not config.deterministic:
-        return {"envs": _busy_envs(config, on_gpu)}
+    if preset == "atari" and not config.deterministic and "envs" not in given(config):
+        return {"envs": (envs := _busy_envs(config, on_gpu))} | sizes_for(envs, PRESETS[preset])
     return by_spaces
 
 

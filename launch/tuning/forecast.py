@@ -5,7 +5,9 @@ import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from ...config.presets import widened
 from ...config.resolved import Settings
+from ...config.width import cost_of_width
 from ...learner.server.placement import group_size, useful_actors
 from ..monitoring.pipeline import UNROLL_CPU_SECONDS, Pipeline
 
@@ -15,6 +17,11 @@ if TYPE_CHECKING:
 _MOST_USEFUL_THREADS = 8
 _THREAD_EFFICIENCY = 0.8
 _CUDA_CONTEXT_BYTES = 1 << 30
+
+
+def progress_rate(point: dict[str, Any]) -> float:
+    """A point's steps a second, less those that only make up for its width."""
+    return point["predicted_steps_per_second"] / point["steps_needed"]
 
 
 @dataclass(frozen=True)
@@ -44,8 +51,13 @@ class Forecaster:
     """Without its environments."""
     on_gpu: bool = False
 
-    def pipeline(self, envs: int) -> Pipeline:
-        small, large, settings = self.small, self.large, self.settings
+    def sized(self, actors: int) -> Settings:
+        """The settings to which a run with this many actors would widen."""
+        useful = min(actors, useful_actors(self.cores, self.small.cpu / self.small.seconds))
+        return widened(self.settings, useful * (self.settings.envs_per_actor or 1))
+
+    def pipeline(self, envs: int, actors: int = 1) -> Pipeline:
+        small, large, settings = self.small, self.large, self.sized(actors)
         span = 1 / small.envs - 1 / large.envs
         part = max(0.0, (1 / envs - 1 / large.envs) / span) if span else 0.0
         cpu = large.cpu + part * (small.cpu - large.cpu)
@@ -64,35 +76,38 @@ class Forecaster:
     def envs_per_actor(self, actors: int) -> int:
         """The group size that a run with this many actors would choose."""
         share = self.pipeline(self.small.envs).cpu_share
-        return group_size(self.settings, min(actors, useful_actors(self.cores, share)), share)
+        return group_size(self.sized(actors), min(actors, useful_actors(self.cores, share)), share)
 
     def point(self, actors: int, envs: int | None = None) -> dict[str, Any]:
         envs = envs or self.envs_per_actor(actors)
-        limits = self.pipeline(envs).limits(actors, envs, self.cores)
+        limits = self.pipeline(envs, actors).limits(actors, envs, self.cores)
         if self.link_mbps:
             limits["link"] = self.link_mbps * 1e6 / 8 / max(self._bytes_per_step())
         limit = min(limits, key=limits.__getitem__)
-        at_work = min(actors, max(1, self.settings.env_capacity // envs))
+        sized = self.sized(actors)
+        at_work = min(actors, max(1, sized.env_capacity // envs))
         per_actor = self.actor_memory + envs * self.large.memory / self.large.envs
         return {
             "actors": actors,
             "envs_per_actor": envs,
             "predicted_steps_per_second": limits[limit],
+            "steps_needed": cost_of_width(sized.batch_unrolls, self.settings.batch_unrolls),
             "limited_by": limit,
             "predicted_memory_bytes": round(self.base_memory + at_work * per_actor),
         }
 
     def curve(self) -> list[dict[str, Any]]:
-        most = self.settings.env_capacity // (self.settings.envs_per_actor or 1)
+        room = max(self.settings.env_capacity, self.settings.max_envs or 0)
+        most = room // (self.settings.envs_per_actor or 1)
         return [self.point(actors) for actors in range(1, min(max(1, most), 1024) + 1)]
 
     def best(self) -> dict[str, Any]:
-        """The fewest actors that give the top speed, and a few more to ride out bursts."""
+        """The fewest actors that give a good policy soonest, and a few more to ride out bursts."""
         curve = self.curve()
-        top = max(point["predicted_steps_per_second"] for point in curve)
-        least = next(p for p in curve if p["predicted_steps_per_second"] >= 0.98 * top)
+        top = max(map(progress_rate, curve))
+        least = next(p for p in curve if progress_rate(p) >= 0.98 * top)
         padded = curve[min(len(curve), math.floor(1.2 * least["actors"])) - 1]
-        return padded if padded["predicted_steps_per_second"] >= 0.98 * top else least
+        return padded if progress_rate(padded) >= 0.98 * top else least
 
     def on(self, hardware: Hardware) -> tuple["Forecaster", list[str]]:
         """The same run on other hardware, and what that assumes."""

@@ -5,7 +5,7 @@ from typing import Any
 
 from ...learner.algorithms.named import needs_of
 from ..display.numbers import amount, counted
-from .forecast import Forecaster, Hardware
+from .forecast import Forecaster, Hardware, progress_rate
 
 _WORTH_DOUBLING = 1.15
 _NO_LIMIT = 1e9  # steps/s, for a GPU that nobody has measured
@@ -23,10 +23,11 @@ def scaling(here: Forecaster, hardware: Hardware) -> dict[str, Any]:
         other = dataclasses.replace(hardware, learner_speed=speed)
         for row in rows:
             row[device] = here.on(dataclasses.replace(other, cores=row["cores"]))[0].best()
-        rates = [row[device]["predicted_steps_per_second"] for row in rows]
+        rates = [progress_rate(row[device]) for row in rows]
         enough = next(i for i, rate in enumerate(rates) if _WORTH_DOUBLING * rate >= max(rates))
         limit, largest = rows[-1][device]["limited_by"], here.on(other)[0]
-        limit = "learner" if _WORTH_DOUBLING * rates[-1] * largest.learner_seconds > 1 else limit
+        share = rows[-1][device]["predicted_steps_per_second"] * largest.learner_seconds
+        limit = "learner" if _WORTH_DOUBLING * share > 1 else limit
         if enough == len(rows) - 1 or limit == "cores":
             advice[device] = "more cores still pay"
         else:
@@ -58,6 +59,8 @@ def _remedy(here: Forecaster, device: str, limit: str) -> str:
     settings = here.settings
     if limit == "link":
         return "The link is full; a larger --batch-steps needs less of it"
+    if limit != "learner" and settings.max_envs:
+        return f"The run widens to {settings.max_envs:,} environments at most; raise --max-envs"
     if limit != "learner":
         return (
             f"Only {settings.env_capacity} environments can be at work; "

@@ -74,10 +74,10 @@ def tune(asked: Config, hardware: Hardware) -> dict[str, Any]:
     forecaster = _refit(forecaster, runs)
     if (refitted := forecaster.best()["actors"]) not in [run["actors"] for run in runs]:
         runs.append(_confirm(forecaster, refitted))
-    fastest = max(run["steps_per_second"] for run in runs)
+    fastest = max(run["progress"] for run in runs)
     best = forecaster.best()
     if fastest:
-        good = [run for run in runs if run["steps_per_second"] >= 0.97 * fastest]
+        good = [run for run in runs if run["progress"] >= 0.97 * fastest]
         best = forecaster.point(good[0]["actors"], good[0]["envs_per_actor"])
         best["steps_per_second"] = good[0]["steps_per_second"]
     curve = forecaster.curve()
@@ -115,7 +115,8 @@ def _balancing_ratio(forecaster: Forecaster, best: dict[str, Any]) -> float | No
     if not needs_of(settings.algo).long_replay:
         return None
     envs = best["envs_per_actor"]
-    supply = forecaster.pipeline(envs).limits(best["actors"], envs, forecaster.cores)["actors"]
+    pipeline = forecaster.pipeline(envs, best["actors"])
+    supply = pipeline.limits(best["actors"], envs, forecaster.cores)["actors"]
     return float(f"{settings.samples_per_step / forecaster.learner_seconds / supply:.2g}")
 
 
@@ -159,10 +160,10 @@ def _climb(forecaster: Forecaster) -> list[dict[str, Any]]:
     while actors < most and len(runs) < _MOST_RUNS:
         actors = min(most, max(actors + 1, round(1.5 * actors)))
         runs.append(_confirm(forecaster, actors))
-        if runs[-1]["steps_per_second"] < 1.03 * runs[-2]["steps_per_second"]:
+        if runs[-1]["progress"] < 1.03 * runs[-2]["progress"]:
             break
     first = runs[0]
-    if first["actors"] > 1 and first is max(runs, key=lambda run: run["steps_per_second"]):
+    if first["actors"] > 1 and first is max(runs, key=lambda run: run["progress"]):
         runs.append(_confirm(forecaster, int(0.7 * first["actors"])))
     return runs
 
@@ -187,7 +188,11 @@ def _confirm(forecaster: Forecaster, actors: int) -> dict[str, Any]:
     if outcome.signal:
         raise KeyboardInterrupt
     rate = outcome.summary["steps_per_second"]
-    return lines[-1] | {"actors": actors, "envs_per_actor": envs, "steps_per_second": rate}
+    figures = {
+        "steps_per_second": rate,
+        "progress": rate / forecaster.point(actors)["steps_needed"],
+    }
+    return lines[-1] | {"actors": actors, "envs_per_actor": envs} | figures
 
 
 def _refit(forecaster: Forecaster, runs: list[dict[str, Any]]) -> Forecaster:
@@ -223,15 +228,17 @@ def _refit(forecaster: Forecaster, runs: list[dict[str, Any]]) -> Forecaster:
 def _text(result: dict[str, Any], output: Path | None) -> str:
     costs = ", ".join(f"{k} {1e6 * x:,.1f} µs" for k, x in result["seconds_per_step"].items())
     lines = [f"One step of {result['env']} costs: {costs}.", ""]
-    lines.append("actors  envs each  predicted steps/s  measured  memory    limited by")
+    lines.append(
+        "actors  envs each  predicted steps/s  measured  steps needed  memory    limited by"
+    )
     measured = {run["actors"]: run["steps_per_second"] for run in result["runs"]}
     for point in result["curve"]:
         if (count := point["actors"]) in measured or count.bit_count() == 1:
             lines.append(
                 f"{count:6}  {point['envs_per_actor']:9}  "
                 f"{amount(point['predicted_steps_per_second']):>17}  "
-                f"{amount(measured.get(count)):>8}  {size(point['predicted_memory_bytes']):8}  "
-                f"{point['limited_by']}"
+                f"{amount(measured.get(count)):>8}  {point['steps_needed']:11.1f}x  "
+                f"{size(point['predicted_memory_bytes']):8}  {point['limited_by']}"
             )
     full, speed = result["learner_saturates_at_actors"], amount(result["learner_steps_per_second"])
     where = f"saturates at {counted(full, 'actor')}" if full else "is never saturated here"

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ...config.resolved import Settings
 from ...protocol.wire.messages import Unroll
 from ...protocol.wire.unroll import FILLER, TRUNCATED, Rows, UnrollData, UnrollLayout
 
@@ -30,14 +31,7 @@ class Delivery:
 
     def split(self, count: int) -> tuple["Delivery", "Delivery"]:
         """The first `count` rows, which take the episodes and the header along, and the rest."""
-        rows, finals, episodes = self.data.rows, self.data.finals, self.data.episodes
-        cut, policy = np.count_nonzero(rows.flags[:count] & TRUNCATED), self.data.policy
-        head = UnrollData(
-            rows.map(lambda x: x[:count]), [x[:cut] for x in finals], episodes, policy
-        )
-        tail = UnrollData(
-            rows.map(lambda x: x[count:]), [x[cut:] for x in finals], episodes[:0], policy
-        )
+        head, tail = self.data.split(count)
         return dataclasses.replace(self, data=head), Delivery(tail, self.version, self.host)
 
 
@@ -60,6 +54,8 @@ class Batch:
     policy: int
     arrived: torch.cuda.Event | None = None
     """On a GPU, the tensors may be read only after this event."""
+    settings: Settings | None = None
+    """The run's settings with this batch's sizes, which follow the run's width."""
 
     @property
     def steps(self) -> int:

@@ -95,10 +95,13 @@ class Minibatch:
 
 class Passes:
     def __init__(self, settings: Settings, model: Model) -> None:
-        self._settings, self._model, self._length = settings, model, settings.unroll_steps
-        self.encoding = Encoding(settings, model)
-        self._replay = Replay(settings.replay, settings.batch_unrolls)
+        self._model, self.encoding = model, Encoding(settings, model)
         self.reward_scale = RewardScale(model.device, len(settings.tasks))
+        self.resize(settings)
+
+    def resize(self, settings: Settings) -> None:
+        self._settings, self._length = settings, settings.unroll_steps
+        self._replay = Replay(settings.replay, settings.batch_unrolls)
 
     @torch.no_grad()
     def prepare(self, batch: Batch, generator: torch.Generator) -> Unrolls:

@@ -26,6 +26,7 @@ class Credits:
     def __init__(self, settings: Settings, version: int) -> None:
         self.next_batch = version
         self._width, self._max_lag = settings.batch_unrolls, settings.max_lag
+        self._steps = settings.unroll_steps
         self._queue: list[Delivery] = []
         self._stale: list[Delivery] = []
         self._queued = self._promised = self._at_work = self._tickets = 0
@@ -36,6 +37,13 @@ class Credits:
         # Actors by their number of credits, longest-waiting first. With a second credit, an actor
         # keeps working while its last unroll is in transit.
         self._holding: list[dict[ActorState, None]] = [{}, {}, {}]
+
+    def resize(self, settings: Settings) -> None:
+        """Make batches of another size from now on. Rows of another length are set aside."""
+        if settings.unroll_steps != self._steps:
+            self._stale, self._queue, self._queued = self._stale + self._queue, [], 0
+        self._width, self._steps = settings.batch_unrolls, settings.unroll_steps
+        self._spare_rows, self._usual_seconds = self._width, None
 
     def admit(self, actor: ActorState) -> None:
         self._holding[0][actor] = None
@@ -69,7 +77,7 @@ class Credits:
                 if not held:
                     actor.version, actor.since = theirs, now
                 self._tickets += 1
-                credit = Credit(actor.id, actor.next_group(), self._tickets, theirs)
+                credit = Credit(actor.id, actor.next_group(), self._tickets, theirs, self._steps)
                 actor.credits.append(credit)
                 self._holding[held + 1][actor] = self._holding[held].pop(actor)
                 granted.append((actor, credit))

@@ -46,6 +46,8 @@ class ActorState:
     """When that unroll began."""
     overdue: bool = False
     turns: int = 0
+    present_envs: int = 0
+    """How many environments it last had, if they come and go."""
 
     @property
     def id(self) -> int:

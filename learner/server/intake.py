@@ -31,7 +31,6 @@ from .publisher import Publisher
 from .welcome import welcome
 
 _GATHER_SECONDS = 3.0  # A deterministic run waits this long for more pools before placing groups.
-_MOST_ACTORS = 4096
 log = logging.getLogger("pronk")
 
 
@@ -44,7 +43,7 @@ class Intake:
         version: int,
         weights_bytes: int,
     ) -> None:
-        self._settings, self.placement = settings, placement
+        self._settings, self._spaces, self.placement = settings, spaces, placement
         self.layouts = unroll_layouts(settings, spaces)
         self.credits = (OrderedCredits if settings.deterministic else Credits)(settings, version)
         self.publisher = Publisher(settings, self.send)
@@ -99,11 +98,13 @@ class Intake:
     def hand_out_work(self, now: float) -> None:
         if self._plan_at is not None and now >= self._plan_at:
             self._plan_at = None
+            if width := self.placement.follow_width(list(self.hosts.values())):
+                self._resize(width)
             for host, actors in self.placement.plan(list(self.hosts.values())).items():
                 if actors.keys() != host.actors.keys():
                     self._set_actors(host, actors)
         for rows in self.credits.take_stale():
-            steps = len(rows) * self._settings.unroll_steps
+            steps = rows.data.rows.flags.size
             self.totals["dropped_steps"] += steps
             for host in self.hosts.values():
                 host.totals["dropped_steps"] += steps * (host.name == rows.host)
@@ -119,7 +120,7 @@ class Intake:
     def want_actors(self, wanted: Mapping[str, int], cpu_share: float) -> None:
         self.placement.cpu_share = cpu_share
         for host in self.hosts.values():
-            host.wanted = wanted.get(host.name, host.wanted)
+            host.wanted = min(wanted.get(host.name, host.wanted), self.placement.most_on_a_host)
         self.replan()
 
     def call_envs(self, calls: messages.Calls) -> None:
@@ -135,6 +136,17 @@ class Intake:
         host.totals["bytes_down"] += len(header) + sum(map(len, frames))
         if not host.listener.send(host.peer, [header, *frames]):
             host.heard = min(host.heard, time.monotonic() - messages.SILENCE_SECONDS)
+
+    def _resize(self, width: int) -> None:
+        assert isinstance(self.credits, Credits)
+        before, now = self._settings, self.placement.settings
+        self._settings, self.layouts = now, unroll_layouts(now, self._spaces)
+        self.credits.resize(now)
+        log.info(
+            "The run %s to %s environments. A batch is now %s unrolls of %s steps.",
+            "widens" if now.batch_unrolls > before.batch_unrolls else "narrows",
+            *(f"{x:,}" for x in (width, now.batch_unrolls, now.unroll_steps)),
+        )
 
     def _dispatch(self, host: Host, message: messages.Message, frames: list[bytes]) -> None:
         match message:
@@ -179,7 +191,8 @@ class Intake:
             else next(n for n in itertools.chain([label], numbered) if n not in taken)
         )
         wanted = self.placement.first_guess(hello, local) if hello.actors is None else hello.actors
-        host = Host(listener, peer, hello, name, local, time.monotonic(), min(wanted, _MOST_ACTORS))
+        wanted = min(wanted, self.placement.most_on_a_host)
+        host = Host(listener, peer, hello, name, local, time.monotonic(), wanted)
         self.hosts[listener, peer] = host
         self.send(host, self._welcome)
         if not local:
@@ -200,8 +213,14 @@ class Intake:
                 return
             raise ProtocolError("an unroll answers no open credit")
         host.totals["answers"] += 1
-        rows = None
+        rows, steps = None, actor.credits[0].steps or self._settings.unroll_steps
+        if unroll.group_envs != actor.present_envs:
+            actor.present_envs = max(0, unroll.group_envs)
+            self.replan()
         try:
+            if steps != self._settings.unroll_steps:
+                self.totals["dropped_steps"] += steps * min(max(0, unroll.envs), actor.envs)
+                return
             if not actor.credits[0].version <= unroll.version <= host.sent:
                 raise ProtocolError("an unroll names a version that its credit does not allow")
             if not 0 <= unroll.policy < len(self.layouts):

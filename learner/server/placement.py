@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ...config.presets import widened
 from ...config.resolved import Settings
 from ...protocol.wire.messages import Assignment, Group, Hello
 from .hosts import ActorState, Host
@@ -13,6 +14,7 @@ from .ordered_credits import fixed_groups
 
 _EFFICIENT_GROUP = 4  # Inference on fewer environments than this is mostly overhead.
 _ASSUMED_ACTOR_BYTES = 500 << 20
+MOST_ACTORS = 4096
 
 
 def useful_actors(cores: float, cpu_share: float) -> int:
@@ -46,11 +48,19 @@ def _comfortable_envs(settings: Settings) -> int:
 
 class Placement:
     def __init__(
-        self, settings: Settings, cpu_share: float, resumes: int, *, divisible: bool = True
+        self,
+        settings: Settings,
+        cpu_share: float,
+        resumes: int,
+        *,
+        divisible: bool = True,
+        most_on_a_host: int = MOST_ACTORS,
     ) -> None:
         """Environments are not `divisible` if they come as a vector environment of a fixed size."""
-        self._divisible = divisible
-        self._settings, self.cpu_share, self._resumes = settings, cpu_share, resumes
+        self._divisible, self.most_on_a_host, self._first = divisible, most_on_a_host, settings
+        self.settings = settings
+        """With the sizes that suit the present width."""
+        self.cpu_share, self._resumes = cpu_share, resumes
         self._group_serials = itertools.count()
         self.actors_made = 0
         self.size = 0
@@ -61,19 +71,30 @@ class Placement:
         if local and self.cpu_share > 0.5:
             useful = max(useful - 1, min(useful, 2))  # a core for the learner
         by_memory = hello.free_memory // _ASSUMED_ACTOR_BYTES or useful
-        return max(1, min(useful, by_memory, self._settings.envs))
+        return max(1, min(useful, by_memory, self.settings.envs))
+
+    def follow_width(self, hosts: Sequence[Host]) -> int | None:
+        """Fit the sizes to the environments that the hosts can run. If they change, return that
+        number. They narrow only once it has fallen to a quarter, so that they do not swing."""
+        present = sum(x.present_envs for host in hosts for x in host.actors.values())
+        width = present or self._useful(hosts) * (self.settings.envs_per_actor or 1)
+        rows = self.settings.batch_unrolls
+        if self.settings.deterministic or not width or rows // 4 < width <= rows:
+            return None
+        before, self.settings = self.settings, widened(self._first, width)
+        return width if before.batch_unrolls != self.settings.batch_unrolls else None
 
     def plan(self, hosts: Sequence[Host]) -> dict[Host, dict[int, ActorState]]:
         """The actors that each host should have. Those that can stay are the same objects."""
         if not any(host.wanted for host in hosts):
             return {host: {} for host in hosts}
-        if self._settings.deterministic:
+        if self.settings.deterministic:
             return self._plan_fixed(hosts)
-        useful = sum(min(h.wanted, useful_actors(h.hello.cores, self.cpu_share)) for h in hosts)
+        useful = self._useful(hosts)
         # A new size restarts every environment, so one that still serves is kept.
-        if not self._settings.envs <= useful * self.size <= _comfortable_envs(self._settings):
-            self.size = group_size(self._settings, useful, self.cpu_share)
-        room = max(self._settings.env_capacity // self.size, sum(h.wanted > 0 for h in hosts))
+        if not self.settings.envs <= useful * self.size <= _comfortable_envs(self.settings):
+            self.size = group_size(self.settings, useful, self.cpu_share)
+        room = max(self.settings.env_capacity // self.size, sum(h.wanted > 0 for h in hosts))
         plan = {}
         for host, count in zip(hosts, _shares([h.wanted for h in hosts], room), strict=True):
             actors = [actor for actor in host.actors.values() if actor.all_envs == self.size][
@@ -83,9 +104,12 @@ class Placement:
             plan[host] = {actor.id: actor for actor in actors}
         return plan
 
+    def _useful(self, hosts: Sequence[Host]) -> int:
+        return sum(min(h.wanted, useful_actors(h.hello.cores, self.cpu_share)) for h in hosts)
+
     def _plan_fixed(self, hosts: Sequence[Host]) -> dict[Host, dict[int, ActorState]]:
         """A group cannot move without restarting, so nothing changes until one is lost."""
-        groups, self.size = fixed_groups(self._settings)
+        groups, self.size = fixed_groups(self.settings)
         if groups == sum(
             len(actor.assignment.groups) for h in hosts for actor in h.actors.values()
         ):
@@ -102,7 +126,7 @@ class Placement:
 
     def _groups(self) -> list[Group]:
         """No group is larger than a batch, or part of each unroll would be too old for its turn."""
-        count = -(-self.size // self._settings.batch_unrolls) if self._divisible else 1
+        count = -(-self.size // self.settings.batch_unrolls) if self._divisible else 1
         return [Group(g, len(range(g, self.size, count)), self._seed()) for g in range(count)]
 
     def _new_actor(self, host: Host, groups: list[Group]) -> ActorState:
@@ -111,7 +135,7 @@ class Placement:
 
     def _seed(self) -> int:
         """Never the same twice, so a replacement does not replay its predecessor's crash."""
-        entropy = [self._settings.seed, self._resumes, next(self._group_serials)]
+        entropy = [self.settings.seed, self._resumes, next(self._group_serials)]
         return int(np.random.SeedSequence(entropy).generate_state(1, np.uint64)[0] >> np.uint64(1))
 
 

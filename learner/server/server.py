@@ -4,6 +4,7 @@ It alone touches the hosts, their actors and the credits. Other threads send it 
 """
 
 import contextlib
+import dataclasses
 import math
 import queue
 import threading
@@ -24,7 +25,7 @@ from ...protocol.wire.sockets import Listener, Waker, wait
 from ..data.batch import Batch, Stager
 from ..progress import Progress
 from .intake import Intake
-from .placement import Placement
+from .placement import MOST_ACTORS, Placement
 
 _TICK_SECONDS = 0.02
 
@@ -67,12 +68,20 @@ class Server:
         weights_bytes: int = 0,
         *,
         divisible: bool = True,
+        most_on_a_host: int = MOST_ACTORS,
     ) -> None:
-        placement = Placement(settings, cpu_share, progress.resumes, divisible=divisible)
+        placement = Placement(
+            settings,
+            cpu_share,
+            progress.resumes,
+            divisible=divisible,
+            most_on_a_host=most_on_a_host,
+        )
         self._intake = intake = Intake(settings, spaces, placement, progress.version, weights_bytes)
         intake.totals.update(progress.counts)
         intake.calls = messages.Calls(tuple(progress.calls))
         self._stagers = [Stager(x, settings.batch_unrolls, device) for x in intake.layouts]
+        self._staged_for = settings
         rows = settings.envs_per_actor or min(settings.env_capacity, max(settings.envs, 4))
         self._largest_frame = max(layout.largest_frame(rows) for layout in intake.layouts)
         self._listeners: dict[Listener, bool] = {}  # The value says whether it is the local one.
@@ -84,7 +93,7 @@ class Server:
         self._thread = threading.Thread(target=self._serve, name="pronk-server", daemon=True)
         self._device, self._closing = device, False
         self._next_tick = 0.0
-        self._batch_steps, self._steps_left = settings.batch_steps, settings.steps
+        self._steps_left = settings.steps
         self._spend(progress.steps)
 
     def bind_private(self, path: str) -> None:
@@ -165,18 +174,23 @@ class Server:
             parts := credits.take()
         ):
             batches = [
-                stager.stage(own, index)
+                dataclasses.replace(stager.stage(own, index), settings=self._staged_for)
                 for policy, stager in enumerate(self._stagers)
                 if (own := [part for part in parts if part.data.policy == policy])
             ]
             self._spend(sum(batch.steps for batch in batches))
             self._ready.put(batches)
         intake.hand_out_work(now)
+        if (now_sized := intake.placement.settings).batch_unrolls != self._staged_for.batch_unrolls:
+            rows, self._staged_for = now_sized.batch_unrolls, now_sized
+            self._stagers = [Stager(x, rows, self._device) for x in intake.layouts]
+            self._spend(0)
 
     def _spend(self, steps: int) -> None:
         if self._steps_left is not None:
             self._steps_left -= steps
-            self._intake.credits.batches_left = math.ceil(self._steps_left / self._batch_steps)
+            batches = self._steps_left / self._staged_for.batch_steps
+            self._intake.credits.batches_left = math.ceil(batches)
 
     def _request(self, action: Callable[[], None]) -> None:
         self._requests.append(action)

@@ -102,6 +102,8 @@ class Credit(Message):
     group: int
     ticket: int
     version: int
+    steps: int = 0
+    """The unroll's length, if it is not the settings' `unroll_steps`."""
 
 
 class Unroll(Message):
@@ -125,6 +127,8 @@ class Unroll(Message):
     """When the group's oldest open episode began, apart from those that the unroll lists."""
     called: int = -1
     """The serial of the last `Call` that the actor made before this unroll."""
+    group_envs: int = 0
+    """How many environments the group has now, if they come and go."""
 
 
 WORK_KEYS = ("steps", "env", "inference", "encode", "weights", "wait", "cpu", "queued")

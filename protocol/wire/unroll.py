@@ -1,5 +1,6 @@
 """The arrays of an unroll, and their encoding as frames."""
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -94,6 +95,13 @@ class UnrollData:
         """The header's `envs`, `finals` and `episodes`."""
         return len(self), len(self.finals[0]), len(self.episodes)
 
+    def split(self, count: int) -> tuple["UnrollData", "UnrollData"]:
+        """The first `count` rows, which take the episodes along, and the rest."""
+        cut = np.count_nonzero(self.rows.flags[:count] & TRUNCATED)
+        head = self.rows.map(lambda x: x[:count]), [x[:cut] for x in self.finals], self.episodes
+        tail = self.rows.map(lambda x: x[count:]), [x[cut:] for x in self.finals], self.episodes[:0]
+        return UnrollData(*head, self.policy), UnrollData(*tail, self.policy)
+
     def arrays(self) -> list[np.ndarray]:
         """In their order on the wire."""
         leaves = zip(self.rows.observations, self.finals, strict=True)
@@ -131,12 +139,19 @@ class UnrollLayout:
     """Which arrays an unroll has. Both sides derive it from the handshake."""
 
     def __init__(
-        self, settings: Settings, spaces: Spaces, policy: int = 0, state_size: int = 0
+        self,
+        settings: Settings,
+        spaces: Spaces,
+        policy: int = 0,
+        state_size: int = 0,
+        steps: int = 0,
     ) -> None:
+        self.with_steps = functools.partial(UnrollLayout, settings, spaces, policy, state_size)
+        """The same layout for unrolls of another length."""
         self.tasks, self.policy = len(settings.tasks), policy
         self._labels = len(spaces.roles) or max(1, self.tasks)
         self.spaces = spaces = spaces.policies[policy]
-        self.steps = settings.unroll_steps
+        self.steps = steps or settings.unroll_steps
         steps, f32 = self.steps, np.dtype(np.float32)
         self.fields = [
             Field("flags", (steps,), np.dtype(np.uint8)),

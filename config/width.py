@@ -1,0 +1,36 @@
+"""The one rule by which a run's sizes follow its width, which is its number of environments."""
+
+import math
+from collections.abc import Collection, Mapping
+from typing import Any
+
+SHORTEST_UNROLL = 16
+"""A shorter one would cut the advantages' traces before they reach a late reward."""
+_STEPS_FOR_WIDTH = 0.25
+
+
+def sizes_for(envs: int, sizes: Mapping[str, Any], fixed: Collection[str] = ()) -> dict[str, int]:
+    """The `sizes`, changed so that a batch holds an unroll from each of `envs` environments.
+
+    Unrolls shorten first, which keeps the batch and so the number of updates. Then the batch
+    grows, and the minibatch with its square root. The sizes that are named in `fixed` stay.
+    """
+    unroll, batch, minibatch = (sizes[f"{x}_steps"] for x in ("unroll", "batch", "minibatch"))
+    room, first_batch = max(batch // unroll, sizes["envs"]), batch
+    while room < envs:
+        room *= 2
+        if unroll >= 2 * SHORTEST_UNROLL and not unroll % 2 and "unroll_steps" not in fixed:
+            unroll //= 2
+        elif "batch_steps" not in fixed:
+            batch *= 2
+    if "minibatch_steps" not in fixed:
+        minibatch = round(minibatch * math.sqrt(batch / first_batch))
+    return dict(unroll_steps=unroll, batch_steps=batch, minibatch_steps=minibatch)
+
+
+def cost_of_width(rows: int, usual_rows: int) -> float:
+    """How many times the steps a run needs if its batches hold more unrolls than usual.
+
+    docs/learning.md#width has the measurements.
+    """
+    return max(1.0, rows / usual_rows) ** _STEPS_FOR_WIDTH
