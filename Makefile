@@ -50,7 +50,7 @@ test-gpu: .venv/.dev
 
 # pronk and what a typical PyTorch image lacks, for a host with no network.
 HOST_PYTHON ?= 3.12
-LACKING ?= ale-py farama-notifications gymnasium msgspec pettingzoo pyzmq tomli-w zstandard
+LACKING ?= ale-py array-api-compat farama-notifications gymnasium msgspec pettingzoo pyzmq tomli-w zstandard
 wheels: | $(BIN)/pip
 	rm -rf wheels build
 	$(BIN)/pip wheel --quiet --no-deps --wheel-dir wheels .

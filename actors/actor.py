@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
+from ..config.setting import SOCKET
 from ..policy.layouts import unroll_layouts
 from ..policy.model import Model
 from ..protocol.wire import messages
@@ -20,13 +21,15 @@ from .agents.collector import AgentCollector
 from .agents.opponents import Opponents
 from .agents.seats import SeatGroup
 from .collector import Collector
+from .crowd import CrowdCollector
 from .envs.calls import call_env
-from .envs.group import MOST_BROKEN_STEPS, EnvGroup
+from .envs.group import MOST_BROKEN_STEPS, EnvGroup, Group
 from .groups import open_group
 from .networks import Networks
 from .spec import ActorSpec
 from .weight_store import WeightStore
 
+AnyCollector = Collector | AgentCollector | CrowdCollector
 _MOST_BROKEN_UNROLLS = 20
 # Measuring memory takes about 10 ms, so the gaps between measurements grow up to this.
 _LONGEST_MEMORY_SECONDS = 60.0
@@ -52,8 +55,8 @@ class Actor:
         self._pool = Client(spec.socket)
         self._store = WeightStore(spec.weights)
         self._timer = PhaseTimer("start")
-        self._groups: dict[int, EnvGroup | SeatGroup] = {}
-        self._collectors: dict[int, Collector | AgentCollector] = {}
+        self._groups: dict[int, Group] = {}
+        self._collectors: dict[int, AnyCollector] = {}
         self._called = max((call.serial for call in spec.calls), default=-1)
         self._version = -1
         self._told: set[str] = set()
@@ -113,6 +116,11 @@ class Actor:
 
     def _open(self, plan: messages.Group, *, repeatable: bool) -> None:
         spec, settings = self._spec, self._spec.settings
+        if settings.env_name.startswith(SOCKET):
+            orders = spec.spaces, self._layouts[0], plan.envs, plan.seed, self._beat, spec.calls
+            self._collectors[plan.id] = crowd = CrowdCollector(self._networks, *orders)
+            self._groups[plan.id] = crowd.group
+            return
         group = self._groups[plan.id] = open_group(
             settings.environment,
             plan.envs,
@@ -170,7 +178,7 @@ class Actor:
             if deterministic:
                 raise RunError(f"Weights of version {version} are missing from this host.")
 
-    def _collect(self, collector: Collector | AgentCollector, ticket: int) -> UnrollData:
+    def _collect(self, collector: AnyCollector, ticket: int) -> UnrollData:
         settings, data = self._spec.settings, collector.collect(self._networks, self._timer, ticket)
         self._steps += data.rows.flags.size
         if not is_sound(data.rows.log_probs):
@@ -191,12 +199,9 @@ class Actor:
             )
         return data
 
-    def _deliver(
-        self, credit: messages.Credit, collector: Collector | AgentCollector, data: UnrollData
-    ) -> None:
+    def _deliver(self, credit: messages.Credit, collector: AnyCollector, data: UnrollData) -> None:
         frames = self._layouts[data.policy].encode(data)
-        for text in collector.group.notices.values():
-            self._tell(text)
+        self._pass_on_notices()
         header = messages.Unroll(
             self._id,
             credit.ticket,
@@ -204,15 +209,20 @@ class Actor:
             self._store.newest(),
             *data.counts(),
             collector.broken_steps,
-            collector.group.info.take()[0],
+            collector.group.info.take(),
             data.policy,
             list(collector.games),
             credit.group,
             collector.oldest,
             self._called,
+            collector.group.present if isinstance(collector, CrowdCollector) else 0,
         )
         collector.games.clear()
         self._send(header, *frames)
+
+    def _pass_on_notices(self) -> None:
+        for text in [x for group in self._groups.values() for x in group.notices.values()]:
+            self._tell(text)
 
     def _tell(self, text: str) -> None:
         if text not in self._told:
@@ -233,6 +243,7 @@ class Actor:
                 self._memory_seconds = min(3 * self._memory_seconds, _LONGEST_MEMORY_SECONDS)
                 self._next_memory = now + self._memory_seconds
                 self._memory = own_memory()
+        self._pass_on_notices()
         self._send(messages.Work(self._id, amounts, self._memory))
 
     def _totals(self) -> dict[str, float]:

@@ -1,5 +1,6 @@
 """The unroll loop."""
 
+import copy
 from collections.abc import Sequence
 
 import numpy as np
@@ -21,13 +22,15 @@ from ..protocol.wire.unroll import (
     LONG_EPISODE_STEPS,
     RESET,
     RETURN,
+    TERMINATED,
     TRUNCATED,
     UnrollData,
     UnrollLayout,
 )
 from ..system.timing import PhaseTimer
 from .envs.cuts import ShortStart, Stagger
-from .envs.group import BROKEN, GIVEN_UP, EnvGroup, stacked_finals
+from .envs.group import BROKEN, GIVEN_UP, Departed, EnvGroup, stacked_finals
+from .goals import goal_reward, in_hindsight
 from .inference.plain import Inference
 from .networks import Networks
 
@@ -43,16 +46,25 @@ class Collector:
         seed: int,
         *,
         exploring: Settings | None = None,
+        overtaken: bool = False,
     ) -> None:
-        """`exploring` are a training run's settings. They may cut episodes, or hold noise."""
+        """`exploring` are a training run's settings. They may cut episodes, hold noise, or ask for
+        the rewards of other goals. If it may be `overtaken`, the model changes within unrolls."""
         self.group, self._model = group, model
         self.resize([layout])
         self.games: list[Game] = []
         self.broken_steps = 0
         """How many of the latest unroll's steps gave a NaN or an infinity."""
-        self._sampler = Sampler(model.distribution)
+        self.departed = False
+        """Whether the environment left during the latest unroll."""
+        # An unroll's noise is drawn at its start, and its actions must be scored with that spread.
+        self._distribution = copy.deepcopy(model.distribution) if overtaken else model.distribution
+        self._sampler = Sampler(self._distribution)
         self._rng = np.random.default_rng([seed, 1])
         self._hold_noise = bool(exploring and exploring.hold_noise and model.distribution.numbers)
+        self._goal_reward = None
+        if exploring and exploring.hindsight:
+            self._goal_reward = goal_reward(exploring.goal_reward, group)
         self._cutters: list[ShortStart | Stagger] = []
         if exploring and exploring.stagger_episodes:
             self._cutters.append(Stagger(group, layout.steps, np.random.default_rng([seed, 2])))
@@ -73,7 +85,7 @@ class Collector:
         self._rows.tasks[:] = group.tasks
         self._outputs = np.zeros((group.size, self._steps, self._model.policy_head.outputs), "f4")
         self._rewards = np.zeros((group.size, self._steps))
-        self._last_infos = np.full((group.size, self._steps, len(group.info.keys)), np.nan)
+        self._last_infos = np.full((group.size, self._steps, len(group.info.keys.columns)), np.nan)
 
     def collect(self, networks: Networks, timer: PhaseTimer, ticket: int = 0) -> UnrollData:
         return self.unroll(networks.inference(0, self.group.observations), timer, ticket)
@@ -83,6 +95,8 @@ class Collector:
         group, rows = self.group, self._rows
         self._cutters = [cutter for cutter in self._cutters if not cutter.done]
         timer.enter("inference")
+        if self._distribution is not self._model.distribution:
+            self._distribution.load_state_dict(self._model.distribution.state_dict())
         noise = self._sampler.noise(self._rng, self._steps, group.size)
         noise = self._sampler.held(noise, self._rng) if self._hold_noise else noise
         finals: dict[tuple[int, int], list[np.ndarray]] = {}
@@ -98,13 +112,19 @@ class Collector:
                 rows.masks[:, t] = masks
 
             timer.enter("env")
-            group.step(discrete, continuous)
+            try:
+                group.step(discrete, continuous)
+            except Departed:
+                self._break_off(t, finals)
+                break
             for cutter in self._cutters:
                 cutter.after_step()
 
             timer.enter("inference")
             self._rewards[:, t], rows.flags[:, t] = group.rewards, group.flags
             self._record_observations(t + 1)
+            if measured := len(group.info.keys.measured):
+                rows.measures[:, t, :measured] = group.measures()
             for index, final in group.finals.items():
                 finals[index, t] = final
             for index in np.flatnonzero(group.flags & RESET).tolist() if group.info.keys else ():
@@ -115,6 +135,16 @@ class Collector:
         self._record_log_probs()
         timer.enter("encode")
         return self._finish(finals, ticket)
+
+    def _break_off(self, t: int, finals: dict[tuple[int, int], list[np.ndarray]]) -> None:
+        """Step `t` got no answer. The open episodes are cut before it, and filler follows."""
+        rows, self.departed = self._rows, True
+        for index in np.flatnonzero(rows.flags[:, t - 1] & RESET == 0).tolist() if t else ():
+            rows.flags[index, t - 1] |= TRUNCATED | RESET | GIVEN_UP
+            finals[index, t - 1] = [leaf[index, t].copy() for leaf in rows.observations]
+        for array in self._outputs, rows.masks, rows.discrete, rows.continuous, *rows.observations:
+            array[:, t:] = array[:, t, None]
+        rows.flags[:, t:], self._rewards[:, t:] = FILLER | TERMINATED | RESET, 0
 
     def _record_observations(self, t: int) -> None:
         stack = self.group.spaces.stacked_frames
@@ -129,7 +159,7 @@ class Collector:
     def _record_log_probs(self) -> None:
         """Score the actions under the very outputs they were drawn from."""
         parts = self._outputs, self._rows.masks, self._rows.discrete, self._rows.continuous
-        log_probs, _ = self._model.distribution.score(
+        log_probs, _ = self._distribution.score(
             *(torch.from_numpy(part).flatten(0, 1) for part in parts)
         )
         self._rows.log_probs[:] = log_probs.view(-1, self._steps).numpy()
@@ -141,6 +171,9 @@ class Collector:
         episodes = self._episodes(ticket)
         self.broken_steps = int(np.count_nonzero(self._rows.flags & BROKEN))
         self._rows.flags[:] &= ~np.uint8(GIVEN_UP | BROKEN)
+        if self._goal_reward and (goals := self.group.spaces.goal_leaves):
+            paid = in_hindsight(self._goal_reward, self._rows, leaves, goals[0])
+            self._rows.measures[..., -self._steps :] = paid
         return UnrollData(self._rows, leaves, episodes)
 
     def _episodes(self, ticket: int) -> np.ndarray:
@@ -155,7 +188,7 @@ class Collector:
         starts[:, 0], starts[:, 2:] = True, flags & RESET
         firsts = np.flatnonzero(starts)
         rows, places = np.divmod(firsts, self._steps + 2)
-        table = np.full((len(firsts), INFO + len(self.group.info.keys)), np.nan)
+        table = np.full((len(firsts), INFO + len(self.group.info.keys.columns)), np.nan)
         sums = np.add.reduceat(amounts.reshape(-1, 3), firsts)
         table[:, [RETURN, LENGTH]] = sums[:, :2]
         table[:, LABEL] = self.group.tasks.sum(1)[rows]

@@ -3,21 +3,25 @@
 import contextlib
 import dataclasses
 import functools
+import logging
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import VectorEnv
 
 from ..config.resolved import EnvSettings
+from ..config.setting import SOCKET
 from ..protocol.spaces.critic import with_critic_keys
 from ..protocol.spaces.space import Spaces
 from ..protocol.wire.messages import Call
+from ..system.child import see_gpu
 from ..system.errors import ConfigError
 from .agents.seats import SeatGroup
+from .dialling.port import port_of
 from .envs.atari import AtariGroup, is_ale_game, why_not_preprocessed
 from .envs.calls import call_env
-from .envs.group import Beat, EnvGroup, Misfit, env_seeds
+from .envs.group import Beat, Departed, EnvGroup, Misfit, env_seeds
 from .envs.gym import GymGroup
 from .envs.make import find_env, has_agents, make_env, vector_twin
 from .envs.tasks import TaskGroup
@@ -25,6 +29,7 @@ from .envs.vector import VectorGroup, vector_seed
 from .envs.wrapped_atari import WrappedAtariGroup, why_wrappers_need_the_plain_game
 
 _ALE_ACTIONS = 18
+log = logging.getLogger("pronk")
 
 
 class _Orders(NamedTuple):
@@ -36,6 +41,7 @@ class _Orders(NamedTuple):
     one_of_several: bool
     ignore_late_mask: bool
     one_copy: bool
+    simulator: Any = None
 
 
 def open_group(
@@ -50,6 +56,7 @@ def open_group(
     calls: Sequence[Call] = (),
     ignore_late_mask: bool = False,
     one_copy: bool = False,
+    simulator: Any = None,
 ) -> EnvGroup | SeatGroup:
     """Build and reset `size` environments; a vector environment may have a size of its own.
 
@@ -59,6 +66,7 @@ def open_group(
     environments.
     A step that brings a mask which the spaces lack raises, unless it is to `ignore_late_mask`.
     With `one_copy`, only a vector environment or an ALE game gets the `size`.
+    Of simulators that dial in, it is the `simulator` given, or else the first that fits.
     """
     if settings.critic_only and settings.shared_critic:
         raise ConfigError(
@@ -68,6 +76,9 @@ def open_group(
     expected = expected and expected.holding(settings.max_entities)
     several = len(settings.tasks) > 1
     orders = _Orders(expected, beat, render, repeatable, calls, several, ignore_late_mask, one_copy)
+    see_gpu(settings.device)
+    if settings.env.startswith(SOCKET):
+        return _open_dialled(settings, seed, orders, simulator)
     if not several:
         return _open_task(settings, size, seed, orders)
     parts, each = [], max(1, size // len(settings.tasks))
@@ -95,6 +106,28 @@ def open_group(
     return group
 
 
+def _open_dialled(
+    settings: EnvSettings, seed: int, orders: _Orders, given: Any
+) -> EnvGroup | SeatGroup:
+    while True:
+        env = given or port_of(settings.env).held()
+        try:
+            group = _build(settings, 1, seed, orders._replace(simulator=env))
+            assert isinstance(group, EnvGroup)
+            group.can_cut = False  # The protocol has no reset within an episode.
+            return group
+        except Misfit as difference:
+            gone = env.link.end(f"This simulator does not fit the policy: {difference}.")
+        except ConfigError as error:
+            env.link.end(str(error))
+            raise
+        except Departed as error:
+            gone = error
+        if given:
+            raise gone
+        log.warning("A simulator has left, so pronk waits for another. %s", gone)
+
+
 def _open_task(
     settings: EnvSettings, size: int, seed: int, orders: _Orders
 ) -> EnvGroup | SeatGroup:
@@ -108,11 +141,8 @@ def _open_task(
 
 
 def _build(settings: EnvSettings, size: int, seed: int, orders: _Orders) -> EnvGroup | SeatGroup:
-    source, expected, beat = (
-        find_env(settings.env, settings.env_kwargs),
-        orders.expected,
-        orders.beat,
-    )
+    expected, beat, simulator = orders.expected, orders.beat, orders.simulator
+    source = (lambda: simulator) if simulator else find_env(settings.env, settings.env_kwargs)
     has_all_actions = expected and expected.choice_counts == (_ALE_ACTIONS,)
     if is_ale_game(source) and (orders.one_of_several or has_all_actions):
         kwargs = settings.env_kwargs | {"full_action_space": True}
@@ -143,7 +173,7 @@ def _build(settings: EnvSettings, size: int, seed: int, orders: _Orders) -> EnvG
             group = SeatGroup(first, make, copies, seed, settings, beat, expected)
         else:
             group = GymGroup(
-                first, make, copies, seed, settings.log_info, beat, expected, settings.max_entities
+                first, make, copies, seed, settings.info, beat, expected, settings.max_entities
             )
     group.ignores_late_mask = orders.ignore_late_mask
     if settings.critic_only and expected is None:

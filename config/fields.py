@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import Any
 
 from .algorithms.ppo import PpoFields
@@ -12,7 +13,8 @@ from .groups.learning import LearningFields
 from .groups.machines import MachineFields
 from .groups.network import NetworkFields
 from .groups.run import RunFields
-from .setting import FROM_PRESET, PARTS
+from .info_keys import InfoKeys, limits_in
+from .setting import FROM_PRESET, PARTS, SOCKET
 
 
 # A dataclass lists the fields of its last base first.
@@ -40,6 +42,14 @@ class Fields(
     def env_name(self) -> str:
         return ", ".join(self.tasks)
 
+    @cached_property
+    def limits(self) -> dict[str, float]:
+        return limits_in(self.limit)
+
+    @cached_property
+    def info(self) -> InfoKeys:
+        return InfoKeys(self.log_info, tuple(self.limits), self.durations)
+
     @property
     def own_parts(self) -> dict[str, str]:
         """Those of the PARTS that name a user's code."""
@@ -64,8 +74,10 @@ class Fields(
             *self.train_wrappers,
             *self.own_parts.values(),
             *scripts,
+            self.goal_reward,
         )
-        return [name.partition("(")[0].strip() for name in names if isinstance(name, str)]
+        named = (name for name in names if isinstance(name, str) and not name.startswith(SOCKET))
+        return [name.partition("(")[0].strip() for name in named]
 
     @property
     def user_modules(self) -> set[str]:

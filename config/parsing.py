@@ -9,13 +9,15 @@ from ..system.errors import ConfigError, did_you_mean, nearest
 from ..system.imports import name_for_good
 from .durations import in_seconds
 from .fields import ARGUMENTS, DURATIONS, SETTINGS, WRAPPERS
+from .info_keys import limits_in
 from .redaction import redacted
 from .setting import PARTS
 from .storing import without_secrets
 from .values import AmbiguousError, coerce, describe
 
 _MOST_TASKS = 256
-_DEVICE = r"auto|cpu|cuda(:(0|[1-9][0-9]?))?"
+_DEVICE = r"cpu|cuda(:(0|[1-9][0-9]?))?"
+_DEVICES = {"device": f"auto|{_DEVICE}", "env_device": _DEVICE}
 
 # What other trainers call the same thing, for the hint in an error.
 OTHER_NAMES = {
@@ -49,7 +51,9 @@ def parse_setting(name: str, value: Any) -> Any:
     kind, rules = SETTINGS[name].type, SETTINGS[name].metadata
     if name == "env":
         return _parse_env(value)
-    if name in (*PARTS, "imitate", "opponent") and callable(value):
+    if name == "limit":
+        return tuple(f"{key}={number:.15g}" for key, number in limits_in(value).items())
+    if name in (*PARTS, "imitate", "opponent", "goal_reward") and callable(value):
         value = name_for_good(value)
     if name == "memory" and value is None:
         value = "none"
@@ -68,10 +72,11 @@ def parse_setting(name: str, value: Any) -> Any:
     without_secrets({name: parsed})  # This also keeps them out of every later message.
     if name in PARTS and parsed and ":" not in parsed:
         parsed = _built_in_part(name, parsed)
-    if name == "device" and not re.fullmatch(_DEVICE, parsed := parsed.lower()):
-        raise ConfigError(
-            f"device is {value!r}; it must be auto, cpu, cuda or cuda:N, as in cuda:1."
-        )
+    if name in _DEVICES and not re.fullmatch(_DEVICES[name], parsed := parsed.lower()):
+        choices = f"{'auto, ' * (name == 'device')}cpu, cuda or cuda:N, as in cuda:1"
+        raise ConfigError(f"{name} is {value!r}; it must be {choices}.")
+    if name == "goal_reward" and parsed and ":" not in parsed:
+        raise ConfigError(f"goal_reward is {parsed!r}. Name a function, as module:callable.")
     for number in parsed if isinstance(parsed, tuple) else [parsed]:
         if not isinstance(number, int | float):
             continue

@@ -58,6 +58,7 @@ _BASE: dict[str, Any] = dict(
     bounds_weight=0.0,
     samples_per_step=256.0,
     recency=1.0,
+    hindsight=0.0,
     replay_steps=1_000_000,
     critic_norm=False,
     uneven_start=False,
@@ -267,6 +268,7 @@ def resolve(
     if chosen["preset"] == "atari" and not recipe.atari_recipe:
         base = dict(_NATURE)
     base |= recipe.for_images if chosen["preset"] in _OF_IMAGES else recipe.for_vectors
+    base |= recipe.for_goals if (base | chosen)["hindsight"] else {}
     endless = chosen.get("steps", 1) is None and config.seconds is None
     if endless and not recipe.reports_kl:
         base["schedule"] = "constant"

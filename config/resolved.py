@@ -5,6 +5,7 @@ from typing import Any
 
 from ..system.errors import ConfigError
 from .fields import SETTINGS, Fields, given
+from .info_keys import InfoKeys
 from .redaction import with_arguments
 from .references import read_variables, require_secrets
 from .storing import without_secrets
@@ -17,13 +18,15 @@ class EnvSettings:
     tasks: tuple[str, ...]
     env_kwargs: dict[str, Any]
     wrappers: tuple[str, ...]
-    log_info: tuple[str, ...]
+    info: InfoKeys
     frame_stack: int | None
     """None is what suits the environment: 4 for an ALE game, and else 1."""
     policies: str = "auto"
     critic_only: tuple[str, ...] = ()
     max_entities: int = 64
     shared_critic: bool = False
+    goal_reward: str | None = None
+    device: str = "cpu"
 
     @property
     def env(self) -> str:
@@ -53,12 +56,14 @@ class EnvSettings:
             source.tasks,
             {name: read_variables(value, name) for name, value in source.env_kwargs.items()},
             tuple(with_arguments(text, read_variables) for text in (*source.wrappers, *further)),
-            source.log_info,
+            source.info,
             frame_stack,
             source.policies,
             source.critic_only,
             source.max_entities,
             source.critic == "shared",
+            source.goal_reward,
+            source.env_device,
         )
 
 
@@ -85,6 +90,11 @@ class Settings(Fields):
     def batch_unrolls(self) -> int:
         """Single-environment unrolls in a batch."""
         return self.batch_steps // self.unroll_steps
+
+    @property
+    def step_measures(self) -> int:
+        """How many numbers a step has in `Rows.measures`."""
+        return len(self.info.measured) + self.unroll_steps * bool(self.hindsight)
 
     @property
     def env_capacity(self) -> int:

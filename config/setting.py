@@ -20,6 +20,8 @@ PARTS = {
     "extra_loss": (),
 }
 """The settings that may name a user's code as module:attribute, and their built-in choices."""
+SOCKET = "socket/"
+"""With HOST:PORT, it names the simulators that dial in there."""
 MOST_ENVS, MOST_STEPS, WIDEST, LARGEST_NUMBER = 10**6, 10**8, 10**5, 1e30
 
 

@@ -7,6 +7,17 @@ from typing import Any
 from ..system.errors import ConfigError
 from .fields import Fields, given
 from .parsing import check_name, parse_setting
+from .setting import SOCKET
+
+_NOT_WHEN_DIALLED = (
+    "env_kwargs",
+    "eval_env_kwargs",
+    "eval_seconds",
+    "eval_steps",
+    "train_wrappers",
+    "imitate",
+    "deterministic",
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,6 +60,8 @@ def _check_combination(config: Config) -> None:
             "actors is 0, so nothing would step the environment. "
             "Raise it, or add listen for remote pools."
         )
+    if any(task.startswith(SOCKET) for task in config.tasks):
+        _check_dialling(config)
     if config.hosts and config.cluster:
         raise ConfigError("hosts and cluster both say where pools go. Set only one.")
     if config.self_play and config.deterministic:
@@ -56,10 +69,32 @@ def _check_combination(config: Config) -> None:
             "self_play and deterministic are both set, but snapshots reach the actors at no fixed "
             "step. Set only one."
         )
+    if config.limit and (config.self_play or len(config.tasks) > 1):
+        raise ConfigError(
+            "limit needs one task and no self_play, since each cost has one price. Set only one."
+        )
+    if config.durations in config.limits:
+        raise ConfigError(
+            f"{config.durations} is both a duration and a cost. Return it under two keys."
+        )
     if config.self_play and config.eval_env_kwargs:
         raise ConfigError(
             "self_play and eval_env_kwargs would both choose the best policy. Set only one."
         )
+
+
+def _check_dialling(config: Config) -> None:
+    """These settings need a second copy of the environment, or one that pronk builds itself."""
+    if len(config.tasks) > 1:
+        raise ConfigError(
+            "Simulators that dial in cannot be one of several tasks. Name them alone."
+        )
+    for name in _NOT_WHEN_DIALLED:
+        if getattr(config, name):
+            raise ConfigError(
+                f"{name} is set, but simulators that dial in are all trained on, as they come. "
+                "Leave it out. pronk eval RUN scores a policy on another connection."
+            )
 
 
 def chosen_by_user(config: Config) -> dict[str, Any]:

@@ -57,6 +57,11 @@ def added_settings(table: dict[str, Any]) -> dict[str, Any]:
         "attention": False,
         "memory_reads": "observations",
         "max_envs": None,
+        "limit": (),
+        "durations": None,
+        "goal_reward": None,
+        "hindsight": 0.0,
+        "env_device": "cpu",
     }
 
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection, Mapping
 from typing import Any
 
-SHORTEST_UNROLL = 16
+SHORTEST_UNROLL = 8
 """A shorter one would cut the advantages' traces before they reach a late reward."""
 _STEPS_FOR_WIDTH = 0.25
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from ..config.fields import ARGUMENTS, TABLES, given
 from ..config.parsing import check_name, parse_setting
 from ..config.references import overridden
+from ..config.setting import SOCKET
 from ..config.settings import Config, with_stored
 from ..config.values import positive
 from ..system.errors import ConfigError
@@ -191,17 +192,17 @@ def evaluate(
     The result has `episodes`, `returns`, `mean_return` with its 95% `confidence_interval`,
     `std_return`, `min_return`, `max_return`, `mean_episode_steps`, `capped_episodes` and
     `broken_episodes`, which met a NaN or an infinity and count like any other. `info`
-    holds the means of the episodes' last `log_info` values. Where they apply, it also has `tasks`,
-    `agents`, `seeds`, the run's own scores as `in_training`, and `win_rate`, `draw_rate` and
-    `loss_rate`, each with Wilson's 95% `_interval`.
+    holds the means of the episodes' last `log_info` values. Where they apply, it also has `costs`
+    and `limits` as in the metrics, `tasks`, `agents`, `seeds`, the run's own scores as
+    `in_training`, and `win_rate`, `draw_rate` and `loss_rate`, each with Wilson's 95% `_interval`.
 
     For a list, the result has `policies`, each with its `name` and those figures, and
     `differences`, each with `name`, `against`, `mean`, `confidence_interval` and `differs`. That
     interval is Student's, over the differences between episodes with the same seed.
-    `same_episodes` says whether those seeds fix the episodes, which two copies are tried for, over
-    50 random steps. All play in the
-    first run's environment. Each run keeps its own wrappers and frame stack, and a warning names
-    one whose wrappers or arguments differ.
+    Under limits, `by_limits` is 1 or -1 if those alone make it better or worse. `same_episodes`
+    says whether the seeds fix the episodes, which two copies are tried for, over 50 random steps.
+    All play in the first run's environment. Each run keeps its own wrappers and frame stack, and a
+    warning names one whose wrappers or arguments differ.
     """
     counts = positive("episodes", int, episodes), positive("max_steps", int, max_steps)
     seed, allow = parse_setting("seed", seed), allowed_modules(allow)
@@ -212,6 +213,7 @@ def evaluate(
     if table := _path(csv):
         check_output(table)
     several = isinstance(run, list | tuple)
+    from ..actors.dialling.port import closing_ports
     from ..policy.saved import open_policy
     from .playing.comparing import score_entrants
     from .playing.entrants import entrants_of, is_script
@@ -220,7 +222,7 @@ def evaluate(
     from .playing.stored import open_to_play
     from .run.baselines import without_policy
 
-    with Display(), contextlib.ExitStack() as held:
+    with Display(), closing_ports(), contextlib.ExitStack() as held:
         names = [held.enter_context(_policy_name(x)) for x in (run if several else [run])]
         if not names:
             raise ConfigError("No policy is named. Give a run, random or module:callable.")
@@ -276,7 +278,7 @@ def export_onnx(
     reason under `not_played`. With 0, no environment is built.
 
     - The input `observation` is raw. A Dict or Tuple has one input for each leaf, named by its
-      path.
+      path. A float64 one is float32 here, unless that would blur a small signal on a large offset.
     - Each feature of a Sequence is an input `[batch, entities, ...]`, such as
       `observation.orders.price`. The booleans `present.orders` `[batch, entities]` say which rows
       count. A Graph is the two sequences `nodes` and `edges`, and the latter's features are `links`
@@ -290,8 +292,23 @@ def export_onnx(
     - The output `action` lies within its bounds. There is one for each leaf.
     - The output `value` is what `Policy.value` gives. A run with `critic_only` has none.
     """
+    return export(run, onnx, best, sampled, episodes, agent, task, allow)
+
+
+def export(
+    run: str | Path,
+    path: str | Path,
+    best: bool,
+    sampled: bool,
+    episodes: int,
+    agent: str | None,
+    task: str | None,
+    allow: Iterable[str],
+    *,
+    as_c: bool = False,
+) -> dict[str, Any]:
     from ..policy.saved import open_policy, single_policy
-    from .playing.export import write_onnx
+    from .playing.export import write_model
     from .playing.greedy_gap import measuring_greedy_gap
 
     require_one_seed(run)
@@ -300,10 +317,10 @@ def export_onnx(
     with Display(), contextlib.ExitStack() as playing:
         checkpoint = single_policy(open_policy(run, best=best, allow=allow), agent, task)
         gap = dict
-        if count:
+        if count and not checkpoint.settings.env_name.startswith(SOCKET):
             measuring = measuring_greedy_gap(run, count, best=best, task=task, allow=allow)
             gap = playing.enter_context(measuring)
-        return write_onnx(checkpoint, Path(onnx).expanduser(), sampled=sampled) | gap()
+        return write_model(checkpoint, Path(path).expanduser(), sampled=sampled, as_c=as_c) | gap()
 
 
 def sweep(

@@ -15,13 +15,14 @@ from ..config.resolved import Settings
 from ..config.storing import storable
 from ..policy.checkpoint import BEST, Checkpoint, DamagedError, checkpoint_paths, of_all_policies
 from ..system.files import DRAFT_SUFFIX, remove
+from .data.replay_files import replay_folder
 from .progress import Progress
 from .scores.contest import Contest, Standing
 from .scores.evaluation import Evaluation, chooses_best
 from .trainer import Trainer
 
 _KEPT = 3
-_OF_RETURNS = ("env", "env_kwargs", "wrappers", "train_wrappers", "opponent")
+_OF_RETURNS = ("env", "env_kwargs", "wrappers", "train_wrappers", "opponent", "limit")
 _OF_THE_BEST = (*_OF_RETURNS, "eval_env_kwargs", "self_play")
 log = logging.getLogger("pronk")
 
@@ -60,7 +61,7 @@ class Checkpoints:
         self._run, self._folder = run, run / "checkpoints"
         self._trainers, self._progress = trainers, progress
         self._held_out = chooses_best(trainers[0].settings)
-        self._contest = Contest[Checkpoint](progress.curves)
+        self._contest = Contest[Checkpoint](progress.curves, progress.excess_at)
         self._written: Checkpoint | None = None
         self._chosen: Evaluated | None = None
         self.champion: Evaluated | None = None
@@ -76,7 +77,7 @@ class Checkpoints:
         if stored := self._stored_best():
             self._take_up(stored)
         for policy, trainer in enumerate(trainers):
-            trainer.algorithm.load_files(run / "replay" / str(policy), resumed=progress.steps > 0)
+            trainer.algorithm.load_files(replay_folder(run, policy), resumed=progress.steps > 0)
 
     def _take_up(self, best: Checkpoint) -> None:
         """The stored best is the one to beat. It may be later than the checkpoint resumed from."""
@@ -84,7 +85,7 @@ class Checkpoints:
         if not self._held_out:
             if len(then.best_choosing) == len(self._progress.curves):
                 score = then.best_scores.get("rating", then.best_return)
-                self._contest.champion = best, Standing(then.best_choosing, score)
+                self._contest.champion = best, Standing(then.best_choosing, score, then.best_excess)
         elif then.evaluation and then.evaluation.steps == then.steps:
             self.champion = self._chosen = Evaluated(best, then.evaluation)
         # It was chosen as the best, but was scored on other seeds.
@@ -114,7 +115,7 @@ class Checkpoints:
         progress = self._progress
         progress.notice_calls()
         if self._contest.curves is not progress.curves:
-            self._contest = Contest(progress.curves)
+            self._contest = Contest(progress.curves, progress.excess_at)
         if not self._held_out:
             self._contest.follow(self._acting_at(progress.steps), self.snapshot)
 
@@ -148,7 +149,7 @@ class Checkpoints:
         path = self._folder / f"step-{self._progress.steps}.safetensors"
         self.snapshot(of_all_policies(trainer.state for trainer in self._trainers)).save(path)
         for policy, trainer in enumerate(self._trainers):
-            trainer.algorithm.save_files(self._run / "replay" / str(policy))
+            trainer.algorithm.save_files(replay_folder(self._run, policy))
         for old in checkpoint_paths(self._run)[_KEPT:]:
             remove(old)
         return path
@@ -165,6 +166,7 @@ class Checkpoints:
         else:
             best, standing = self._contest.result()
         progress.best_return, progress.best_choosing = standing.score, standing.choosing
+        progress.best_excess = standing.excess
         if self._held_out or progress.rating:
             at = self._acting_at(best.progress["steps"] if best else progress.steps)
             curves = (x for x in progress.return_curves if at >= x.start)

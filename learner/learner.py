@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from statistics import fmean
 from typing import Protocol
 
+from ..config.info_keys import EPISODE
 from ..policy.checkpoint import of_all_policies
 from ..policy.weights import tensors_sha256, weights_layout
 from ..system.errors import RunError
@@ -16,6 +17,8 @@ from .budget import Budget
 from .data.batch import Batch
 from .device.choice import read_back
 from .progress import Progress
+from .scores.costs import aim_under
+from .scores.returns import RECENT_EPISODES
 from .stopwatch import Stopwatch
 from .trainer import Trainer, remedy_for_overflow
 
@@ -55,7 +58,7 @@ class Learner:
         self._clock_origin = started - progress.seconds
         self._stopwatch = Stopwatch(progress, self.settings.max_lag)
         self._bad_updates = 0
-        self.unseen_info = set(self.settings.log_info)
+        self.unseen_info = {*self.settings.log_info, *self.settings.info.measured}
         self._recent: defaultdict[str, list[float]] = defaultdict(list)
         self._publish()
 
@@ -105,7 +108,9 @@ class Learner:
         by_time = progress.seconds / settings.seconds if settings.seconds and timed else 0.0
         setbacks = [curve.setback.depth for curve in progress.curves]
         done = max(by_steps, by_time)
-        return Budget(done, max(done, progress.exploration.explored), setbacks)
+        aims = [aim_under(x, progress.costs[key]) for key, x in settings.limits.items()]
+        length = fmean(progress.lengths[-RECENT_EPISODES:] or [0]) if aims else 0.0
+        return Budget(done, max(done, progress.exploration.explored), setbacks, length, aims)
 
     def override(self, values: Mapping[str, float]) -> None:
         self.progress.overrides.update(values)
@@ -129,8 +134,8 @@ class Learner:
         for batch in batches:
             self._recent["lag"].append(float(batch.lags.mean()))
             for key, value in (item for header in batch.headers for item in header.info.items()):
-                self.unseen_info.discard(key)
-                self._recent[f"info/{key}"].append(value)
+                self.unseen_info.discard(self.settings.info.asked_as(key) or key)
+                self._recent[key if key.startswith(EPISODE) else f"info/{key}"].append(value)
 
     def _record_update(self, statistics: dict[str, float], policy: int) -> None:
         if not policy:  # Entropies of unlike actions cannot be blended.

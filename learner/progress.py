@@ -10,12 +10,14 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from ..config.info_keys import COST, EPISODE, excess
 from ..config.resolved import Settings
 from ..protocol.spaces.space import Spaces
 from ..protocol.wire.messages import Call
 from ..protocol.wire.unroll import BEGAN, BROKE, ENDED, INFO, LABEL, LENGTH, RETURN
 from ..system.errors import ConfigError
 from .data.batch import Batch
+from .scores.costs import cost_figures
 from .scores.curve import Curve
 from .scores.evaluation import Evaluation
 from .scores.exploration import Exploration
@@ -64,6 +66,7 @@ class Progress:
     """The best policy's rating."""
     best_choosing: list[Sums] = field(default_factory=list)
     """The episodes that chose the best policy, for each curve."""
+    best_excess: float = 0.0
     best_evaluation: Evaluation | None = None
     """The best policy's score on held-out episodes that played no part in choosing it."""
     evaluation: Evaluation | None = None
@@ -73,6 +76,8 @@ class Progress:
     episode_info: dict[str, list[float]] = field(default_factory=dict)
     curves: list[Curve] = field(default_factory=list)
     """One for each task since the environments last changed. In self-play it holds the rating."""
+    savings: dict[str, Curve] = field(default_factory=dict)
+    """The same for each cost, with its sign turned, so that more is better here too."""
     self_play_returns: Curve | None = None
     exploration: Exploration = field(default_factory=Exploration)
     signs: dict[str, float] = field(default_factory=dict)
@@ -83,10 +88,13 @@ class Progress:
     scored_calls: dict[str, str] | None = None
     """Each method's arguments when the curves began."""
 
+    def __post_init__(self) -> None:
+        self._limits: dict[str, float] = {}
+
     def prepare(self, settings: Settings, spaces: Spaces) -> None:
         """Make room for the scores that this run has. A resumed one keeps what it can."""
         # These three are not stored, since a resumed run's environments start afresh.
-        self._keys = settings.log_info
+        self._keys, self._limits = settings.info.columns, settings.limits
         self._watchers: list[Callable[[np.ndarray, int], None]] = []
         self._ledger = Ledger(settings.max_lag, len(self._keys), self.steps, self.longest_episode)
         tasks = settings.tasks if len(settings.tasks) > 1 else ()
@@ -94,7 +102,7 @@ class Progress:
         sizes = Counter(agent.role for agent in spaces.agents)
         self.roles = {role: self.roles.get(role, LatestReturns(n)) for role, n in sizes.items()}
         self.rating = (self.rating or Rating()) if settings.self_play else None
-        if len(self.curves) != len(settings.tasks):
+        if len(self.curves) != len(settings.tasks) or self.savings.keys() != self._limits.keys():
             self._new_curves(
                 len(settings.tasks), not (self.steps or settings.init_from or settings.imitate)
             )
@@ -149,7 +157,9 @@ class Progress:
         """The name of the setting that ends the run, once one does."""
         aim, curves = settings.stop_at_return, self.return_curves
         current = self.scored_calls in (None, self.call_arguments)
-        if aim is not None and curves and current and all(x.has_reached(aim) for x in curves):
+        reached = aim is not None and curves and all(x.has_reached(aim) for x in curves)
+        kept = (self.savings.get(k, Curve()).has_reached(-x) for k, x in settings.limits.items())
+        if reached and current and all(kept):
             return "stop_at_return"
         if settings.steps is not None and self.steps >= settings.steps:
             return "steps"
@@ -208,6 +218,19 @@ class Progress:
         return self._mean(RECENT_EPISODES)
 
     @property
+    def costs(self) -> dict[str, list[float]]:
+        """Those of the latest episodes."""
+        return {key: self.episode_info.get(f"{COST}{key}", []) for key in self._limits}
+
+    def excess_at(self, steps: int | None) -> float:
+        """How far the policy of those steps, or else the latest, is over its limits."""
+        curves = self.savings.items()
+        seen = {
+            k: (x.newest() if steps is None else x.worse_side(steps)).episodes for k, x in curves
+        }
+        return excess({k: -x.mean if x.count else 1e30 for k, x in seen.items()}, self._limits)
+
+    @property
     def return_curves(self) -> list[Curve]:
         return [self.self_play_returns] if self.self_play_returns else self.curves
 
@@ -249,7 +272,12 @@ class Progress:
             "mean_episode_steps": fmean(self.lengths) if self.lengths else None,
             "lag_max": self.lag_max,
             **{name: self.counts.get(name, 0) for name in counts},
-            **{f"episode/{key}": fmean(x) for key, x in self.episode_info.items() if x},
+            **{
+                f"{EPISODE}{key}": fmean(x)
+                for key, x in self.episode_info.items()
+                if x and key.removeprefix(COST) not in self._limits.keys() - {key}
+            },
+            **cost_figures(self.costs, self._limits),
             **{name: table for name, table in tables.items() if table},
         }
 
@@ -276,6 +304,7 @@ class Progress:
     def _new_curves(self, count: int, from_scratch: bool) -> None:
         self.curves = [Curve(from_scratch, start=self.steps) for _ in range(count)]
         self.self_play_returns = self.rating and Curve(start=self.steps)
+        self.savings = {key: Curve(from_scratch, start=self.steps) for key in self._limits}
 
     def _count_ended(self, table: np.ndarray) -> None:
         ended = table[table[:, ENDED] > 0]
@@ -297,13 +326,16 @@ class Progress:
 
     def _add_to_curves(self, released: Released) -> None:
         episodes, steps = released.episodes[released.current], released.steps[released.current]
-        returns, tasks = episodes[:, RETURN], episodes[:, LABEL]
+        costs = np.nan_to_num(episodes[:, episodes.shape[1] - len(self._limits) :])
+        columns, tasks = [episodes[:, RETURN], *-costs.T], episodes[:, LABEL]
         if self.roles:  # The returns of one game are not independent, so they count as one.
             _, firsts, games = np.unique(episodes[:, BEGAN], return_index=True, return_inverse=True)
-            returns = np.bincount(games, returns) / np.bincount(games)
+            columns = [np.bincount(games, x) / np.bincount(games) for x in columns]
             steps, tasks = steps[firsts], np.zeros(len(firsts))
         for task, curve in enumerate(self.return_curves):
-            curve.add(steps[tasks == task], returns[tasks == task], released.complete_steps)
+            curve.add(steps[tasks == task], columns[0][tasks == task], released.complete_steps)
+        for key, column in zip(self._limits, columns[1:], strict=True):
+            self.savings[key].add(steps, column, released.complete_steps)
 
     @property
     def _parts(self) -> list[LatestReturns]:

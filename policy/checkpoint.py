@@ -158,6 +158,14 @@ def load_checkpoint(run: str | Path, *, best: bool = False) -> Checkpoint:
     It runs no code. Before building what it names, check that with a `Trust`.
     """
     run = Path(run).expanduser()
+    if run.is_file() and run.suffix != ".safetensors":
+        try:
+            return Checkpoint.load(run)
+        except DamagedError:
+            raise ConfigError(
+                f"{run} is no checkpoint. Name a run folder, or a .safetensors file from one. "
+                "Recordings to imitate are named as minari:ID."
+            ) from None
     if run.is_file():
         return Checkpoint.load(run)
     if not (run / "checkpoints").is_dir():

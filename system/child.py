@@ -7,6 +7,7 @@ in a command line, and it ends when that closes. This holds through ssh and srun
 import contextlib
 import mmap
 import os
+import queue
 import secrets
 import subprocess
 import sys
@@ -27,7 +28,10 @@ from .jobs import enter_own_job
 
 GRACE_SECONDS = 2.0
 """How long a process has to close its environments before it is killed."""
+FROM_PARENT: queue.SimpleQueue[Any] = queue.SimpleQueue()
+"""In a child that ends with its parent: the few messages that follow its orders."""
 _LOG_BYTES = 4 << 20
+_OWN_GPUS = "PRONK_GPUS"  # In a child, this holds what CUDA_VISIBLE_DEVICES was at first.
 _ONE_THREAD_NO_GPU = {
     "CUDA_VISIBLE_DEVICES": "",
     "OMP_NUM_THREADS": "1",
@@ -58,13 +62,16 @@ class ChildProcess:
         self._mark = f"PRONK_CHILD_{secrets.token_hex(8).upper()}"
         self._family: list[psutil.Process] = []
         variables = {self._mark: "1", "PYTHONIOENCODING": "utf-8:backslashreplace"}
+        if not learner:
+            gpus = os.environ.get(_OWN_GPUS, os.environ.get("CUDA_VISIBLE_DEVICES", "all"))
+            variables |= _ONE_THREAD_NO_GPU | {_OWN_GPUS: gpus}
         with new_channel() as (self.channel, theirs):
             self._process = subprocess.Popen(
                 command,
                 stdin=theirs,
                 stdout=self._log,
                 stderr=self._log,
-                env=os.environ | variables | ({} if learner else _ONE_THREAD_NO_GPU),
+                env=os.environ | variables,
                 # Ctrl-C is for the learner, which saves and then ends the rest.
                 **processes.apart_from_terminal(),
             )
@@ -186,12 +193,22 @@ def receive_orders(name: str) -> tuple[Channel, Any]:
     return channel, orders
 
 
+def see_gpu(device: str) -> None:
+    """In a child that has not used CUDA yet: see only that GPU, as the user counts them."""
+    if device != "cpu" and (gpus := os.environ.get(_OWN_GPUS)) is not None:
+        number = int(device.partition(":")[2] or 0)
+        own = str(number) if gpus == "all" else "".join(gpus.split(",")[number : number + 1])
+        os.environ["CUDA_VISIBLE_DEVICES"] = own
+        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # JAX would take 75% of it.
+
+
 def end_with_parent(channel: Channel, grace_seconds: float = GRACE_SECONDS) -> None:
     """In the child: when the channel closes, get a SIGTERM, and be killed if that is not enough."""
 
     def watch() -> None:
         with contextlib.suppress(EOFError, OSError):
-            channel.recv_bytes()
+            while True:
+                FROM_PARENT.put(channel.recv())
         processes.terminate_self()
         time.sleep(grace_seconds)
         processes.kill_own_family()

@@ -190,7 +190,7 @@ class AgentCollector:
         finals = [final for row in rows for final in row.finals]
         leaves = stacked_finals(finals, self._layouts[policy].spaces)
         episodes = np.array(self._episodes, np.float64).reshape(
-            -1, INFO + len(self.group.info.keys)
+            -1, INFO + len(self.group.info.keys.columns)
         )
         episodes[:, RETURN] = episodes[:, RETURN].clip(-FLOAT32_MAX, FLOAT32_MAX)
         self._episodes.clear()

@@ -43,7 +43,7 @@ class RowBuffer:
             return None
         row, t = self._row, self._length
         row.arrays.rewards[0, t] = outcome.reward
-        row.arrays.flags[0, t] = outcome.flags
+        row.arrays.flags[0, t], row.arrays.measures[0, t] = outcome.flags, outcome.measures
         if outcome.flags & TRUNCATED:
             row.finals.append(outcome.observation)
         self._length, self._moved = t + 1, False

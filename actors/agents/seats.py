@@ -83,6 +83,7 @@ class Outcome(NamedTuple):
     flags: int
     observation: list[np.ndarray]
     """The next observation, or the final one. After a termination, the previous one stands in."""
+    measures: list[float]
 
 
 class Episode(NamedTuple):
@@ -140,7 +141,7 @@ class SeatGroup(Group):
             spaces = agreed(describe_agents(first, settings, starts[0]), expected)
             if expected is None:
                 spaces = with_team_state(spaces, first, settings)
-            super().__init__(spaces, size, settings.log_info)
+            super().__init__(spaces, size, settings.info)
             for world_seed in seeds[1 : size // self.seats_each]:
                 self.worlds.append(as_world(another(make)))
                 starts.append(self.worlds[-1].reset(world_seed))
@@ -270,7 +271,9 @@ class SeatGroup(Group):
     def _settle(self, seat: Seat, flags: int) -> None:
         """Give the seat's last move its outcome."""
         flags |= BROKEN * bool(seat.broken_steps)
-        self.outcomes.append(Outcome(seat, seat.owed, flags, seat.observation))
+        self.outcomes.append(
+            Outcome(seat, seat.owed, flags, seat.observation, self.info.measures(seat))
+        )
         seat.total, seat.owed = seat.total + seat.owed, 0.0
         if flags & RESET:
             seat.memory = None

@@ -120,7 +120,7 @@ class AtariGroup(EnvGroup):
         observation = describe_space(self.env.single_observation_space, "observation")
         action = describe_space(self.env.single_action_space, "action")
         found = Spaces(observation, action, stacked_frames=stack, follows_ale_spec=follow_spec)
-        super().__init__(agreed(found, expected), size, settings.log_info)
+        super().__init__(agreed(found, expected), size, settings.info)
         self._beat = beat
         # Without seeds, emulators that are built in the same second share their sticky actions.
         with without_blend_table():
@@ -142,10 +142,8 @@ class AtariGroup(EnvGroup):
         # After a reset, `info` already describes the next game.
         for index in np.flatnonzero(reset).tolist():
             self.info.end_episode(index)
-        for key in self.info.keys:
-            for index, value in enumerate(
-                info[key].tolist() if np.ndim(info.get(key)) == 1 else ()
-            ):
+        for key, values, _ in self.info.picked(info) if self.info.keys else ():
+            for index, value in enumerate(values.tolist() if np.ndim(values) == 1 else ()):
                 self.info.add(index, key, value)
         cut = truncated & reset & ~terminated
         self.flags[:] = reset * RESET + cut * TRUNCATED + (terminated | reset & ~cut) * TERMINATED

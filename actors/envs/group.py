@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from ...config.info_keys import InfoKeys
 from ...protocol.spaces.entities import padded
 from ...protocol.spaces.masks import flat_mask, with_integers_as_choices, with_observed_mask
 from ...protocol.spaces.space import Space, Spaces
 from ...protocol.spaces.texts import as_bytes
 from ...protocol.wire.unroll import FLOAT32_MAX, RESET, TERMINATED, TRUNCATED, is_sound
-from ...system.errors import ConfigError
+from ...system.errors import ConfigError, RunError
 from .info import InfoLog
 from .make import OLD_API
 
@@ -29,11 +30,11 @@ Beat = Callable[[], None]
 class Group(ABC):
     """What an actor builds for each group of its assignment."""
 
-    def __init__(self, spaces: Spaces, size: int, log_info: Sequence[str]) -> None:
+    def __init__(self, spaces: Spaces, size: int, info_keys: InfoKeys) -> None:
         self.spaces, self.size = spaces, size
         self.notices: dict[str, str] = {}
         """What the user should be told once, by topic."""
-        self.info = InfoLog(log_info, self.notices)
+        self.info = InfoLog(info_keys, self.notices)
         self.stands_in = False
         """Whether an id's vector implementation takes the place of its single environments."""
         self.ignores_late_mask = True
@@ -75,8 +76,8 @@ class EnvGroup(Group):
 
     can_cut = False
 
-    def __init__(self, spaces: Spaces, size: int, log_info: Sequence[str] = ()) -> None:
-        super().__init__(spaces, size, log_info)
+    def __init__(self, spaces: Spaces, size: int, info_keys: InfoKeys) -> None:
+        super().__init__(spaces, size, info_keys)
         self.observations = [
             np.zeros((size, *leaf.shape), leaf.stored_dtype) for leaf in spaces.observation.leaves
         ]
@@ -104,6 +105,10 @@ class EnvGroup(Group):
 
     @abstractmethod
     def step(self, discrete: np.ndarray, continuous: np.ndarray) -> None: ...
+
+    def measures(self) -> list[list[float]]:
+        """Each environment's costs and duration, of the steps since the last call."""
+        return [self.info.measures(index) for index in range(self.size)]
 
     def cut(self, index: int) -> None:
         """Give up an environment's episode, and begin its next. This needs `can_cut`."""
@@ -170,6 +175,10 @@ def holds_a_nan(observation: Any) -> bool:
 def unsound(array: np.ndarray) -> np.ndarray:
     """True for each number that is not finite in float32."""
     return ~(np.abs(array) <= FLOAT32_MAX)
+
+
+class Departed(RunError):
+    """A simulator that had dialled in is gone."""
 
 
 class Misfit(ConfigError):

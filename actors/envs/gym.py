@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ...config.info_keys import InfoKeys
 from ...protocol.spaces.actions import ActionDecoder
 from ...protocol.spaces.entities import unpadded
 from ...protocol.spaces.space import Space, Spaces
@@ -39,7 +40,7 @@ class GymGroup(EnvGroup):
         make: Callable[[], Any],
         size: int,
         seed: int,
-        log_info: Sequence[str],
+        info_keys: InfoKeys,
         beat: Beat,
         expected: Spaces | None,
         max_entities: int,
@@ -60,7 +61,7 @@ class GymGroup(EnvGroup):
                     masked = "action_mask" in info or self._mask_sources[0] is not None
                     observation = carried(observation, [leaves_of(observation, start)])
                     spaces = agreed(self._described(observation, action, masked), expected)
-                    super().__init__(spaces, size, log_info)
+                    super().__init__(spaces, size, info_keys)
                 self._store(index, start, info)
                 beat()
         except BaseException:

@@ -22,6 +22,7 @@ from .pools import PREFIX, find_pool, is_pool, load_opengl, reseeded
 
 EnvFactory = Callable[..., Any]
 _CLAIMS: dict[int, contextlib.ExitStack] = {}  # each live environment's hold on its `env_index`
+_SPARES: dict[str, Any] = {}
 # An id's vector implementation is used from this size on. Below it, the learner is the limit.
 _LEAST_FOR_A_TWIN = 32
 _PETTINGZOO_FAMILIES = ("classic/", "butterfly/", "sisl/", "atari/")
@@ -98,6 +99,13 @@ def make_env(
     `seed` is for a vector environment that takes one when it is built. `finish` adds the
     outermost wrappers.
     """
+    if (spare := _SPARES.pop(settings.env, None)) is not None:
+        fixed = not takes(_constructor(source), "num_envs") or "num_envs" in settings.env_kwargs
+        if fixed or getattr(spare, "num_envs", num_envs) == num_envs:
+            for call in calls:
+                call_env(spare, call)
+            return spare
+        close_env(spare)
     with contextlib.ExitStack() as undo:
         kwargs = dict(settings.env_kwargs)
         if "env_index" not in kwargs and takes(_constructor(source), "env_index"):
@@ -121,7 +129,8 @@ def make_env(
 
 def vector_twin(settings: EnvSettings, source: EnvSpec | EnvFactory, size: int) -> Any:
     """An id's own vector implementation, where it is faster and nothing needs the single ones."""
-    plain = not (settings.wrappers or settings.log_info or (settings.frame_stack or 1) > 1)
+    plain = not (settings.wrappers or settings.info or (settings.frame_stack or 1) > 1)
+    plain = plain and settings.env not in _SPARES
     if not (plain and isinstance(source, EnvSpec) and size >= _LEAST_FOR_A_TWIN):
         return None
     if settings.env_kwargs.keys() & inspect.signature(gym.make).parameters.keys():
@@ -197,7 +206,19 @@ def _from_callable(
     return build(seed=seed)
 
 
+def keep_for_later(name: str, env: Any) -> None:
+    """Have `close_env` pass over it, and the next `make_env` of that name return it."""
+    _SPARES[name] = env
+
+
+def close_spares() -> None:
+    while _SPARES:
+        close_env(_SPARES.popitem()[1])
+
+
 def close_env(env: Any) -> None:
+    if any(env is spare for spare in _SPARES.values()):
+        return
     with _CLAIMS.pop(id(env), contextlib.nullcontext()):
         if hasattr(env, "close"):
             env.close()
@@ -207,6 +228,7 @@ def check_stored(settings: EnvSettings, trust: Trust) -> None:
     """Refuse an environment or a wrapper that a stored run may not name."""
     for task in settings.tasks:
         trust.check_environment(task, settings.env_kwargs)
+    trust.check_parts(filter(None, [settings.goal_reward]))
     for name, text in zip(settings.wrapper_names, settings.wrappers, strict=True):
         trust.check_environment(name, _wrapper_arguments(text))
 

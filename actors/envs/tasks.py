@@ -43,6 +43,9 @@ class TaskGroup(EnvGroup):
             part.step(discrete[rows], continuous[rows])
         self._gather()
 
+    def measures(self) -> list[list[float]]:
+        return [row for part in self.parts for row in part.measures()]
+
     def render(self) -> np.ndarray | None:
         return self.parts[0].render()
 

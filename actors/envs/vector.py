@@ -11,6 +11,7 @@ from ...protocol.spaces.actions import ActionDecoder
 from ...protocol.spaces.space import Spaces
 from ...protocol.wire.unroll import FILLER, RESET, TERMINATED, TRUNCATED
 from ...system.errors import ConfigError
+from .arrays import Boundary, foreign_array_in
 from .describe import carried, describe_space
 from .finals import protect_finals, read_finals
 from .group import (
@@ -18,7 +19,6 @@ from .group import (
     EnvGroup,
     agreed,
     checked_reset,
-    ending_flags,
     env_seeds,
     holds_a_nan,
     leaves_of,
@@ -63,11 +63,15 @@ class VectorGroup(EnvGroup):
             frame = describe_space(env.single_observation_space, "observation", max_entities=most)
             action = describe_space(env.single_action_space, "action")
             start, info = checked_reset(env.reset(seed=None if self._pool else vector_seed(seed)))
+            self._boundary = (
+                None if (sample := foreign_array_in(start)) is None else Boundary(sample)
+            )
+            start, info = self._inward((start, info))
             self._mask_source = mask_source(env) or _each_mask(env)
             masked = "action_mask" in info or self._mask_source is not None
             frame = carried(frame, [leaves_of(frame, start, env.num_envs)])
             spaces = agreed(Spaces(stacked_space(frame, depth), action, masked), expected)
-            super().__init__(spaces, env.num_envs, settings.log_info)
+            super().__init__(spaces, env.num_envs, settings.info)
             self._stack = FrameStack(frame, spaces.observation, depth) if depth > 1 else None
             self._frame = self._stack.frame if self._stack else spaces.observation
             self._store(start, info, np.arange(self.size))
@@ -93,7 +97,8 @@ class VectorGroup(EnvGroup):
 
     def step(self, discrete: np.ndarray, continuous: np.ndarray) -> None:
         actions = self.spaces.action.assemble(iter(self._decoder.batched(discrete, continuous)))
-        observations, rewards, terminated, truncated, info = self.env.step(actions)
+        actions = self._boundary.outward(actions) if self._boundary else actions
+        observations, rewards, terminated, truncated, info = self._inward(self.env.step(actions))
         self._beat()
         rewards = shaped(rewards, (self.size,), "vector environment's reward")
         terminated = shaped(terminated, (self.size,), "vector environment's terminated")
@@ -107,11 +112,9 @@ class VectorGroup(EnvGroup):
             self.rewards[self._resetting], endings[self._resetting] = 0, False
             self.flags[self._resetting] = FILLER | TERMINATED | RESET
         (ended,) = endings.nonzero()
-        cut = []
-        for index in ended.tolist():
-            self.flags[index] = flags = ending_flags(terminated[index], truncated[index])
-            if flags & TRUNCATED:
-                cut.append(index)
+        for_good = np.asarray(terminated, bool)[ended]
+        self.flags[ended] = np.where(for_good, TERMINATED | RESET, TRUNCATED | RESET)
+        cut = ended[~for_good].tolist()
         if self._mode == AutoresetMode.NEXT_STEP:
             self._store(observations, info, self._resetting)
             self._keep_as_finals(cut)
@@ -124,10 +127,8 @@ class VectorGroup(EnvGroup):
                     before = self.finals[index]
                     self.finals[index] = self._stack.pushed(before, final) if self._stack else final
             self._store(observations, info, ended)
-        for table in (info, info.get("final_info")) if self.info.keys else ():
-            for key in self.info.keys if isinstance(table, dict) else ():
-                if key in table:
-                    self._log_each(key, table[key], table.get(f"_{key}"))
+        if self.info.keys:
+            self._log(info)
         for index in ended.tolist() if self.info.keys else ():
             self.info.end_episode(index)
         ended_on_a_nan = []
@@ -148,7 +149,7 @@ class VectorGroup(EnvGroup):
         self._mend_observations()
 
     def restart(self) -> None:
-        observations, info = self.env.reset()
+        observations, info = self._inward(self.env.reset())
         self._store(observations, info, np.arange(self.size))
         self._resetting = self._resetting[:0]
         self._mend_observations()
@@ -163,6 +164,9 @@ class VectorGroup(EnvGroup):
     def close(self) -> None:
         env, self.env, self._mask_source = self.env, None, None  # A pool's threads end with it.
         close_env(env)
+
+    def _inward(self, result: Any) -> Any:
+        return self._boundary.inward(result) if self._boundary else result
 
     def _check_mode(self, endings: np.ndarray) -> None:
         """A step that only resets cannot pay or end an episode."""
@@ -189,7 +193,8 @@ class VectorGroup(EnvGroup):
         for array, part in zip(self.observations, parts, strict=True):
             array[:] = part
         if self._masks is not None:
-            masks = self._mask_source() if self._mask_source else info.get("action_mask")
+            source = self._mask_source
+            masks = self._inward(source()) if source else info.get("action_mask")
             if masks is not None and len(masks) != self.size:
                 raise ConfigError(
                     f"The action mask has {len(masks)} rows, but there are {self.size} "
@@ -215,14 +220,18 @@ class VectorGroup(EnvGroup):
         else:
             self._set_mask(index, info["action_mask"][row] if "action_mask" in info else None)
 
-    def _log_each(self, key: str, values: Any, present: Any) -> None:
-        if not isinstance(values, np.ndarray | list | tuple) or np.shape(values)[:1] != (
-            self.size,
-        ):
-            values = [values] * self.size
-        for index, value in enumerate(np.asarray(values).tolist()):
-            if present is None or present[index]:
-                self.info.add(index, key, value)
+    def _log(self, info: dict[str, Any]) -> None:
+        """A row that has ended gives its `final_info`, and not that of its reset."""
+        found: dict[tuple[int, str], Any] = {}
+        for table in info, info.get("final_info"):
+            for key, values, present in self.info.picked(table):
+                listed = isinstance(values, np.ndarray | list | tuple) and np.ndim(values)
+                each = values if listed and len(values) == self.size else [values] * self.size
+                given = (self.flags & FILLER == 0) & (True if present is None else present)
+                each = each.tolist() if isinstance(each, np.ndarray) else each
+                found |= {(row, key): each[row] for row in np.flatnonzero(given).tolist()}
+        for (row, key), value in found.items():
+            self.info.add(row, key, value)
 
 
 def vector_seed(seed: int) -> int:

@@ -85,7 +85,7 @@ class WrappedAtariGroup(GymGroup):
 
         make = functools.partial(make_env, _bare(settings), game, calls=calls, finish=self._stacked)
         super().__init__(
-            make(), make, size, seed, settings.log_info, beat, expected, settings.max_entities
+            make(), make, size, seed, settings.info, beat, expected, settings.max_entities
         )
 
     def step(self, discrete: np.ndarray, continuous: np.ndarray) -> None:

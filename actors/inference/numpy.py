@@ -10,6 +10,13 @@ from ...policy.networks.recurrent import Lstm
 from ...policy.normalisers import MOST_EXCESS
 from .plain import Inference, Observations
 
+_ACTIVATIONS = {
+    "relu": lambda x: np.maximum(x, 0, out=x),
+    "tanh": lambda x: np.tanh(x, out=x),
+    "elu": lambda x: np.maximum(x, np.expm1(np.minimum(x, 0)), out=x),
+    "silu": lambda x: x * (0.5 + 0.5 * np.tanh(0.5 * x)),
+}
+
 
 class _Lstm:
     """`Lstm.step` with one tanh for all gates, since sigmoid(x) = (1 + tanh(x / 2)) / 2."""
@@ -57,7 +64,7 @@ class NumpyInference(Inference):
             self._statistics = [getattr(normaliser, name).numpy() for name in names]
         encoder = self.model.encoder
         assert isinstance(encoder, BuiltInEncoder) and encoder.mlp is not None
-        self._tanh = isinstance(encoder.mlp[1], nn.Tanh)
+        self._bend = _ACTIVATIONS[self.model.settings.activation]
         *self._hidden, self._head = (
             (layer.weight.detach().numpy().T.copy(), layer.bias.detach().numpy())
             for layer in (*encoder.mlp, self.model.policy_head)
@@ -95,5 +102,5 @@ class NumpyInference(Inference):
         for weight, bias in self._hidden:
             x = x.dot(weight)
             np.add(x, bias, out=x)
-            x = np.tanh(x, out=x) if self._tanh else np.maximum(x, 0, out=x)
+            x = self._bend(x)
         return x

@@ -14,7 +14,7 @@ if __name__ == "__main__":
     on_stop_signals(stop.set)
     end_with_parent(learner, grace_seconds=3 * GRACE_SECONDS)
     try:
-        Pool(options).run(stop.is_set)
+        Pool(options, learner).run(stop.is_set)
     except (ConfigError, RunError) as error:
         print(error, file=sys.stderr)
         sys.exit(2 if isinstance(error, ConfigError) else 1)

@@ -22,6 +22,7 @@ from ...protocol.wire.addresses import Address
 from ...protocol.wire.keys import Key
 from ...protocol.wire.sockets import Frame, Listener, wait
 from ...system import RELEASE
+from ...system.channel import Channel
 from ...system.errors import ConfigError, ProtocolError, RunError, VersionError, scrubbed
 from ...system.machine import free_memory, private_folder, usable_cores
 from ..spec import ActorSpec
@@ -46,7 +47,7 @@ class PoolOptions:
 
 
 class Pool:
-    def __init__(self, options: PoolOptions) -> None:
+    def __init__(self, options: PoolOptions, parent: Channel | None = None) -> None:
         self._options = options
         self._id = secrets.token_hex(8)
         self._cleanup = contextlib.ExitStack()
@@ -54,7 +55,7 @@ class Pool:
         self._cleanup.callback(shutil.rmtree, self._folder, ignore_errors=True)
         self._on_disk = Path(tempfile.mkdtemp(prefix="pronk-"))  # for weights too large for memory
         self._cleanup.callback(shutil.rmtree, self._on_disk, ignore_errors=True)
-        self._supervisor = Supervisor([self._folder, self._on_disk])
+        self._supervisor = Supervisor([self._folder, self._on_disk], parent)
         self._cleanup.callback(self._supervisor.close)
         self._store = WeightStore(self._room_for(0))
         self._actors = Listener(largest_frame=1 << 40)

@@ -12,7 +12,15 @@ import psutil
 
 from ...protocol.wire.messages import Failure
 from ...system import processes
-from ...system.child import GRACE_SECONDS, ChildProcess, log_tail, module_command, trim_log
+from ...system.channel import Channel
+from ...system.child import (
+    FROM_PARENT,
+    GRACE_SECONDS,
+    ChildProcess,
+    log_tail,
+    module_command,
+    trim_log,
+)
 from ...system.errors import RunError
 from ...system.platforms import LINUX
 from ..probing.probe import BUILD_SECONDS
@@ -36,8 +44,13 @@ class ActorProcess:
 
 
 class Supervisor:
-    def __init__(self, folders: list[Path]) -> None:
-        """The fork or spawn server removes the folders, should this process be killed."""
+    def __init__(self, folders: list[Path], parent: Channel | None = None) -> None:
+        """The fork or spawn server removes the folders, should this process be killed.
+
+        The `parent` may offer its probe as the first actor. It is then sent that actor's spec, and
+        None to stop it, and answers with the exit code and the output if the actor ends.
+        """
+        self._parent, self._adopted = parent, -1
         self.actors: dict[int, ActorProcess] = {}
         self._serials = itertools.count()
         self._pids: dict[int, int] = {}
@@ -48,7 +61,12 @@ class Supervisor:
     def start(self, spec: ActorSpec) -> None:
         process = ActorProcess(spec, next(self._serials), time.monotonic())
         self.actors[spec.assignment.actor] = process
-        self._server.send((process.serial, spec))
+        if self._parent and not process.serial and not FROM_PARENT.empty():
+            self._adopted = spec.assignment.actor
+            self._pids[process.serial] = FROM_PARENT.get()
+            self._parent.send(spec)
+        else:
+            self._server.send((process.serial, spec))
 
     def stop(self, actor: int) -> None:
         process = self.actors.pop(actor)
@@ -56,7 +74,11 @@ class Supervisor:
         while len(self._old_logs) > _KEPT_LOGS:
             with contextlib.suppress(OSError):
                 self._old_logs.pop(0).unlink()
-        self._server.send((process.serial, None))
+        if self._parent and actor == self._adopted:
+            self._adopted, _ = -1, self._pids.pop(process.serial)
+            self._parent.send(None)
+        else:
+            self._server.send((process.serial, None))
 
     def failures(self) -> Iterator[Failure]:
         """Actors that have ended or stalled. Read their socket first, or they seem silent."""
@@ -65,6 +87,9 @@ class Supervisor:
         ended = {serial: code for serial, (code, when) in self._exits.items() if now - when > 0.1}
         self._exits = {serial: x for serial, x in self._exits.items() if serial not in ended}
         self._read_events()
+        if self._adopted in self.actors and not FROM_PARENT.empty():
+            code, output = FROM_PARENT.get()
+            yield Failure(self._adopted, processes.describe_exit(code), output)
         for actor, process in list(self.actors.items()):
             limit = process.spec.settings.stall_seconds
             if not process.peer:

@@ -8,6 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from ...config.resolved import EnvSettings
+from ...config.setting import SOCKET
 from ...protocol.spaces.actions import ActionDecoder, random_actions
 from ...protocol.spaces.space import Spaces
 from ...protocol.wire.unroll import FILLER, RESET
@@ -47,7 +48,7 @@ class RandomPlay:
             )
         else:
             steps = []
-            for seat, reward, flags, _ in group.outcomes:
+            for seat, reward, flags, *_ in group.outcomes:
                 if seat in self._movers:
                     self._movers.remove(seat)
                     steps.append((seat, reward, flags))
@@ -80,6 +81,8 @@ def obeys_seed(
 ) -> bool:
     """Whether two copies, built one after the other, answer the same seed and actions alike."""
     histories = []
+    if settings.env.startswith(SOCKET):
+        return False  # There is no second copy to try.
     for _ in range(2):
         if with_globals:
             seed_global_generators(1)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from ...config.resolved import EnvSettings
+from ...config.setting import SOCKET
 from ...protocol.spaces.space import Spaces
 from ...system.child import ChildProcess, module_command
 from ...system.errors import RunError
@@ -14,7 +15,7 @@ from ...system.trust import Trust
 
 QUICK_STEPS = 300
 """A trial that is not thorough ends after this many steps."""
-BUILD_SECONDS = 120.0
+BUILD_SECONDS = 600.0
 """Building a simulator may take longer than any step."""
 
 
@@ -29,6 +30,12 @@ class EnvFacts:
     """With several agents: how many there are after a reset."""
     choose_from: tuple[str, ...] = ()
     """The Sequence or Graph whose length the action's mask follows."""
+    rewards_goals: bool = False
+    """Whether it has goals, and a function that gives their rewards."""
+    stands_by: bool = False
+    """Whether the probe keeps what it has built, to become the run's first actor."""
+    one_actor_a_host: bool = False
+    """Whether a host should run no second actor, unless the user asks for one."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +52,10 @@ class Trial:
     game: Literal["zero-sum", "cooperative"] | None = None
     spaces: Spaces | None = None
     """As they stand after the trial."""
+    goal_fault: str | None = None
+    """Why the function that rewards its goals cannot be used."""
+    missing_keys: tuple[str, ...] = ()
+    """The costs and durations that no step of some whole episodes gave."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +67,10 @@ class ProbeOrders:
     expected: Spaces | None = None
     trust: Trust | None = None
     """Set if the settings come from a stored run."""
+    stand_by: Literal["never", "if slow", "if a vector", "always"] = "never"
+    """When to become the first actor. Simulators that dial in count as slow to build."""
+    size: int = 1
+    """Of a user's vector environment, so that an actor can use the same one."""
 
 
 class Probe:
@@ -64,10 +79,10 @@ class Probe:
     def __init__(self, orders: ProbeOrders) -> None:
         self._env = orders.settings.env
         self._facts: EnvFacts | None = None
-        self._child = ChildProcess(module_command("actors.probing.trial"), orders)
+        self.child = ChildProcess(module_command("actors.pool.probed"), orders)
 
     def facts(self, stall_seconds: float) -> EnvFacts:
-        limit = max(BUILD_SECONDS, stall_seconds)
+        limit = max(BUILD_SECONDS, stall_seconds) * (1 + self._env.startswith(SOCKET))
         if (answer := self._answer(limit)) is None:
             raise RunError(
                 f"{self._env} was not built and reset within {limit:g} s. "
@@ -90,10 +105,10 @@ class Probe:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._child.close()
+        self.child.close()
 
     def _answer(self, seconds: float) -> Any:
-        child, deadline = self._child, time.monotonic() + seconds
+        child, deadline = self.child, time.monotonic() + seconds
         # The environment's children can hold the channel open, so the process is watched too.
         while not child.channel.poll(0.05) and child.poll() is None:
             if time.monotonic() > deadline:

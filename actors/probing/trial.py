@@ -1,50 +1,84 @@
 """Trying an environment with random actions. This runs in the probe's process."""
 
+import contextlib
 import dataclasses
+import functools
 import signal
 import time
 import traceback
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
+from ...config.info_keys import InfoKeys
 from ...config.resolved import EnvSettings
+from ...config.setting import SOCKET
 from ...protocol.spaces.structure import key_of
-from ...system.child import as_child
+from ...system.child import see_gpu
 from ...system.errors import ConfigError, RunError
 from ...system.machine import queued_seconds
 from ..agents.seats import SeatGroup
-from ..envs.atari import AtariGroup
+from ..envs.atari import AtariGroup, is_ale_game
 from ..envs.group import EnvGroup, Outgrown, with_policies
 from ..envs.gym import GymGroup
-from ..envs.make import check_stored, find_env, takes
+from ..envs.info import InfoLog
+from ..envs.make import check_stored, find_env, keep_for_later, takes
+from ..envs.pools import PREFIX
 from ..envs.tasks import TaskGroup
 from ..envs.vector import VectorGroup
 from ..envs.wrapped_atari import WrappedAtariGroup
+from ..goals import GoalCheck, goal_reward
 from ..groups import open_group
 from .play import RandomPlay, obeys_seed
 from .probe import QUICK_STEPS, EnvFacts, ProbeOrders, Trial
 from .statistics import Tapes, known_keeper
 
 _MOST_REVISIONS = _STARTS = 8
+_SLOW_BUILD_SECONDS = 5.0  # Becoming an actor costs an import of torch, which a fork is spared.
+_CROWD_ROWS = 16  # The most rows in an unroll, if the first simulator has no more agents than that.
+_DURATIONS = ("*duration*", "dt", "delta_t", "delta_time", "step_time", "sojourn_time")
 
 
-def examine(orders: ProbeOrders, send: Callable[[object], None]) -> None:
+def examine(orders: ProbeOrders, send: Callable[[object], None]) -> EnvFacts:
     """Send the environment's facts, and then its trial."""
     settings, seconds, thorough = orders.settings, orders.seconds, orders.thorough
     if orders.trust:
         check_stored(settings, orders.trust)
-    group = open_group(settings, 1, orders.seed, expected=orders.expected)
+    dialled = settings.env.startswith(SOCKET)
+    see_gpu(settings.device)
+    own = not dialled and len(settings.tasks) == 1 and _is_users_own(settings)
+    opened = functools.partial(
+        open_group, settings, orders.size if own else 1, orders.seed, one_copy=True
+    )
+    began = time.monotonic() - queued_seconds()
+    group = opened(expected=orders.expected)
     try:
         facts, new_run = _facts(settings, group), orders.expected is None
+        vector, slow = (
+            isinstance(group, VectorGroup),
+            time.monotonic() - queued_seconds() - began > _SLOW_BUILD_SECONDS,
+        )
+        reasons = {"never": False, "if slow": slow, "if a vector": slow or vector, "always": True}
+        facts.stands_by = (own and reasons[orders.stand_by]) or (
+            dialled and orders.stand_by != "never"
+        )
+        facts.one_actor_a_host = dialled or settings.device != "cpu" or (facts.stands_by and vector)
+        if dialled or (facts.stands_by and vector):
+            facts.fixed_size = max(group.size, _CROWD_ROWS * dialled)
         if new_run:
             _refuse_statistics(known_keeper(_first_members(group)), settings)
             facts.spaces = dataclasses.replace(facts.spaces, wrappers_checked=True)
             facts.choose_from = _masked_sequence(group) if isinstance(group, GymGroup) else ()
         notices = dict(group.notices)
         send(facts)
+        if (
+            dialled and not thorough
+        ):  # A step now would spoil the episode that training starts with.
+            send(Trial(spaces=facts.spaces))
+            return facts
         revisions = 0
         while True:
             tapes = Tapes(_first_members(group) if new_run else ())
@@ -55,26 +89,36 @@ def examine(orders: ProbeOrders, send: Callable[[object], None]) -> None:
                 if (revisions := revisions + 1) > _MOST_REVISIONS:
                     raise
                 facts.spaces = with_policies([*map(surprise.revise, facts.spaces.policies)])
+                if own:
+                    keep_for_later(settings.env, group.members[0])
                 group.close()
-                group = open_group(settings, 1, orders.seed, expected=facts.spaces)
+                group = opened(expected=facts.spaces)
         _refuse_statistics(tapes.keeper(), settings)
         for part in _parts(group):
-            if isinstance(part, GymGroup) and not trial.problems:
+            if isinstance(part, GymGroup) and not (trial.problems or dialled):
                 trial.remarks.extend(_space_remarks(part.envs[0], part))
         if thorough:  # In training, the actors report these notices themselves.
             trial.remarks.extend((notices | group.notices).values())
         elif "atari" in notices:  # Only the probe knows why the game is played in this way.
             trial.remarks.append(notices["atari"])
+        if own and facts.stands_by and not trial.problems:
+            keep_for_later(settings.env, group.members[0])
     finally:
         handler = signal.signal(signal.SIGTERM, signal.SIG_IGN)
         group.close()
         signal.signal(signal.SIGTERM, handler)
-    if thorough and not trial.problems and not obeys_seed(settings, facts.spaces):
+    if thorough and not (trial.problems or dialled or slow or obeys_seed(settings, facts.spaces)):
         trial.remarks.append(
             "Two copies with one seed and the same actions behaved differently, so runs cannot "
             "be repeated. Call super().reset(seed=seed), and draw from self.np_random."
         )
     send(dataclasses.replace(trial, spaces=facts.spaces))
+    return facts
+
+
+def _is_users_own(settings: EnvSettings) -> bool:
+    source = find_env(settings.env, settings.env_kwargs)
+    return not (settings.env.startswith(PREFIX) or is_ale_game(source))
 
 
 def _parts(group: EnvGroup | SeatGroup) -> Sequence[EnvGroup | SeatGroup]:
@@ -106,6 +150,8 @@ def _facts(settings: EnvSettings, group: EnvGroup | SeatGroup) -> EnvFacts:
         atari=isinstance(parts[0], AtariGroup | WrappedAtariGroup),
         fixed_size=group.size if fixed else None,
         seats=group.seats_each if isinstance(group, SeatGroup) else 0,
+        rewards_goals=isinstance(group, EnvGroup)
+        and bool(group.spaces.goal_leaves and goal_reward(settings.goal_reward, group)),
     )
 
 
@@ -130,7 +176,7 @@ def _masked_sequence(group: GymGroup) -> tuple[str, ...]:
 
 
 def _is_resizable(task: str, settings: EnvSettings) -> bool:
-    source = find_env(task)
+    source = None if task.startswith(SOCKET) else find_env(task)
     return callable(source) and takes(source, "num_envs") and "num_envs" not in settings.env_kwargs
 
 
@@ -139,6 +185,8 @@ def _try_steps(
 ) -> Trial:
     """A quick trial ends after a few hundred steps, or sooner if they take `seconds`."""
     play, problems, remarks = RandomPlay(group), [], []
+    goals = group.spaces.goal_leaves
+    goal_check = GoalCheck(group, goals) if goals and isinstance(group, EnvGroup) else None
     wall = cpu = 0.0
     start, queued = time.monotonic(), queued_seconds()
 
@@ -154,6 +202,8 @@ def _try_steps(
             finally:
                 wall, cpu = wall + time.perf_counter(), cpu + time.process_time()
             play.note_step()
+            if goal_check and play.steps <= QUICK_STEPS:
+                goal_check.note_step()
     except ConfigError:
         raise
     except Exception:
@@ -165,9 +215,15 @@ def _try_steps(
             f"{invalid} of {steps} steps gave a NaN or infinite reward or observation. "
             "In training, its last finite numbers stand in."
         )
+    logged = {settings.info.asked_as(key) for key in group.info.take()}
+    missing = tuple(key for key in settings.info.measured if episodes and key not in logged)
     if thorough:
         remarks += _reward_remarks(play.largest_reward, steps)
-        logged = group.info.take()[0]
+        if not settings.info.duration and (key := _varying_duration(group)):
+            remarks.append(
+                f"info[{key!r}] varies. If it says how long a step took, add --durations {key}, "
+                "or long steps will be discounted too little."
+            )
         if not episodes:
             remarks.append(
                 f"No episode ended in {steps:,} steps. If none ever does, training works but "
@@ -175,12 +231,30 @@ def _try_steps(
             )
         remarks += [
             f"info never held a number under {key!r}, which log_info asks for."
-            for key in settings.log_info
+            for key in settings.info.logged
             if key not in logged
         ]
-    return Trial(
-        steps, wall / max(steps, 1), cpu / max(steps, 1), episodes, problems, remarks, play.game()
-    )
+    try:
+        goal_fault = goal_check and goal_check.fault(settings.goal_reward)
+    except ConfigError as error:
+        goal_fault = str(error)
+    seconds_each = wall / max(steps, 1), cpu / max(steps, 1)
+    findings = episodes, problems, remarks, play.game()
+    return Trial(steps, *seconds_each, *findings, goal_fault=goal_fault, missing_keys=missing)
+
+
+def _varying_duration(group: EnvGroup | SeatGroup) -> str | None:
+    """A key of info that is named like a length of time, and differs between a few more steps."""
+    play, seen, own = RandomPlay(group), defaultdict[str, set[float]](set), group.info
+    group.info, deadline = InfoLog(InfoKeys(_DURATIONS), {}), time.monotonic() + 0.5
+    with contextlib.suppress(Exception):  # The trial has reported a step that fails.
+        while play.steps < QUICK_STEPS and time.monotonic() < deadline:
+            group.step(*play.choose())
+            play.note_step()
+            for key, value in group.info.take().items():
+                seen[key].add(value)
+    group.info = own
+    return next((key for key, values in seen.items() if len(values) > 1), None)
 
 
 def _reward_remarks(largest: float, steps: int) -> list[str]:
@@ -221,12 +295,12 @@ def _space_remarks(env: Any, group: EnvGroup) -> list[str]:
     return remarks
 
 
-if __name__ == "__main__":
-    with as_child("pronk-probe") as (parent, orders):
-        try:
-            examine(orders, parent.send)
-        except ConfigError as error:
-            parent.send(error)
-        except Exception:
-            said = f"{traceback.format_exc()}{orders.settings.env} raised the error above. Fix it."
-            parent.send(RunError(said))
+def examined(orders: ProbeOrders, send: Callable[[object], None]) -> EnvFacts | None:
+    """As `examine`, but an error is sent too."""
+    try:
+        return examine(orders, send)
+    except ConfigError as error:
+        send(error)
+    except Exception:
+        said = f"{traceback.format_exc()}{orders.settings.env} raised the error above. Fix it."
+        send(RunError(said))

@@ -109,3 +109,21 @@ class SlowSimulator(gym.Wrapper):
     def step(self, action):
         time.sleep(0.02)
         return super().step(action)
+
+
+class Speeding(gym.Wrapper):
+    """A step over 3.2 m/s, which is the limit in Safety-Gymnasium, costs 1."""
+
+    def step(self, action):
+        *results, info = super().step(action)
+        return *results, info | {"speeding": float(info["x_velocity"] > 3.2)}
+
+
+class Fined(gym.Wrapper):
+    def __init__(self, env, fine):
+        super().__init__(env)
+        self.fine = fine
+
+    def step(self, action):
+        observation, reward, *endings, info = super().step(action)
+        return observation, reward - self.fine * info["speeding"], *endings, info

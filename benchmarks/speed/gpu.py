@@ -133,6 +133,15 @@ def sac(device):
         sys.exit("SAC missed its target.")
 
 
+def tensors(device):
+    """A simulator in torch, on the device (target: a return above 8)"""
+    words = "--env-device", device, "--env-kwargs", f"device={device}", "--envs", 256
+    run = train("built_once:Tensors", *words, "--steps", "60k")
+    print(f"return {run['mean_return']:.1f}, at {run['steps_per_second']:,.0f} steps/s")
+    if run["mean_return"] < 8:
+        sys.exit("The simulator in tensors missed its target.")
+
+
 def resuming(device):
     """A run that moves from the device to the CPU, and back"""
     with tempfile.TemporaryDirectory() as folder:
@@ -165,7 +174,7 @@ def fallbacks(run):
 # Each stage with its limit in seconds. Those of a half add up to under five minutes.
 HALVES = {
     "first": {tests: 100, updates: 45, learner: 35, memories: 50, resuming: 65},
-    "second": {end_to_end: 130, pong: 110, sac: 55},
+    "second": {end_to_end: 115, pong: 105, sac: 45, tensors: 30},
 }
 STAGES = HALVES["first"] | HALVES["second"]
 

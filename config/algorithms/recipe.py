@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-OF_A_LONG_REPLAY = frozenset({"samples_per_step", "recency", "replay_steps"})
+OF_A_LONG_REPLAY = frozenset({"samples_per_step", "recency", "replay_steps", "hindsight"})
 
 
 @dataclass(frozen=True)
@@ -13,6 +13,7 @@ class Recipe:
     """The settings that have no effect on it."""
     for_vectors: Mapping[str, Any] = field(default_factory=dict)
     for_images: Mapping[str, Any] = field(default_factory=dict)
+    for_goals: Mapping[str, Any] = field(default_factory=dict)
     """These take the place of a preset's values."""
     reports_kl: bool = True
     """Whether the schedule `kl` has anything to follow."""

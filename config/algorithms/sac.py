@@ -39,6 +39,11 @@ class SacFields:
     changed, apart from credentials. The earlier steps then stay on disk, and are used again if the
     change is undone. A callback's `call_envs` does not empty it.
     """
+    hindsight: float = _setting("share of SAC's samples that get another goal", least=0, most=1)
+    """The new goal is one that the episode went on to achieve within the same unroll. It is 0.8 if
+    the observation has `achieved_goal` and `desired_goal`, and their reward is known. See
+    docs/objectives.md#reach-a-goal.
+    """
     hold_noise: bool = _setting("keep the noise on continuous actions for several steps at a time")
     """An environment keeps its noise for n steps, where n is at most 16 and its chance falls as
     1 / n². Fresh noise at each step mostly cancels out in a heavy body, which then never gets far.
@@ -102,10 +107,14 @@ _FOR_IMAGES = _FOR_VECTORS | dict(
     value_weight=4.0,
 )
 
+# A new goal comes from the same unroll, so those are longer.
+_FOR_GOALS = dict(envs=4, unroll_steps=64, gamma=0.97, short_start=False)
+
 SAC = Recipe(
     frozenset(x.name for x in fields(PpoFields)),
     _FOR_VECTORS,
     _FOR_IMAGES,
+    _FOR_GOALS,
     reports_kl=False,
     sizes_follow_width=False,
 )

@@ -81,5 +81,25 @@ class EnvironmentFields:
     """
     log_info: tuple[str, ...] = _setting("keys of info whose numbers are averaged and logged", ())
     """The metrics get `info/KEY` and `episode/KEY`. A warning names a key that is never there, or
-    holds no finite number.
+    holds no finite number. Name a key within a nested table by its path, as in `log.speed`. A
+    pattern such as `reward_*` takes every key that fits, up to 256, but gives them no columns in
+    `episodes.csv`.
+    """
+    limit: tuple[str, ...] = _setting("keep the mean cost of an episode within KEY=NUMBER", ())
+    """An episode's cost is the sum of `info[KEY]` over its steps, where a step without the key
+    costs 0. There may be 16 limits, and Python and TOML also take a table. Training keeps to them
+    once the first episodes have ended. See docs/objectives.md#keep-within-a-limit.
+    """
+    durations: str | None = _setting("the key of info that says how long a step took", None)
+    """What follows a step is then discounted by `gamma` to the power of that number, or of 1 where
+    the key is missing. See docs/objectives.md#steps-of-unequal-length.
+    """
+    goal_reward: str | None = _setting("a module:callable in place of compute_reward", None)
+    """It gets a batch of achieved goals, a batch of desired ones and an empty `info`, and returns a
+    reward for each row. Before training it is compared with the rewards of some random steps.
+    """
+    env_device: str = _setting("let the environment see a GPU: cpu, cuda or cuda:N", "cpu")
+    """Each actor's environments then see that GPU alone, as `cuda:0`, and a host runs one actor
+    unless `actors` says otherwise. The policy still acts on the CPU. See
+    docs/simulators.md#tensors.
     """

@@ -70,8 +70,9 @@ class MachineFields:
     """`first` compiles at the first update. See docs/compiling.md."""
     stall_seconds: float = _setting("replace an actor that is stuck this long", 60.0, least=1)
     """An actor is stuck if no single step of an environment finishes in this time, however long an
-    unroll takes. Building the environments may take 120 s, and goes on for as long as the actor's
-    memory keeps growing.
+    unroll takes. Building the environments may take 10 minutes, and goes on for as long as the
+    actor's memory keeps growing. A simulator that has dialled in is sent away after this long
+    without an answer.
     """
     listen: str | None = _setting("accept remote pools at HOST:PORT", None)
     """See docs/remote.md."""

@@ -65,7 +65,7 @@ class NetworkFields:
     """The transformer is one block. It sees this many of the episode's last steps, also those
     before the unroll.
     """
-    activation: Literal["relu", "tanh"] = _setting("activation of the MLP's layers")
+    activation: Literal["relu", "tanh", "elu", "silu"] = _setting("activation of the MLP's layers")
     critic: Literal["auto", "shared", "separate"] = _setting(
         "whether the critic shares the encoder", "auto"
     )

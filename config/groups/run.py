@@ -15,8 +15,9 @@ class RunFields:
         "a Gymnasium or PettingZoo id, module:Id or module:callable; several are tasks", ""
     )
     """In `module:Id`, importing the module registers the id. `envpool/ID` names one of EnvPool's.
-    Modules in the working directory are found. Several environments, 256 at most, are the tasks of
-    one agent. See docs/environments.md.
+    At `socket/HOST:PORT`, [simulators dial in](../simulators.md). Modules in the working directory
+    are found. Several environments, 256 at most, are the tasks of one agent. See
+    docs/environments.md.
     """
     preset: Literal[
         "auto",

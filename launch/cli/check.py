@@ -49,7 +49,8 @@ def check(asked: Config) -> int:
     problems = trial.problems + [
         x for own in spaces.policies for x in _check_network(settings, own)
     ]
-    notes = prepare.remarks(asked, trial)
+    prepare.check_trial(settings, trial)
+    notes = prepare.remarks(asked, facts, trial)
     notes = [note for note in notes if note and note not in problems]
     for label, findings in ("note", notes), ("PROBLEM", problems):
         for finding in findings:

@@ -14,6 +14,7 @@ from ...system.signals import StopSignals
 from ...system.trust import allowed_modules
 from .. import api
 from ..display.display import Display, output_discarded
+from ..folder import require_one_seed
 from .flags import Parser, chosen_config, chosen_settings, flag_value
 from .results import comparison_text, evaluation_text, export_text, sweep_text
 
@@ -238,11 +239,10 @@ def report(parser: Parser, words: list[str]) -> int:
 
 
 def export(parser: Parser, words: list[str]) -> int:
-    """Save a run's policy as an ONNX model."""
+    """Save a run's policy as an ONNX model, or as C."""
     parser.add_argument("run", metavar="RUN", help=f"{_RUN_HELP}, or a checkpoint")
-    parser.add_argument(
-        "--onnx", type=Path, metavar="FILE", required=True, help="the file to write"
-    )
+    parser.add_argument("--onnx", type=Path, metavar="FILE", help="write an ONNX model")
+    parser.add_argument("--c", type=Path, metavar="FILE", help="write C that needs no library")
     parser.switch("--best", _BEST_HELP)
     parser.switch("--sampled", "take noise as an input, and sample actions as in training")
     parser.add_argument(
@@ -256,8 +256,36 @@ def export(parser: Parser, words: list[str]) -> int:
         "--task", metavar="ENV", help="export the value output of this task (the first)"
     )
     parser.allow("the run")
-    print(printable(export_text(api.export_onnx(**vars(parser.parse(words))))))
+    options = vars(parser.parse(words))
+    if not (paths := {kind: path for kind in ("onnx", "c") if (path := options.pop(kind))}):
+        parser.error("Name the file to write, with --onnx or --c")
+    for kind, path in paths.items():
+        print(printable(export_text(api.export(path=path, as_c=kind == "c", **options))))
+        options["episodes"] = 0
     return 0
+
+
+def serve(parser: Parser, words: list[str]) -> int:
+    """Play a run's policy to simulators that dial in."""
+    parser.add_argument("run", metavar="RUN", help=f"{_RUN_HELP}, or a checkpoint")
+    parser.add_argument(
+        "--listen", metavar="HOST:PORT", required=True, help="where the simulators connect"
+    )
+    parser.switch("--best", _BEST_HELP)
+    parser.switch("--greedy", "take the most likely actions")
+    parser.add_argument("--seed", default="0", metavar="N", help="seed of sampled actions (0)")
+    parser.allow("the run")
+    arguments = parser.parse(words)
+    seed, allow = parse_setting("seed", arguments.seed), allowed_modules(arguments.allow)
+    require_one_seed(arguments.run)
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
+    from ..playing import serving
+
+    with Display(), StopSignals():
+        policy = serving.open_to_serve(
+            arguments.run, arguments.listen, best=arguments.best, allow=allow
+        )
+        serving.serve(policy, greedy=arguments.greedy, seed=seed)
 
 
 COMMANDS: dict[str, Callable[[Parser, list[str]], int]] = {
@@ -270,4 +298,5 @@ COMMANDS: dict[str, Callable[[Parser, list[str]], int]] = {
     "sweep": sweep,
     "report": report,
     "export": export,
+    "serve": serve,
 }

@@ -17,7 +17,7 @@ from ...config.settings import Config, with_stored
 from ...config.values import AmbiguousError, positive, refuse_doubtful_arguments
 from ...system.errors import ConfigError, nearest
 
-_LISTS = (*WRAPPERS, "log_info", "hosts", "critic_only")
+_LISTS = (*WRAPPERS, "log_info", "limit", "hosts", "critic_only")
 
 
 class Parser(argparse.ArgumentParser):

@@ -4,6 +4,7 @@ from typing import Any
 
 from ...system.errors import shell_word
 from ..display.numbers import as_flags, score, setting
+from ..display.panel import cost_rows
 
 
 def evaluation_text(result: dict[str, Any], max_steps: int) -> str:
@@ -23,6 +24,7 @@ def evaluation_text(result: dict[str, Any], max_steps: int) -> str:
     if result["info"]:
         means = ", ".join(f"{key} {score(value)}" for key, value in result["info"].items())
         lines.append(f"At the end of an episode, on average: {means}.")
+    lines += [f"{label}: {text}" for label, text in cost_rows(result)]
     lines += _mishaps(result, max_steps)
     if known := result.get("in_training"):
         lines.append(
@@ -52,10 +54,15 @@ def comparison_text(result: dict[str, Any], max_steps: int) -> str:
     for lead in result["differences"]:
         verdict = "is better than" if lead["mean"] > 0 else "is worse than"
         verdict = verdict if lead["differs"] else "shows no clear difference from"
+        difference = "the paired difference"
+        if by_limits := lead.get("by_limits"):
+            verdict = "is better than" if by_limits > 0 else "is worse than"
+            difference = "the limits decide that. The paired difference in return"
         lines.append(
-            f"{lead['name']} {verdict} {lead['against']}: the paired difference is "
+            f"{lead['name']} {verdict} {lead['against']}: {difference} is "
             f"{score(lead['mean'])} (95% confidence: {_range(lead)})."
         )
+    lines += [f"{x['name']}, {key}: {text}" for x in policies for key, text in cost_rows(x)]
     lines += [f"{x['name']}: {text}" for x in policies for text in _mishaps(x, max_steps)]
     return "\n".join(lines)
 
@@ -73,8 +80,12 @@ def _mishaps(result: dict[str, Any], max_steps: int) -> list[str]:
 
 def export_text(result: dict[str, Any]) -> str:
     steps = result["verified_steps"]
-    lines = [f"Wrote {result['onnx']}. ONNX Runtime agreed with the policy on {steps} steps."]
-    for label in "input", "output":
+    if "c" in result:
+        lines = [f"Wrote {result['c']}. Compile it with your program, and call:"]
+        lines.append(f"  {result['declaration']};")
+    else:
+        lines = [f"Wrote {result['onnx']}. ONNX Runtime agreed with the policy on {steps} steps."]
+    for label in ("input", "output") if "onnx" in result else ():
         values = result[f"{label}s"].items()
         lines += [f"  {label:7}{name}: {x['type']} {x['shape']}" for name, x in values]
     if why := result.get("not_played"):

@@ -1,5 +1,6 @@
 """Keeping pools going: the local one, and one on each of some hosts."""
 
+import contextlib
 import logging
 import math
 from collections.abc import Sequence
@@ -77,6 +78,35 @@ class LocalPool(LaunchedPool):
             log_dir=logs.absolute(),
         )
         super().__init__("The local pool", POOL_COMMAND, options, Restarts(math.inf))
+        self._probe: ChildProcess | None = None
+
+    def adopt(self, probe: ChildProcess) -> None:
+        """Offer the pool a probe that stands by as its first actor, and carry their messages."""
+        if self._child:
+            self._probe = probe
+            self._child.send(probe.pid)
+
+    def poll(self) -> None:
+        if (probe := self._probe) and (pool := self._child):
+            with contextlib.suppress(EOFError, OSError):
+                while pool.channel.poll():
+                    if spec := pool.channel.recv():
+                        probe.send(spec)
+                    else:
+                        self._close_probe()
+            if self._probe and (code := probe.poll()) is not None:
+                pool.send((code, probe.output()))
+                self._close_probe()
+        super().poll()
+
+    def close(self) -> None:
+        self._close_probe()
+        super().close()
+
+    def _close_probe(self) -> None:
+        if self._probe:
+            self._probe.close()
+            self._probe = None
 
     def has_worked(self) -> None:
         self.restarts.in_a_row = 0

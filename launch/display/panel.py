@@ -49,8 +49,19 @@ def evaluated(m: Mapping[str, Any]) -> str:
     return "" if m.get("eval_return") is None else f"  evaluated {score(m['eval_return'])}"
 
 
+def cost_rows(m: Mapping[str, Any]) -> list[tuple[str, str]]:
+    """Each cost's key, and a text that sets it beside its limit."""
+    rows = []
+    for key, own in m.get("limits", {}).items():
+        cost, (low, high) = m["costs"][key], map(score, own["confidence_interval"])
+        side = "over" if cost > own["limit"] else "within"
+        text = f"{score(cost)} (95% confidence: {low} to {high}), {side} its limit of "
+        rows.append((key, f"{text}{own['limit']:g}; {own['share_over']:.0%} of episodes are over"))
+    return rows
+
+
 def score_rows(m: Mapping[str, Any]) -> list[tuple[str, str]]:
-    """A label and a text for each task and role, and for self-play."""
+    """A label and a text for each task, role and cost, and for self-play."""
     parts = [*m.get("tasks", {}).items(), *m.get("agents", {}).items()]
     rows = [(name, f"return {recent_return(x)}{evaluated(x)}") for name, x in parts[:_MOST_LISTED]]
     if len(parts) > _MOST_LISTED:
@@ -58,7 +69,7 @@ def score_rows(m: Mapping[str, Any]) -> list[tuple[str, str]]:
     if (play := m.get("self_play")) and (wins := play["win_rate_against_random"]) is not None:
         text = f"{headline(m)}   wins {wins:.0%} against random"
         rows.append(("self-play", f"{text}   {counted(play['snapshots'], 'snapshot')}"))
-    return rows
+    return rows + cost_rows(m)
 
 
 class Panel:

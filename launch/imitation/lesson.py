@@ -4,17 +4,22 @@ import copy
 import dataclasses
 import math
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 
 import numpy as np
 import torch
 
 from ...actors.agents.scripted import Script
 from ...actors.agents.seats import SeatGroup
+from ...actors.envs.group import EnvGroup
+from ...actors.goals import goal_reward, in_hindsight
 from ...actors.groups import open_group
 from ...actors.networks import Networks
 from ...config.resolved import Settings
 from ...learner.algorithms.named import needs_of
 from ...learner.data.batch import Delivery, Stager
+from ...learner.data.replay_files import ReplayFiles
+from ...learner.data.transitions import LongReplay
 from ...learner.data.warm_start import mute_last_action
 from ...learner.trainer import Trainer
 from ...policy.distribution import Gaussian
@@ -146,11 +151,14 @@ class Lesson:
             found.append(f"stayed within about {distance:.2f} half-ranges of the teacher")
         return f"After {sum(x.steps for x in pupils):,} steps, the policy {' and '.join(found)}."
 
-    def copy_recordings(self, name: str) -> str:
+    def copy_recordings(self, name: str, replay: Path | None) -> str:
+        """An algorithm with a long replay also gets them, as files in that folder."""
         data, (pupil,) = open_data_set(name, self._spaces), self._cloners()
-        layout = self._layouts[0]
-        rows, episodes = recorded_rows(data, name, layout, _MOST_BYTES // 2, self._beat)
-        pupil.add(dataclasses.replace(layout.allocate(0), rows=rows))
+        orders = self._layouts[0], _MOST_BYTES // 2, self._beat, self._settings.durations
+        unrolls, episodes = recorded_rows(data, name, *orders)
+        if replay and needs_of(self._settings.algo).long_replay:
+            self._fill_replay(unrolls, replay)
+        pupil.add(unrolls)
         self._allow_strays([pupil])
         least, passes = _BATCHES_EACH_ROUND * _LEAST_ROUNDS, pupil.steps // _ROUND_STEPS
         batches = max(least, min(20 * passes, _BATCHES_EACH_ROUND * _MOST_ROUNDS), 2 * passes)
@@ -159,6 +167,23 @@ class Lesson:
         self._fit_values(min(batches // _BATCHES_EACH_ROUND, _MOST_ROUNDS) * 2 // 3)
         share = f"{episodes:,} of the {len(data):,}" if episodes < len(data) else f"{episodes:,}"
         return f"The policy has learned from {share} episodes, with {pupil.steps:,} steps."
+
+    def _fill_replay(self, unrolls: UnrollData, folder: Path) -> None:
+        settings, spaces, group = self._settings, self._spaces, self._group
+        replay = LongReplay(settings, spaces, torch.device("cpu"))
+        judge = (
+            settings.hindsight
+            and isinstance(group, EnvGroup)
+            and goal_reward(settings.goal_reward, group)
+        )
+        while len(unrolls):
+            part, unrolls = unrolls.split(_ROUND_STEPS // settings.unroll_steps + 1)
+            if judge and spaces.goal_leaves:
+                paid = in_hindsight(judge, part.rows, part.finals, spaces.goal_leaves[0])
+                part.rows.measures[..., -settings.unroll_steps :] = paid
+            replay.add(part.rows.map(torch.from_numpy), [*map(torch.from_numpy, part.finals)])
+            self._beat()
+        ReplayFiles(replay, settings, spaces).save(folder)
 
     def _fit_values(self, rounds: int) -> None:
         """Untrained values would make the first advantages noise, which would undo the lesson."""

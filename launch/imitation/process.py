@@ -18,6 +18,7 @@ from ...actors.networks import Networks
 from ...actors.probing.probe import BUILD_SECONDS
 from ...config.resolved import Settings
 from ...learner.algorithms.named import needs_of
+from ...learner.data.replay_files import replay_folder
 from ...learner.device.choice import threads_help
 from ...learner.start import starting_models
 from ...policy.checkpoint import Checkpoint, of_all_policies
@@ -46,6 +47,7 @@ class _Orders(NamedTuple):
     path: Path
     allow: frozenset[str]
     teaches: bool
+    replay: Path | None
 
 
 def rehearse(settings: Settings, spaces: Spaces, allow: frozenset[str]) -> None:
@@ -54,7 +56,11 @@ def rehearse(settings: Settings, spaces: Spaces, allow: frozenset[str]) -> None:
 
 
 def taught(
-    settings: Settings, spaces: Spaces, source: Checkpoint | None, allow: frozenset[str]
+    settings: Settings,
+    spaces: Spaces,
+    source: Checkpoint | None,
+    allow: frozenset[str],
+    run: Path | None = None,
 ) -> Checkpoint:
     """The policy that the run would start from, after it has learned from `imitate`."""
     log.info(
@@ -62,7 +68,14 @@ def taught(
         settings.imitate,
         f"{most_steps(settings):,}",
     )
-    return _in_child(settings, spaces, source, allow, teaches=True)
+    return _in_child(
+        settings,
+        spaces,
+        source,
+        allow,
+        teaches=True,
+        replay=run and replay_folder(run.absolute(), 0),
+    )
 
 
 def _in_child(
@@ -72,6 +85,7 @@ def _in_child(
     allow: frozenset[str],
     *,
     teaches: bool,
+    replay: Path | None = None,
 ) -> Checkpoint:
     settings = needs_of(settings.algo).suited(settings, spaces)
     with tempfile.TemporaryDirectory(prefix="pronk-") as folder, contextlib.ExitStack() as undo:
@@ -79,7 +93,7 @@ def _in_child(
         torch.set_num_threads(1)  # The first weights must not depend on the machine's cores.
         weights = of_all_policies(x.state_dict() for x in starting_models(settings, spaces, source))
         Checkpoint(settings, spaces, weights, {}, _TAUGHT).save(path := Path(folder, "policy"))
-        orders = _Orders(settings, path, allow, teaches)
+        orders = _Orders(settings, path, allow, teaches, replay)
         child = ChildProcess(module_command("launch.imitation.process"), orders, learner=True)
         undo.callback(child.close)
         if result := _answer(child, settings):
@@ -141,7 +155,9 @@ def _give(orders: _Orders, beat: Callable[[], None]) -> str:
             lesson.rehearse(teacher)
             return ""
         result = (
-            lesson.copy_teacher(teacher) if teacher else lesson.copy_recordings(settings.imitate)
+            lesson.copy_teacher(teacher)
+            if teacher
+            else lesson.copy_recordings(settings.imitate, orders.replay)
         )
     weights = of_all_policies(model.state_dict() for model in models)
     dataclasses.replace(start, model=weights).save(orders.path)

@@ -1,15 +1,25 @@
 """A local Minari data set as unrolls."""
 
-from collections.abc import Callable, Iterator
+import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from ...actors.agents.scripted import flat_actions
 from ...actors.envs.describe import describe_space
+from ...actors.envs.group import ending_flags, stacked_finals
 from ...protocol.spaces.actions import ActionDecoder
 from ...protocol.spaces.space import Spaces
-from ...protocol.wire.unroll import FILLER, RESET, TERMINATED, Rows, UnrollLayout, is_sound
+from ...protocol.wire.unroll import (
+    FILLER,
+    RESET,
+    TERMINATED,
+    TRUNCATED,
+    UnrollData,
+    UnrollLayout,
+    is_sound,
+)
 from ...system.errors import ConfigError
 
 MINARI = "minari:"
@@ -46,15 +56,21 @@ def open_data_set(name: str, spaces: Spaces) -> Any:
 
 
 def recorded_rows(
-    data: Any, name: str, layout: UnrollLayout, most_bytes: int, beat: Callable[[], None]
-) -> tuple[Rows[np.ndarray], int]:
+    data: Any,
+    name: str,
+    layout: UnrollLayout,
+    most_bytes: int,
+    beat: Callable[[], None],
+    durations: str | None = None,
+) -> tuple[UnrollData, int]:
     """Its first episodes, as many as fit into `most_bytes`, and their number."""
-    blank, episodes, size = layout.allocate(0).rows, [], 0
+    blank, episodes, finals, size = layout.allocate(0).rows, [], [], 0
     for episode in data.iterate_episodes():
         if size > most_bytes:
             break
         if len(episode.rewards):
-            columns = list(_columns(episode, name, layout.spaces))
+            columns, final = _columns(episode, name, layout.spaces, durations)
+            finals += [final] if columns[0][-1] & TRUNCATED else []
             # A memory is empty at the start of a row, so each episode then starts its own.
             episodes.append(_filled(columns, layout.steps) if blank.state.shape[1] else columns)
             size += sum(x.nbytes for x in episodes[-1])
@@ -63,28 +79,30 @@ def recorded_rows(
         raise ConfigError(f"{name} holds no steps. Name another data set.")
     joined = _filled([np.concatenate(x) for x in zip(*episodes, strict=True)], layout.steps)
     count = len(joined[0]) // layout.steps
-    rows = layout.allocate(count).rows
-    targets = rows.flags, rows.discrete, rows.continuous, rows.masks, *rows.observations
-    for target, column in zip(targets, joined, strict=True):
+    rows = (unrolls := layout.allocate(count)).rows
+    times = rows.measures[..., 0] if durations else np.empty_like(rows.rewards)
+    targets = rows.flags, rows.rewards, times, rows.discrete, rows.continuous, rows.masks
+    for target, column in zip((*targets, *rows.observations), joined, strict=True):
         target[:, : layout.steps] = column.reshape(count, layout.steps, *column.shape[1:])
     for leaf in rows.observations:
-        leaf[:, -1] = leaf[:, -2]  # Only the observations' statistics read this one.
-    return rows, len(episodes)
+        leaf[:, -1] = np.roll(leaf[:, 0], -1, 0)
+    return dataclasses.replace(unrolls, finals=stacked_finals(finals, layout.spaces)), len(episodes)
 
 
-def _columns(episode: Any, name: str, spaces: Spaces) -> Iterator[np.ndarray]:
-    """Flags, choices, numbers, masks and each leaf of the observation, with a row for each step."""
+def _columns(
+    episode: Any, name: str, spaces: Spaces, durations: str | None
+) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    """Flags, rewards, durations, choices, numbers, masks and each leaf of the observation, with a
+    row for each step. Then come the leaves of the final observation."""
     steps, decoder = len(episode.rewards), ActionDecoder(spaces.action)
     parts = zip(
         spaces.observation.leaves, spaces.observation.flatten(episode.observations), strict=True
     )
-    leaves = [
-        np.asarray(x, leaf.stored_dtype)[:steps].reshape(-1, *leaf.shape) for leaf, x in parts
-    ]
-    if not all(map(is_sound, leaves)):
-        raise ConfigError(
-            f"Episode {episode.id} of {name} holds an observation that is not finite."
-        )
+    seen = [np.asarray(x, leaf.stored_dtype).reshape(-1, *leaf.shape) for leaf, x in parts]
+    leaves, rewards = [x[:steps] for x in seen], np.asarray(episode.rewards, np.float64)
+    times = np.asarray((episode.infos or {}).get(durations, np.ones(steps)), np.float64)[-steps:]
+    if not all(map(is_sound, [*seen, rewards, times])):
+        raise ConfigError(f"Episode {episode.id} of {name} holds a number that is not finite.")
     # Recorders often keep a number as it was before the environment clipped it.
     recorded = [
         np.reshape(x, (steps, -1)).clip(rule.low, rule.high) if rule.leaf.kind == "box" else x
@@ -102,8 +120,8 @@ def _columns(episode: Any, name: str, spaces: Spaces) -> Iterator[np.ndarray]:
     if spaces.masked:  # What was played counts as legal, or its loss would have no bound.
         np.put_along_axis(masks, discrete + np.cumsum([0, *spaces.choice_counts[:-1]]), 1, 1)
     flags = np.zeros(steps, np.uint8)
-    flags[-1] = TERMINATED | RESET
-    yield from (flags, discrete, continuous, masks, *leaves)
+    flags[-1] = ending_flags(episode.terminations[-1], True)
+    return [flags, rewards, times, discrete, continuous, masks, *leaves], [x[-1] for x in seen]
 
 
 def _filled(columns: list[np.ndarray], steps: int) -> list[np.ndarray]:

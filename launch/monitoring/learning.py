@@ -50,7 +50,8 @@ def judge_learning(
         text += " Try --self-play."
         return LearningVerdict("unknown", text, "zero_sum", {"self_play": True})
     trends = [curve.trend() for curve in progress.curves]
-    verdict = _judge_training(trends, progress, settings, spaces)
+    verdict = _judge_limits(trends[0], progress, settings)
+    verdict = verdict or _judge_training(trends, progress, settings, spaces)
     if not (settings.eval_env_kwargs and progress.evaluation):
         return verdict
     for index, trend in enumerate(trends):
@@ -63,6 +64,30 @@ def judge_learning(
             return LearningVerdict(trend.state, text, "overfitting")
     text = f"{verdict.text} The held-out return is {score(progress.evaluation.mean)}."
     return dataclasses.replace(verdict, text=text)
+
+
+def _judge_limits(trend: Trend, progress: Progress, settings: Settings) -> LearningVerdict | None:
+    """Under limits, a return that falls or stands still may be the price of keeping them."""
+    costs = {key: Sums.of(x) for key, x in progress.costs.items() if x}
+    if not costs or trend.state == "unknown":
+        return None
+    for key, limit in settings.limits.items():
+        if not costs[key].exceeds(Sums.of([limit])):
+            continue
+        text = f"The {key} of an episode is {score(costs[key].mean)}, over its limit of {limit:g}"
+        if (
+            progress.version < 2 * _LEAST_BATCHES
+            or progress.savings[key].trend().state == "improving"
+        ):
+            return LearningVerdict("improving", f"{text}, which training is still working on.")
+        advice = "No policy may be able to keep that limit. Raise it."
+        text = f"{text}, and has stopped falling. {advice}"
+        return LearningVerdict("flat", text, "limit_out_of_reach")
+    if trend.state == "improving" or (trend.state == "flat" and trend.rose):
+        return None
+    return LearningVerdict(
+        "flat", f"The return is {score(trend.now)}, with the costs at or under their limits."
+    )
 
 
 def _overfitting(progress: Progress, task: int) -> str | None:

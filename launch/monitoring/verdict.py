@@ -8,6 +8,7 @@ from typing import Any
 
 from ...config.presets import widened
 from ...config.resolved import Settings
+from ...config.setting import SOCKET
 from ...config.width import cost_of_width
 from ...learner.algorithms.named import needs_of
 from ...learner.server.placement import group_size, useful_actors
@@ -134,6 +135,8 @@ class _Case:
     def _more_supply(self, pipeline: Pipeline) -> Advice:
         """More actors if these cores and this batch can use them; else what stands in the way."""
         window, settings, cores = self.window, self.settings, self.machine.cores
+        if settings.env_name.startswith(SOCKET):
+            return Advice("More simulators, or more agents in each, would fill the learner")
         local = window.local.view.actors if window.local else 0
         remote_rate = sum(host["steps"] for host in window.remote) / window.seconds
         if window.local and not settings.deterministic:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ...actors.probing.play import obeys_seed
+from ...learner.scores.costs import excess_in
 from ...policy.checkpoint import Checkpoint
 from ...system.files import write_output
 from .episodes import Plan, Played, for_its_environment, group_size
@@ -42,23 +43,28 @@ def score_entrants(
     plan = Plan(plan.episodes, plan.max_steps, plan.greedy, plan.seed, most_envs=size)
     results, returns, rows, seeded = [], [], [], True
     for entrant in entrants:
-        played, own = [], []
+        played, own, limits = [], [], {}
         for name, policy in entrant.policies.items():
             played.append(play_tasks(policy, plan, opponent, script=entrant.script))
-            own.append({"name": name} | summarise(played[-1]) | about(policy, plan, entrant.script))
+            figures = summarise(played[-1], limits := policy.settings.limits)
+            own.append({"name": name} | figures | about(policy, plan, entrant.script))
             rows += [{"policy": name} | row for row in episode_rows(played[-1])] if table else []
         returns.append(_returns(played))
         seeded &= all(x.seeded for tasks in played for own in tasks.values() for x in own)
         if list(entrant.policies) == [entrant.name]:
             results.append(own[0])
         else:
-            results.append({"name": entrant.name} | _of_seeds(played) | {"seeds": own})
+            results.append({"name": entrant.name} | _of_seeds(played, limits) | {"seeds": own})
     if table:
         write_output(table, csv_text(rows).encode())
     differences = [
         {"name": entrant.name, "against": entrants[0].name} | lead(theirs, returns[0])
         for entrant, theirs in zip(entrants[1:], returns[1:], strict=True)
     ]
+    for difference, result in zip(differences, results[1:], strict=True):
+        if "limits" in result:  # A policy that keeps them is better than any that does not.
+            ours, theirs = excess_in(result), excess_in(results[0])
+            difference["by_limits"] = (ours < theirs) - (ours > theirs)
     same = seeded and (len(entrants) == 1 or _obeys_seed(*entrants[0].policies.values()))
     return {"policies": results, "differences": differences, "same_episodes": same}
 
@@ -114,9 +120,10 @@ def _returns(played: list[dict[str, list[Played]]]) -> np.ndarray:
     )
 
 
-def _of_seeds(played: list[dict[str, list[Played]]]) -> dict[str, Any]:
+def _of_seeds(played: list[dict[str, list[Played]]], limits: dict[str, float]) -> dict[str, Any]:
     """The figures of all the seeds' episodes, with an interval that allows for other seeds."""
-    pooled = summarise({task: [x for tasks in played for x in tasks[task]] for task in played[0]})
+    every = {task: [x for tasks in played for x in tasks[task]] for task in played[0]}
+    pooled = summarise(every, limits)
     returns = _returns(played)
     kept = {k: x for k, x in pooled.items() if not k.endswith("_interval") and k != "tasks"}
     return kept | {"confidence_interval": _interval(returns.mean(0), returns)}

@@ -25,13 +25,18 @@ def entrants_of(
     open_run: Callable[[str], Checkpoint],
     without_run: Callable[[], Checkpoint],
 ) -> list[Entrant]:
-    """All play in the first run's environment. If none is a run, `without_run` describes it."""
+    """All play in the first run's environment, under the first limits that any run has.
+
+    If none is a run, `without_run` describes the environment.
+    """
     runs = {
         name: {run: open_run(run) for run in [*map(str, seed_folders(name))] or [name]}
         for name in names
         if not is_script(name)
     }
     first = next((x for own in runs.values() for x in own.values()), None) or without_run()
+    limited = (x.settings.limit for own in runs.values() for x in own.values())
+    first = in_environment(first, limit=next(filter(None, limited), first.settings.limit))
     return [
         Entrant(name, {run: _beside(first, run, x) for run, x in runs[name].items()})
         if name in runs
@@ -55,4 +60,4 @@ def _beside(first: Checkpoint, name: str, policy: Checkpoint) -> Checkpoint:
             "reward, give all the same ones with --wrappers.",
             name,
         )
-    return in_environment(policy, env_kwargs=ours.env_kwargs)
+    return in_environment(policy, env_kwargs=ours.env_kwargs, limit=ours.limit)

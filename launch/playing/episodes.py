@@ -7,6 +7,7 @@ The members of a vector environment each play a fixed number, so that short ones
 import contextlib
 import dataclasses
 import functools
+import logging
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -20,7 +21,7 @@ from ...actors.agents.players import Mover, Player
 from ...actors.agents.scripted import Script
 from ...actors.agents.seats import Seat, SeatGroup, WorldEpisode
 from ...actors.envs.generators import seed_global_generators
-from ...actors.envs.group import BROKEN, EnvGroup, env_seeds
+from ...actors.envs.group import BROKEN, Departed, EnvGroup, env_seeds
 from ...actors.envs.gym import GymGroup
 from ...actors.envs.pools import is_pool
 from ...actors.envs.vector import VectorGroup
@@ -39,6 +40,7 @@ MAX_STEPS = 27_000
 """The usual cap on an episode's length, which is half an hour of an Atari game."""
 _MOST_ENVS, _ENVS_FOR_EACH_IN_TRAINING = 64, 4
 _SEED_OFFSET = 1 << 62  # Away from the seeds that training draws.
+log = logging.getLogger("pronk")
 
 
 @dataclass(frozen=True)
@@ -101,7 +103,12 @@ def play_alone(
             assert isinstance(group, EnvGroup)
             # EnvPool takes a seed only when it is built.
             count = min(left, group.size) if is_pool(_vector_env(group)) else left
-            ended = dict(_round(group, player, count, plan, rng, None if round_number else record))
+            ended, watch = {}, None if round_number else record
+            try:
+                for number, episode in _round(group, player, count, plan, rng, watch):
+                    ended[number] = episode
+            except Departed as gone:
+                log.warning("%s Its open episodes are played again, by the next one.", gone)
         played += [ended[number] for number in sorted(ended)]
         round_number += 1
     return played

@@ -8,7 +8,7 @@ import math
 import random
 import re
 import statistics
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,9 @@ import torch
 from ...actors.agents.players import Player
 from ...actors.agents.scripted import Script
 from ...actors.envs.generators import seed_global_generators
+from ...config.info_keys import COST
 from ...learner.progress import Progress
+from ...learner.scores.costs import cost_figures
 from ...learner.scores.evaluation import chooses_best
 from ...learner.scores.returns import RECENT_EPISODES
 from ...policy.checkpoint import Checkpoint
@@ -47,7 +49,7 @@ def score_policy(
     played = play_tasks(checkpoint, plan, opponent, video, script)
     if table:
         write_output(table, csv_text(episode_rows(played)).encode())
-    return summarise(played) | about(checkpoint, plan, script)
+    return summarise(played, checkpoint.settings.limits) | about(checkpoint, plan, script)
 
 
 def about(checkpoint: Checkpoint, plan: Plan, script: str | None) -> dict[str, Any]:
@@ -86,8 +88,12 @@ def play_tasks(
     return played
 
 
-def summarise(played: dict[str, list[Played]]) -> dict[str, Any]:
-    result = _summary([episode for episodes in played.values() for episode in episodes])
+def summarise(played: dict[str, list[Played]], limits: Mapping[str, float]) -> dict[str, Any]:
+    result = _summary(every := [episode for episodes in played.values() for episode in episodes])
+    costs = {key: [x.info[f"{COST}{key}"] for x in every] for key in limits}
+    result |= cost_figures(costs, limits)
+    for key in limits:
+        del result["info"][f"{COST}{key}"]
     if len(played) > 1:
         result["tasks"] = {task: _summary(episodes) for task, episodes in played.items()}
         result["confidence_interval"] = _interval([x["returns"] for x in result["tasks"].values()])

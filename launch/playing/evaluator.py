@@ -16,6 +16,7 @@ import numpy as np
 from ...config.resolved import Settings
 from ...learner.checkpoints import Checkpoints, Evaluated
 from ...learner.progress import Progress
+from ...learner.scores.costs import excess_in
 from ...learner.scores.evaluation import Evaluation, chooses_best
 from ...policy.checkpoint import Checkpoint
 from ...system.child import ChildProcess, as_child, module_command
@@ -201,11 +202,12 @@ def _score(orders: _Orders) -> tuple[Evaluation, float]:
     policy = in_environment(policy, env_kwargs=orders.env_kwargs, wrappers=orders.wrappers)
     plan = Plan(**policy.progress["plan"])
     played = play_tasks(policy, plan, orders.opponent)
-    summary = summarise(played)
+    summary = summarise(played, policy.settings.limits)
     evaluation = Evaluation(
         policy.progress["steps"],
         [[episode.total for episode in episodes] for episodes in played.values()],
         *(summary[x] for x in ("confidence_interval", "capped_episodes", "broken_episodes")),
+        excess=excess_in(summary),
     )
     return evaluation, (time.perf_counter() - started) / plan.episodes
 

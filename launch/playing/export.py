@@ -23,10 +23,12 @@ from ...protocol.spaces.entities import unpadded
 from ...protocol.spaces.space import Space
 from ...system.errors import ConfigError, RunError
 from ...system.files import check_output, write_output
+from .c_source import c_source, require_generator
 
 FORMAT = 1
 _OPSET = 20  # torch's own choice changes with its version.
 _VERIFIED_STEPS, _VERIFIED_ENTITIES = 200, 7
+_FINEST_SIGNAL = 1e-4  # in standard deviations
 
 
 class _Graph(nn.Module):
@@ -122,18 +124,33 @@ def _needs_float64(rule: LeafRule) -> bool:
     return bool((bounds[np.isfinite(bounds)] > 2**24).any())
 
 
+def _input_type(source: LeafInput) -> str:
+    """float32 serves for float64, unless it would blur a small signal on a large offset."""
+    if source.leaf.dtype != "float64":
+        return source.leaf.dtype
+    if normaliser := source.normaliser:
+        sizes = (normaliser.origin.abs() + normaliser.mean.abs()) * normaliser.scale
+        return "float64" if sizes.max() * np.finfo("f4").eps > _FINEST_SIGNAL else "float32"
+    return "float32"
+
+
 def _with_declared_inputs(model: Model) -> Model:
     """Round each origin to float32 where the model's input has no more digits than that."""
     for source in model.leaves:
-        if (normaliser := source.normaliser) and np.can_cast(source.leaf.dtype, np.float32):
+        if (normaliser := source.normaliser) and np.can_cast(_input_type(source), np.float32):
             rounded = normaliser.origin.float()
             normaliser.mean.add_(normaliser.origin - rounded.double())
             normaliser.origin = rounded
     return model
 
 
-def write_onnx(checkpoint: Checkpoint, path: Path, *, sampled: bool = False) -> dict[str, Any]:
-    """Write the model once ONNX Runtime agrees with the torch policy. Return its interface."""
+def write_model(
+    checkpoint: Checkpoint, path: Path, *, sampled: bool = False, as_c: bool = False
+) -> dict[str, Any]:
+    """Write the model once ONNX Runtime agrees with the torch policy. Return its interface.
+
+    As C, it takes one observation, with `max_entities` rows for each sequence.
+    """
     try:
         import onnxruntime
         import onnxscript  # noqa: F401
@@ -141,6 +158,8 @@ def write_onnx(checkpoint: Checkpoint, path: Path, *, sampled: bool = False) -> 
         raise ConfigError(
             "Export needs more. Run: pip install onnx onnxruntime onnxscript"
         ) from None
+    if as_c:
+        require_generator()
     check_output(path)
     if sampled and (own := checkpoint.settings.own_parts.get("distribution")):
         raise ConfigError(
@@ -148,8 +167,8 @@ def write_onnx(checkpoint: Checkpoint, path: Path, *, sampled: bool = False) -> 
         )
     model = restore_model(checkpoint).to(memory_format=torch.contiguous_format)  # pyright: ignore[reportCallIssue]
     graph = _Graph(_with_declared_inputs(model), checkpoint.playing, sampled=sampled).eval()
-    samples = _sample_inputs(graph, _VERIFIED_STEPS)
-    example = [torch.from_numpy(samples[name][:3].copy()) for name in graph.input_names]
+    samples, rows = _sample_inputs(graph, _VERIFIED_STEPS, fixed=as_c), 1 if as_c else 3
+    example = [torch.from_numpy(samples[name][:rows].copy()) for name in graph.input_names]
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
         try:
@@ -158,7 +177,7 @@ def write_onnx(checkpoint: Checkpoint, path: Path, *, sampled: bool = False) -> 
                 (example,),
                 input_names=graph.input_names,
                 output_names=graph.output_names,
-                dynamic_shapes=(_free_axes(graph),),
+                dynamic_shapes=None if as_c else (_free_axes(graph),),
                 opset_version=_OPSET,
                 verbose=False,
             )
@@ -171,12 +190,20 @@ def write_onnx(checkpoint: Checkpoint, path: Path, *, sampled: bool = False) -> 
     data = program.model_proto.SerializeToString()
     session = onnxruntime.InferenceSession(data, providers=["CPUExecutionProvider"])
     _verify(session, graph, samples)
+    written = {"onnx": str(path)}
+    if as_c:
+        source, declaration = c_source(program.model_proto)
+        data, written = source.encode(), {"c": str(path), "declaration": declaration}
     write_output(path, data)
     tables = {"inputs": session.get_inputs(), "outputs": session.get_outputs()}
-    return {"onnx": str(path), "sampled": sampled, "verified_steps": _VERIFIED_STEPS} | {
-        label: {value.name: {"type": value.type, "shape": value.shape} for value in values}
-        for label, values in tables.items()
-    }
+    return (
+        written
+        | {"sampled": sampled, "verified_steps": _VERIFIED_STEPS}
+        | {
+            label: {value.name: {"type": value.type, "shape": value.shape} for value in values}
+            for label, values in tables.items()
+        }
+    )
 
 
 def _free_axes(graph: _Graph) -> list[dict[int, Any]]:
@@ -190,13 +217,13 @@ def _free_axes(graph: _Graph) -> list[dict[int, Any]]:
     return list(axes.values())
 
 
-def _sample_inputs(graph: _Graph, count: int) -> dict[str, np.ndarray]:
+def _sample_inputs(graph: _Graph, count: int, *, fixed: bool = False) -> dict[str, np.ndarray]:
     """Made-up inputs like those seen in training, so that export needs no environment."""
     rng, model, samples = np.random.default_rng(0), graph.model, {}
     for index, names in graph.names_of_leaves.items():
         source = model.leaves[index]
         if isinstance(source, EntityInput):
-            most = _VERIFIED_ENTITIES if model.built_in else source.leaf.shape[0]
+            most = _VERIFIED_ENTITIES if model.built_in and not fixed else source.leaf.shape[0]
             parts = (_sample_leaf(part, count * most, rng) for part in source.parts)
             arrays = [x.reshape(count, most, *x.shape[1:]) for x in parts]
             arrays.append(np.arange(most) < rng.integers(0, most + 1, (count, 1)))
@@ -239,7 +266,7 @@ def _sample_leaf(
         if (normaliser := source.normaliser) is not None and not source.axes:
             scale, mean = normaliser.scale.numpy(), normaliser.mean.numpy()
             values = values / np.where(scale, scale, np.inf) + mean + normaliser.origin.numpy()
-    return values.astype(leaf.dtype).reshape(count, *leaf.shape)
+    return values.astype(_input_type(source)).reshape(count, *leaf.shape)
 
 
 def _observation(graph: _Graph, feed: dict[str, np.ndarray]) -> Any:

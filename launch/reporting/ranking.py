@@ -5,6 +5,7 @@ from statistics import fmean, pstdev
 
 import numpy as np
 
+from ...learner.scores.costs import excess_in
 from .curves import interquartile_mean
 from .runs import Run, RunGroup, TaskFigures
 
@@ -29,7 +30,10 @@ def ranked(groups: Sequence[RunGroup]) -> list[RunGroup]:
                 return -float(interquartile_mean(values))
         return np.inf
 
-    return sorted(groups, key=rank)
+    def excess(group: RunGroup) -> float:
+        return fmean(excess_in(run.cost_figures) for run in group.runs)
+
+    return sorted(groups, key=lambda group: (excess(group), rank(group)))
 
 
 def _known(values: Sequence[float | None]) -> np.ndarray:

@@ -10,7 +10,7 @@ import numpy as np
 
 from ...system.files import check_output, write_atomically, write_output
 from ..display.numbers import amount, duration, score, setting
-from ..display.panel import caveats
+from ..display.panel import caveats, cost_rows
 from ..monitoring.window import ACTOR_PHASES, LEARNER_PHASES
 from .charts import COLOURS, GREY, curve_chart, setting_chart
 from .curves import band, with_interval
@@ -114,7 +114,7 @@ def _own_numbers(runs: Sequence[Run]) -> dict[str, str]:
     for key in dict.fromkeys(key for run in runs for line in run.lines for key in line):
         if match := re.fullmatch(r"(tasks|agents)/(.*)/recent_return", key):
             titles[key] = f"Return {'in' if match[1] == 'tasks' else 'of'} {match[2]}"
-        elif key.startswith(("episode/", "info/", "algo/")):
+        elif key.startswith(("costs/", "episode/", "info/", "algo/")):
             titles[key] = key
     titles |= {name: name for run in runs for name in run.logged}
     return dict(list(titles.items())[:_MOST_CHARTED])
@@ -203,6 +203,7 @@ def _verdict(run: Run, colour: str) -> str:
     warnings = *caveats(msgspec.structs.asdict(run.latest)), *verdict.warnings.values()
     parts = [f"<h3>{_label(run.name, colour)}</h3>"]
     parts += [f"<p>{escape(text)}</p>" for text in (verdict.learning.text, verdict.text) if text]
+    parts += [f"<p>{escape(f'{key}: {x}')}</p>" for key, x in cost_rows(run.cost_figures)]
     parts += [f'<p class="warning">{escape(text)}</p>' for text in warnings]
     # Lines from before the first step are used only if there are no others.
     lines = [line for line in run.lines if line.get("steps")] or run.lines

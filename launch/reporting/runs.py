@@ -45,6 +45,12 @@ class TaskFigures(msgspec.Struct):
     best_eval_return: Finite | None = None
 
 
+class _Limit(msgspec.Struct):
+    limit: Finite
+    confidence_interval: tuple[Finite, Finite]
+    share_over: Finite
+
+
 class _Figures(msgspec.Struct):
     """What the page's tables take from the summary or a line of metrics."""
 
@@ -60,6 +66,8 @@ class _Figures(msgspec.Struct):
     eval_capped_episodes: int = 0
     failed_evaluations: int = 0
     tasks: dict[str, TaskFigures] = {}
+    costs: dict[str, Finite] = {}
+    limits: dict[str, _Limit] = {}
     return_curve: list[tuple[Finite, Finite]] = []
     bottleneck: str = "-"
     stopped_by: str | None = None
@@ -89,6 +97,12 @@ class Run:
     logged: list[str]
     latest: _Figures
     """The summary, or else the last line of metrics."""
+
+    @property
+    def cost_figures(self) -> dict[str, Any]:
+        costs, limits = self.latest.costs, self.latest.limits
+        known = {key: msgspec.to_builtins(x) for key, x in limits.items() if key in costs}
+        return {"costs": costs, "limits": known}
 
 
 @dataclass(frozen=True)

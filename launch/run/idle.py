@@ -65,6 +65,12 @@ def _rules(settings: Settings, spaces: Spaces) -> Iterator[tuple[object, str, st
     yield not any(x.feature for x in leaves), "max_entities", "the observation has no Sequence"
     motion = settings.optimiser == "muon" and spaces.stacked_frames > 1 and not own_network
     yield not motion, "attend_to_motion", "it is for Muon and a built-in CNN on an ALE game"
+    yield (
+        not spaces.goal_leaves,
+        "hindsight",
+        "the observation has no achieved_goal and desired_goal",
+    )
+    yield not settings.hindsight, "goal_reward", "only algo sac with hindsight uses it"
     yield settings.deterministic, "max_envs", "deterministic is set"
     yield not spaces.agents, "policies", "the environment has a single agent"
     yield spaces.agents, "hold_noise", "the environment has several agents"

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import logging
 import math
 from collections.abc import Collection
 from typing import Any
@@ -10,6 +11,7 @@ from ...actors.probing.probe import EnvFacts, Probe, ProbeOrders, Trial
 from ...config.fields import given
 from ...config.presets import PRESETS, TEXTBOOK, most_steps_for, resolve
 from ...config.resolved import EnvSettings, Settings
+from ...config.setting import SOCKET
 from ...config.settings import Config, chosen_by_user
 from ...learner.algorithms.named import needs_of
 from ...system.errors import ConfigError, RunError
@@ -18,12 +20,23 @@ from . import defaults
 from .idle import idle_settings
 
 TRIAL_SECONDS = 1.5
+_MOST_PROBED = 1 << 16  # More environments than this are built only once the memory is checked.
+log = logging.getLogger("pronk")
+_HINDSIGHT = 0.8  # Four new goals for each real one, as published.
 _INFERENCE_SECONDS = 50e-6  # roughly, for one step of a small network
 
 
 def require_env(config: Config) -> None:
     if not config.env:
         raise ConfigError("No environment is named. Give one, such as CartPole-v1.")
+
+
+def require_own_copies(config: Config, purpose: str) -> None:
+    require_env(config)
+    if config.env_name.startswith(SOCKET):
+        raise ConfigError(
+            f"Simulators that dial in serve one run, and {purpose} needs several. Use pronk train."
+        )
 
 
 def require_fixed_length(config: Config) -> None:
@@ -36,9 +49,27 @@ def require_fixed_length(config: Config) -> None:
 def start_probe(config: Config, seconds: float, **orders: Any) -> Probe:
     """A look at the environment, with the spaces that it will have in training."""
     require_env(config)
+    if config.env_name.startswith(SOCKET):
+        log.warning(
+            "Waiting for a simulator to connect to %s.", config.env_name.removeprefix(SOCKET)
+        )
     preset = {} if config.preset in TEXTBOOK else PRESETS.get(config.preset, {})
     stack = (preset | given(config)).get("frame_stack")
     return Probe(ProbeOrders(EnvSettings.of(config, stack), config.seed, seconds, **orders))
+
+
+def standing_by(config: Config) -> dict[str, Any]:
+    """The orders by which a probe may become the first actor, so that nothing is built twice.
+
+    An environment that can be built only once shows that only by the layout that a user asks for.
+    """
+    if config.deterministic or config.actors == 0:
+        return {}
+    envs = given(config).get("envs", PRESETS["discrete"]["envs"])
+    size = config.envs_per_actor or -(-envs // (1 if config.actors == "auto" else config.actors))
+    when = "if a vector" if config.actors == 1 or config.env_device != "cpu" else "if slow"
+    alone = envs == 1 or config.actors == config.envs_per_actor == 1
+    return {"stand_by": "always" if alone else when, "size": size if size <= _MOST_PROBED else 1}
 
 
 def check_evaluation(config: Config, facts: EnvFacts, trust: Trust | None) -> None:
@@ -52,11 +83,34 @@ def check_evaluation(config: Config, facts: EnvFacts, trust: Trust | None) -> No
                 raise ConfigError(f"With eval_env_kwargs: {error}") from None
 
 
-def remarks(config: Config, trial: Trial | None) -> list[str]:
+def check_trial(settings: Settings, trial: Trial | None) -> None:
+    """Refuse an objective that the trial's steps do not bear out."""
+    if trial and trial.missing_keys:
+        raise missing_key(settings, trial.missing_keys[0])
+    if trial and trial.goal_fault and settings.hindsight:
+        raise ConfigError(trial.goal_fault)
+
+
+def missing_key(settings: Settings, key: str) -> ConfigError:
+    return ConfigError(
+        f"{'durations' if key == settings.durations else 'limit'} names {key!r}, but info has held "
+        "no number under that key. Check the name, and return the key from every step."
+    )
+
+
+def remarks(config: Config, facts: EnvFacts, trial: Trial | None) -> list[str]:
     """What the user should hear before training."""
     if trial is None:
         return []
     said = [*trial.problems, *trial.remarks]
+    settings = complete(config, facts)
+    if facts.spaces.goal_leaves and not settings.hindsight and "hindsight" not in given(config):
+        lacks = ["--algo sac"] * (not needs_of(settings.algo).long_replay)
+        lacks += ["--goal-reward module:callable"] * (not facts.rewards_goals)
+        said.append(
+            f"This task has goals. With {' and '.join(lacks)}, it would also learn from the goals "
+            "that it reaches by chance, which usually takes far fewer steps."
+        )
     if trial.game == "zero-sum" and not config.self_play and not config.deterministic:
         said.append(
             "This looks like a zero-sum game, whose mean return stays 0 however well it is played. "
@@ -93,7 +147,13 @@ def complete(config: Config, facts: EnvFacts, on_gpu: bool = False) -> Settings:
             f"memory_reads is rewards, but {config.env_name} has several agents. "
             "Put the last reward into the observation instead."
         )
-    if facts.fixed_size:
+    if given(config).get("envs") == 1 and config.actors == "auto":  # That asks for one copy in all.
+        config = dataclasses.replace(config, actors=1)
+    if given(config).get("envs") == 1 and not (
+        facts.seats or facts.fixed_size or len(config.tasks) > 1
+    ):
+        config = dataclasses.replace(config, envs_per_actor=config.envs_per_actor or 1)
+    if facts.fixed_size and not (config.env_name.startswith(SOCKET) and config.envs_per_actor):
         if config.envs_per_actor not in (None, facts.fixed_size):
             raise ConfigError(
                 f"envs_per_actor is {config.envs_per_actor}, but {config.env_name} always holds "
@@ -108,6 +168,13 @@ def complete(config: Config, facts: EnvFacts, on_gpu: bool = False) -> Settings:
     envs = int((PRESETS[preset] | adapted | given(config))["envs"])
     sizes = defaults.group_sizes(config, facts, envs)
     needs = needs_of((PRESETS[preset] | given(config))["algo"])
+    if facts.rewards_goals and needs.long_replay:
+        adapted["hindsight"] = _HINDSIGHT
+    elif facts.spaces.goal_leaves and needs.long_replay and given(config).get("hindsight"):
+        raise ConfigError(
+            f"hindsight is set, but {config.env_name} has no compute_reward. Name a function "
+            "that stands in for it as --goal-reward."
+        )
 
     def with_groups_of(size: int | None) -> Settings:
         sized = dataclasses.replace(config, envs_per_actor=size)

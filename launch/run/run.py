@@ -220,9 +220,13 @@ def _run(
                 return cleanup.enter_context(contextlib.closing(pool))
 
             # The probe, the pool's import of torch and this process's own all run side by side.
-            with prepare.start_probe(
-                config, seconds, expected=expected, trust=origin.trust
-            ) as probe:
+            orders = {} if teaches else prepare.standing_by(config)
+            with contextlib.ExitStack() as probing:
+                probe = probing.enter_context(
+                    prepare.start_probe(
+                        config, seconds, expected=expected, trust=origin.trust, **orders
+                    )
+                )
                 # A pool would give up waiting during a lesson, so it is started afterwards.
                 local = None if teaches else start_pool()
                 facts = probe.facts(config.stall_seconds)
@@ -236,15 +240,19 @@ def _run(
                     from .session import Session
 
                 trial = probe.trial(patience_seconds=2 * seconds)
+                if facts.stands_by and local:
+                    cleanup.push(probing.pop_all())
+                    local.adopt(probe.child)
             # Against a fixed opponent, the mean return is meaningful even in a zero-sum game.
             if trial and config.opponent:
                 trial = dataclasses.replace(trial, game=None)
             sized = functools.partial(prepare.complete, config, facts)
-            for remark in prepare.remarks(config, trial):
+            prepare.check_trial(sized(False), trial)
+            for remark in prepare.remarks(config, facts, trial):
                 log.warning("%s", remark)
             share, before = prepare.cpu_share(trial), time.monotonic()
             source = scripts.starting_policy(
-                sized(False), facts.spaces, source, origin.allow, resumed=resumed
+                sized(False), facts.spaces, source, origin.allow, run, resumed=resumed
             )
             if teaches:  # The lesson is no part of the run's budget of seconds.
                 local, started = start_pool(), started + time.monotonic() - before

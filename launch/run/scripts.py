@@ -1,6 +1,7 @@
 """What a run does about its teacher, its opponent and its training wrappers before it starts."""
 
 import dataclasses
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ...actors.probing.probe import EnvFacts
@@ -52,6 +53,7 @@ def starting_policy(
     spaces: Spaces,
     source: "Checkpoint | None",
     allow: frozenset[str],
+    run: Path,
     *,
     resumed: bool,
 ) -> "Checkpoint | None":
@@ -61,7 +63,7 @@ def starting_policy(
     from ..imitation.process import rehearse, taught
 
     if settings.imitate:
-        return taught(settings, spaces, source, allow)
+        return taught(settings, spaces, source, allow, run)
     rehearse(settings, spaces, allow)
     return source
 

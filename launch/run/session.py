@@ -15,6 +15,7 @@ from ...actors.probing.probe import QUICK_STEPS
 from ...config.fields import given
 from ...config.references import hidden_arguments
 from ...config.resolved import Settings
+from ...config.setting import SOCKET
 from ...config.storing import without_secrets
 from ...learner.checkpoints import Checkpoints
 from ...learner.league import League
@@ -39,6 +40,7 @@ from ..playing.evaluator import Evaluator
 from .assembly import Parts
 from .control import Callback, Steering
 from .idle import idle_settings
+from .prepare import missing_key
 
 Result = TypeVar("Result")
 SUMMARY_FORMAT = 1
@@ -202,6 +204,8 @@ class Session:
     def _warn_of_unseen_info(self) -> None:
         while self._learner.unseen_info:
             key = self._learner.unseen_info.pop()
+            if key in self._learner.settings.info.measured:
+                raise missing_key(self._learner.settings, key)
             log.warning("log_info asks for %r, but info has held no number under that key.", key)
 
     def _metrics(self, *, last: bool = False) -> dict[str, Any]:
@@ -284,6 +288,8 @@ class Session:
 
 def _beyond_the_budget(settings: Settings, steps: int) -> str:
     extras = [f"up to {QUICK_STEPS} random steps that tried the environment"]
+    if settings.env_name.startswith(SOCKET):
+        extras = ["the unrolls that simulators have under way at the end"]
     if rest := -steps % settings.batch_steps:
         extras.insert(0, f"{rest:,} steps that fill the last batch")
     if settings.eval_seconds or settings.eval_steps or chooses_best(settings):

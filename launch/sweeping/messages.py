@@ -49,3 +49,5 @@ class Finished:
     problem: str = ""
     gpu_failed: bool = False
     """Whether the fault is the GPU's, and not that of the trial's settings."""
+    excess: float = 0.0
+    """How far its costs ended over their limits."""

@@ -37,6 +37,7 @@ def start_seeds(config: Config, count: int, allow: frozenset[str]) -> dict[str, 
     if count > folder.MOST_SEEDS:
         raise ConfigError(f"seeds is {count}; set it to {folder.MOST_SEEDS} or less.")
     require_secrets(given(config))
+    prepare.require_own_copies(config, "seeds")
     with shared(config.code_names), StopSignals():
         with prepare.start_probe(config, 0) as probe:
             facts = probe.facts(config.stall_seconds)

@@ -133,12 +133,12 @@ class RunningTrial:
         self._sweep, self._slot, self._allow = sweep, slot, allow
         self._as_number = as_number
         self.scores: list[float] = []
-        self.problem = ""
+        self.problem, self.excess = "", 0.0
         self._reported = -1
         self._child = self._start()
 
     def poll(self) -> str | None:
-        """Its state once it has ended: complete, pruned or failed, or else gpu_failed."""
+        """Its state once it has ended: complete, over_limit, pruned, failed or gpu_failed."""
         code = self._child.poll()
         with contextlib.suppress(EOFError, OSError):
             while self._child.channel.poll():
@@ -167,8 +167,9 @@ class RunningTrial:
             self.problem = finished.problem
             return "gpu_failed" if finished.gpu_failed else "failed"
         self.scores.append(self._as_number(finished.score))
+        self.excess += finished.excess / self._seeds
         if len(self.scores) == self._seeds:
-            return "complete"
+            return "over_limit" if self.excess else "complete"
         self._child = self._start()
         return None
 

@@ -53,6 +53,10 @@ except ImportError:
 FORMAT = 1
 _JOURNAL = "optuna.log"
 _STATES = {"complete": TrialState.COMPLETE, "pruned": TrialState.PRUNED, "failed": TrialState.FAIL}
+_STATES["over_limit"] = (
+    TrialState.PRUNED
+)  # The sampler then takes it for worse than any complete one.
+_ENDED = ("complete", "over_limit")
 _KEPT_PERCENT, _TRIALS_BEFORE_PRUNING, _RANDOM_TRIALS = 75.0, 3, 6
 log = logging.getLogger("pronk")
 
@@ -62,6 +66,7 @@ def run_sweep(search: Search, output: Path | None, allow: frozenset[str]) -> dic
     if output:
         check_output(output)
     require_secrets(given(config))
+    prepare.require_own_copies(config, "a sweep")
     with shared(config.code_names), StopSignals():
         with prepare.start_probe(config, 0) as probe:
             prepare.check_evaluation(config, facts := probe.facts(config.stall_seconds), None)
@@ -175,7 +180,7 @@ class _Sweep:
                         continue
                     running.pop(index).close()
                     if state != "gpu_failed":
-                        self._end(each.trial, state, each.scores, each.problem)
+                        self._end(each.trial, state, each.scores, each.problem, each.excess)
                     elif "device" in search.varied:
                         self._end(each.trial, "failed", each.scores, each.problem)
                     else:
@@ -228,11 +233,16 @@ class _Sweep:
             own |= storable({k: parse_setting(k, x) for k, x in own.items() if k in ARGUMENTS})
         return sorted(
             records,
-            key=lambda x: (x["state"] != "complete", x["score"] is None, -(x["score"] or 0)),
+            key=lambda x: (
+                x["state"] not in _ENDED,
+                x.get("excess", 0),
+                x["score"] is None,
+                -(x["score"] or 0),
+            ),
         )
 
     def _best_record(self) -> dict[str, Any]:
-        return next((x for x in self._records() if x["state"] == "complete"), {})
+        return next((x for x in self._records() if x["state"] in _ENDED), {})
 
     def _fresh_score(self, record: dict[str, Any]) -> float | None:
         return self._study.user_attrs.get("fresh_scores", {}).get(str(record.get("number")))
@@ -268,7 +278,9 @@ class _Sweep:
             return fixed
         return {name: x.suggest(trial, name) for name, x in self._search.varied.items()}
 
-    def _end(self, trial: optuna.Trial, state: str, scores: list[float], problem: str) -> None:
+    def _end(
+        self, trial: optuna.Trial, state: str, scores: list[float], problem: str, excess: float = 0
+    ) -> None:
         settings, first = self._settings(trial), self._search.config.seed
         mean = fmean(scores) if state != "failed" else None
         runs = (run_folder(self._path, trial.number, first + i) for i in range(self._search.seeds))
@@ -282,14 +294,16 @@ class _Sweep:
                 "scores": scores,
                 "runs": [run.name for run in runs if (run / folder.CONFIG).exists()],
                 "problem": scrubbed(problem) or None,
-            },
+            }
+            | ({"excess": excess} if excess else {}),
         )
         self._study.tell(trial, mean if state == "complete" else None, _STATES[state])
         listed = ", ".join(f"{k} {setting(x)}" for k, x in without_secrets(settings).items())
         if state == "failed":
             log.warning("Trial %d (%s) failed. %s", trial.number, listed, problem)
         else:
-            how = "scored" if state == "complete" else "was stopped early, at"
+            how = "scored" if state in _ENDED else "was stopped early, at"
+            how = f"broke a limit, and {how}" if state == "over_limit" else how
             log.info("Trial %d (%s) %s %s.", trial.number, listed, how, score(mean))
         self.save()
 

@@ -9,6 +9,7 @@ from typing import Any
 from ...config.fields import ARGUMENTS
 from ...config.seal import REACHING
 from ...config.settings import Config
+from ...learner.scores.costs import excess_in
 from ...learner.scores.evaluation import chooses_best
 from ...system.child import as_child
 from ...system.errors import ConfigError, RunError
@@ -47,7 +48,7 @@ def train(orders: Orders, send: Callable[[object], None]) -> None:
             raise
         return send(Finished(None, str(error), gpu_failed))
     problem = f"No {'evaluation' if held_out else 'episode'} ended; see {run}."
-    send(Finished(score, problem if score is None else ""))
+    send(Finished(score, problem if score is None else "", excess=excess_in(outcome.summary)))
 
 
 def rescore(orders: Orders, send: Callable[[object], None]) -> None:

@@ -54,7 +54,7 @@ _NOT_FOR_TRIALS = dict(
 
 
 def tune_command(config: Config, hardware: Hardware, output: Path | None, *, as_json: bool) -> None:
-    prepare.require_env(config)
+    prepare.require_own_copies(config, "tune")
     if output:
         check_output(output)
     with output_discarded():

@@ -26,6 +26,7 @@ from ..optim.motion import first_filters
 from ..optim.optimiser import Optimiser
 from ..optim.schedule import entropy_weight, follow_budget, follow_kl
 from .extras.exploration import follow_band, loosen
+from .extras.limits import Limits
 from .maths.vtrace import Trace, divergences, moments, vtrace
 from .needs import Needs
 from .statistics import Statistics, described, one_number
@@ -73,6 +74,7 @@ class Algorithm(nn.Module):
         self._extra_term: Tensor | None = None
         self._statistics, self._names = Statistics(), list[str]()
         self.passes, self.compiling = Passes(settings, model), Compiling(settings, model, self)
+        self.limits = Limits(len(settings.limit)) if settings.limit else None
         self._entropy_weight = torch.zeros((), device=model.device)
 
     @functools.cached_property
@@ -118,6 +120,8 @@ class Algorithm(nn.Module):
     ) -> dict[str, Tensor]:
         """All that is done with one batch. Return its statistics by name."""
         settings, unrolls = self.settings, self.prepare(batch, budget, generator)
+        if self.limits is not None:
+            self.limits.follow(unrolls, self._clipped(unrolls), len(batch.rows.flags), budget)
         numbers = self._run(lambda x: self.update(unrolls.holding(x)), unrolls.tensors(), graph)
         found = dict(zip(self._names, numbers, strict=True))
         for asked, name, lack in (
@@ -133,6 +137,9 @@ class Algorithm(nn.Module):
         if "kl" in found:
             follow_kl(self.optimiser.learning_rate, settings, found["kl"])
         follow_band(self.model, settings, budget)
+        if self.limits is not None:
+            prices = zip(settings.limits, self.limits.prices.clone(), strict=True)
+            found |= {f"price_of_{key}": price for key, price in prices}
         return found
 
     @torch.no_grad()
@@ -205,7 +212,7 @@ class Algorithm(nn.Module):
                 next_values=next_values,
                 ends=unrolls.ends,
                 log_ratios=log_ratios,
-                gamma=settings.gamma,
+                gamma=unrolls.discounts,
                 gae_lambda=gae_lambda,
             )
 
@@ -238,7 +245,12 @@ class Algorithm(nn.Module):
         )
 
     def rewards(self, unrolls: Unrolls) -> Tensor:
-        """The rewards [B, T] of `unrolls`, cut to -1..1 if `clip_rewards` is set."""
+        """The rewards [B, T] of `unrolls`, cut to -1..1 if `clip_rewards` is set, and less the
+        present price of any costs."""
+        rewards = self._clipped(unrolls)
+        return rewards if self.limits is None else rewards - unrolls.costs @ self.limits.prices
+
+    def _clipped(self, unrolls: Unrolls) -> Tensor:
         return unrolls.rewards.clamp(-1, 1) if self.settings.clip_rewards else unrolls.rewards
 
     @torch.no_grad()
@@ -260,7 +272,7 @@ class Algorithm(nn.Module):
             + 1e-6 * head.std
         )
         spread = spread / self.passes.reward_scale.has_signal(
-            (unrolls.rewards.abs() * live).amax((1, 2))
+            (self.rewards(unrolls).abs() * live).amax((1, 2))
         )
         if tasks is not None:
             mean, spread = mean[tasks], spread[tasks]

@@ -10,6 +10,7 @@ from ...config.resolved import Settings
 from ...policy.model import Model
 from ..budget import Budget
 from ..data.batch import Batch
+from ..data.hindsight import HindsightReplay
 from ..data.replay_files import ReplayFiles
 from ..data.rewards import RewardScale
 from ..data.transitions import LongReplay, Transitions
@@ -39,7 +40,9 @@ class OffPolicy(Algorithm):
     def __init__(self, model: Model, settings: Settings) -> None:
         super().__init__(model, settings)
         self.register_buffer("kept_rows", torch.zeros((), dtype=torch.int64))
-        self.replay = LongReplay(settings, model.spaces, model.device)
+        self.replay = (HindsightReplay if settings.hindsight else LongReplay)(
+            settings, model.spaces, model.device
+        )
         self._files = ReplayFiles(self.replay, settings, model.spaces)
         # The replay trains on a large reward for as long as it holds it, so its scale must last.
         kept = self.replay.capacity // settings.batch_unrolls

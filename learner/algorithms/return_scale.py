@@ -26,15 +26,20 @@ class ReturnScale(nn.Module):
     def unit(self) -> Tensor:
         return self.largest.clamp(min=1e-30)
 
-    def observe(self, rewards: Tensor, ends: Tensor, restart: Tensor) -> None:
+    def observe(
+        self, rewards: Tensor, ends: Tensor, restart: Tensor, least: Tensor | None = None
+    ) -> None:
         """Take in rows [B, T], as if each went on from the one before. If `restart` is true, all
-        that came before is forgotten."""
+        that came before is forgotten. `least` is the size of a reward that is trained on without
+        being among them."""
         rewards, ends = rewards.flatten(), ends.flatten()
         before = self.largest * ~restart
         kept = self._gamma * ~torch.cat([ends.new_zeros(1), ends[:-1]])
         sums = running_sums(rewards, kept, self.carried * ~restart).nan_to_num(0)
         self.carried.copy_(sums[-1] * ~ends[-1])
-        self.largest.copy_(before.maximum(sums.abs().max()))
+        self.largest.copy_(
+            before.maximum(sums.abs().max()).clamp(min=0 if least is None else least)
+        )
         lag = (self.log_lag.exp() * before / self.unit).clamp(min=_MOST_SHRINKING).log()
         self.log_lag.copy_(lag * (before > 0))
 

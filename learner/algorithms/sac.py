@@ -7,6 +7,7 @@ policy's loss. docs/sac.md lists the other departures from the paper.
 import copy
 import math
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 import torch
@@ -92,12 +93,26 @@ class SAC(OffPolicy):
         """The temperature finds the wanted entropy by itself, but from below that is slow."""
         self.log_temperature.clamp_(min=math.log(_FIRST_TEMPERATURE))
 
-    def observe(self, batch: Batch) -> None:
-        flags, rewards, head = batch.rows.flags, batch.rows.rewards, self.model.value_head
+    def load_files(self, folder: Path, *, resumed: bool) -> None:
+        """The critics' unit must also cover the rewards of recordings that a run starts with."""
+        super().load_files(folder, resumed=resumed)
+        if len(self.replay) and not resumed:
+            flags, rewards = (x.to(self.model.device) for x in self.replay.course())
+            self.scale.observe(
+                self._counted(rewards, flags), flags > 0, flags.new_zeros((), dtype=torch.bool)
+            )
+
+    def _counted(self, rewards: Tensor, flags: Tensor) -> Tensor:
         rewards = rewards.clamp(-1, 1) if self.settings.clip_rewards else rewards
-        rewards = rewards * (flags & FILLER == 0)
+        return rewards * (flags & FILLER == 0)
+
+    def observe(self, batch: Batch) -> None:
+        flags, head = batch.rows.flags, self.model.value_head
+        rewards = self._counted(batch.rows.rewards, flags)
         after_a_glitch = self.passes.reward_scale.observe(rewards.abs().view(1, -1))[0] > 0
-        self.scale.observe(rewards, flags & (TERMINATED | RESET) > 0, after_a_glitch)
+        imagined = batch.rows.measures[..., len(self.settings.info.measured) :]
+        least = imagined.abs().max() if self.settings.hindsight else None
+        self.scale.observe(rewards, flags & (TERMINATED | RESET) > 0, after_a_glitch, least)
         # The value head is rescaled to the new unit, so that its predictions stay the same.
         for tensor in head.linear.parameters():
             tensor.mul_(torch.where(head.std > 0, head.std / self.scale.unit, 1.0).clamp(max=1))

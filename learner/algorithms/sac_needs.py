@@ -35,6 +35,8 @@ class ReplayNeeds(Needs):
             yield "several tasks are named, and it has one scale for its values. Name one task"
         if settings.self_play:
             yield "self_play is set, and it would replay games against old opponents. Leave it out"
+        if settings.limit:
+            yield "limit is set, and its replay would keep outdated prices. Leave it out"
         if settings.extra_loss:
             yield "extra_loss is set, and it has no advantages to give that. Leave it out"
 

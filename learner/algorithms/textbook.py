@@ -44,7 +44,7 @@ class TextbookPPO(Algorithm):
             next_values=old.next_values,
             ends=unrolls.ends,
             log_ratios=torch.zeros_like(rewards),
-            gamma=settings.gamma,
+            gamma=unrolls.discounts,
             gae_lambda=settings.gae_lambda,
         )
         columns = advantages / scale, returns / scale, old.values / scale, unrolls.log_probs
@@ -105,7 +105,7 @@ class TextbookImpala(A2C):
             next_values=prediction.next_values,
             ends=unrolls.ends,
             log_ratios=log_ratios,
-            gamma=settings.gamma,
+            gamma=unrolls.discounts,
             gae_lambda=settings.gae_lambda,
         )
         mean, std = self.model.value_head.scale(unrolls.tasks())

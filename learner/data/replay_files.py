@@ -25,6 +25,10 @@ _DESCRIBING = ("env", "env_kwargs", "wrappers", "train_wrappers", "frame_stack",
 log = logging.getLogger("pronk")
 
 
+def replay_folder(run: Path, policy: int) -> Path:
+    return run / "replay" / str(policy)
+
+
 class ReplayFiles:
     """Rows do not depend on each other, so any file can be done without. Nothing here raises.
 

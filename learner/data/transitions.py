@@ -58,8 +58,9 @@ class Transitions(NamedTuple):
 
 
 def capacity_rows(settings: Settings) -> int:
-    """No more than the run can fill."""
-    steps = min(settings.replay_steps, (settings.steps or math.inf) + settings.batch_steps)
+    """No more than the run can fill, unless it starts with recordings."""
+    budget = math.inf if str(settings.imitate).startswith("minari:") else settings.steps or math.inf
+    steps = min(settings.replay_steps, budget + settings.batch_steps)
     return max(settings.batch_unrolls, int(steps) // settings.unroll_steps)
 
 
@@ -82,6 +83,8 @@ def _row_kinds(
         "continuous": ((length, spaces.continuous_size), torch.float32),
         "masks": ((length, sum(counts) * spaces.masked), torch.uint8),
     }
+    if settings.step_measures:
+        kinds["measures"] = (length, settings.step_measures), torch.float32
     for i, leaf in enumerate(spaces.leaves):
         depth, dtype = _stack_depth(settings, spaces, leaf), getattr(torch, leaf.stored_dtype.name)
         frames = (length + depth, *leaf.shape[1:]) if depth else (length + 1, *leaf.shape)
@@ -122,9 +125,7 @@ class LongReplay:
         return min(self.rows_added, self.capacity)
 
     def add(self, rows: Rows[Tensor], finals: Sequence[Tensor]) -> None:
-        table = {
-            x: getattr(rows, x) for x in ("flags", "rewards", "discrete", "continuous", "masks")
-        }
+        table = {name: getattr(rows, name) for name in self._row_kinds if "/" not in name}
         for i, (seen, depth) in enumerate(zip(rows.observations, self._depths, strict=True)):
             if depth and not self._arrives_unstacked:
                 seen = torch.cat([seen[:, 0], seen[:, 1:, -1]], 1)
@@ -166,6 +167,10 @@ class LongReplay:
         end = self.rows_added - skipped
         return torch.arange(end - count, end, device=self.device) % self.capacity
 
+    def course(self) -> tuple[Tensor, Tensor]:
+        """The flags and the rewards of all rows, oldest first."""
+        return self._rings["flags"][rows := self.latest(len(self))], self._rings["rewards"][rows]
+
     def newest(self, count: int, skipped: int = 0) -> dict[str, Tensor]:
         """Those rows and their final observations, on the CPU."""
         table = {name: x[self.latest(count, skipped)] for name, x in self._rings.items()}
@@ -174,6 +179,9 @@ class LongReplay:
         return {name: x.cpu().contiguous() for name, x in table.items()}
 
     def draw(self, count: int, generator: torch.Generator) -> Transitions:
+        return self.at(*self.places(count, generator))
+
+    def places(self, count: int, generator: torch.Generator) -> tuple[Tensor, Tensor, Tensor]:
         """Steps drawn as `recency` says. Each reaches one step further with the chance
         `gae_lambda`, so on average its target is that of Peng's Q(λ) (Kozuno et al. 2021, arXiv
         2103.00107)."""
@@ -183,41 +191,54 @@ class LongReplay:
         steps = torch.randint(self._length, (count,), generator=generator)
         chances = self._settings.gae_lambda ** torch.arange(MOST_STEPS_AHEAD)
         reach = (torch.rand(count, 1, generator=generator) < chances).sum(1)
-        return self.at(*(x.to(self.device, non_blocking=True) for x in (rows, steps, reach)))
+        rows, steps, reach = (x.to(self.device, non_blocking=True) for x in (rows, steps, reach))
+        return rows, steps, reach
 
-    def at(self, rows: Tensor, steps: Tensor, reach: Tensor) -> Transitions:
-        """The transitions from these steps of these rows, each over at most `reach` steps."""
+    def at(
+        self, rows: Tensor, steps: Tensor, reach: Tensor, course: Sequence[Tensor] = ()
+    ) -> Transitions:
+        """The transitions from these steps of these rows, each over at most `reach` steps.
+
+        A `course` has flags and rewards [N, T] to use in place of the rows' own.
+        """
         settings, rings, length = self._settings, self._rings, self._length
         offsets = torch.arange(MOST_STEPS_AHEAD, device=self.device)
         ahead = steps[:, None] + offsets
         window = rows[:, None], ahead.clamp(max=length - 1)
         flags, rewards = rings["flags"][window], rings["rewards"][window]
+        if course:
+            flags, rewards = (x.gather(1, window[1]) for x in course)
         stops = (flags > 0).long()
         taken = (stops.cumsum(1) == stops) & (ahead < length) & (offsets < reach[:, None])
         rewards = rewards.clamp(-1, 1) if settings.clip_rewards else rewards
         count = taken.sum(1)
         last, following = steps + count - 1, steps + count
-        ending = rings["flags"][rows, last]
-        cut, numbers = ending & TRUNCATED > 0, rings["final_numbers"][rows, last]
-        # Selecting whole observations is several times faster than `torch.where` on their bytes.
-        chosen = torch.arange(len(cut), device=self.device) + len(cut) * cut
-        reached = [
-            torch.cat([seen, finals.index_select(0, numbers % len(finals))]).index_select(0, chosen)
-            for seen, finals in zip(self.observations(rows, following), self._finals, strict=True)
-        ]
+        ending = flags.gather(1, count[:, None] - 1)[:, 0]
+        times = taken * (rings["measures"][..., 0][window] if settings.durations else 1.0)
         return Transitions(
-            returns=(rewards * taken * settings.gamma**offsets).sum(1),
-            discounts=settings.gamma**count * (ending & TERMINATED == 0),
+            returns=(rewards * taken * settings.gamma ** (times.cumsum(1) - times)).sum(1),
+            discounts=settings.gamma ** times.sum(1) * (ending & TERMINATED == 0),
             live=(flags[:, 0] & FILLER == 0).float(),
             discrete=rings["discrete"][rows, steps],
             continuous=rings["continuous"][rows, steps],
             masks=rings["masks"][rows, steps],
             next_masks=rings["masks"][rows, following.clamp(max=length - 1)],
-            next_mask_known=~cut & (following < length),
+            next_mask_known=(ending & TRUNCATED == 0) & (following < length),
             noise=rewards[:, :0],
             observations=self.observations(rows, steps),
-            next_observations=reached,
+            next_observations=self.after(rows, last),
         )
+
+    def after(self, rows: Tensor, steps: Tensor) -> list[Tensor]:
+        """What those steps led to, which at a time limit is the final observation."""
+        cut = self._rings["flags"][rows, steps] & TRUNCATED > 0
+        numbers = self._rings["final_numbers"][rows, steps]
+        # Selecting whole observations is several times faster than `torch.where` on their bytes.
+        chosen = torch.arange(len(cut), device=self.device) + len(cut) * cut
+        return [
+            torch.cat([seen, finals.index_select(0, numbers % len(finals))]).index_select(0, chosen)
+            for seen, finals in zip(self.observations(rows, steps + 1), self._finals, strict=True)
+        ]
 
     def observations(self, rows: Tensor, steps: Tensor) -> list[Tensor]:
         """What the actor saw. Before an episode's start, ALE's stacks are blank, and Gymnasium's

@@ -75,6 +75,19 @@ class Unrolls:
         return self.rows.rewards
 
     @property
+    def costs(self) -> Tensor:
+        """[B, T, limits]: each step's costs, in the order of the setting `limit`."""
+        return self.rows.measures[..., : len(self.model.settings.limit)]
+
+    @property
+    def discounts(self) -> Tensor | float:
+        """What follows a step counts this much. It is `gamma`, or with `durations` is [B, T]."""
+        settings = self.model.settings
+        if not settings.durations:
+            return settings.gamma
+        return settings.gamma ** self.rows.measures[..., len(settings.limit)]
+
+    @property
     def log_probs(self) -> Tensor:
         """[B, T]: of the actions, under the policy that chose them."""
         return self.rows.log_probs

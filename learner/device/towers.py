@@ -46,6 +46,7 @@ def suits(settings: Settings, model: Model) -> bool:
         and heads
         and model.value_encoder is not None
         and settings.optimiser != "rmsprop"
+        and settings.activation in ("relu", "tanh")
     )
 
 

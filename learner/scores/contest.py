@@ -18,21 +18,26 @@ class Standing(NamedTuple):
     """For each task, the episodes by which the policy is compared. Empty if there are too few."""
     score: float | None
     """The mean of the other episodes, which played no part in any choice."""
+    excess: float = 0.0
+    """How far it is over its limits. That counts before any return."""
 
     @staticmethod
-    def of(stretches: Sequence[Stretch]) -> "Standing":
+    def of(stretches: Sequence[Stretch], excess: float = 0.0) -> "Standing":
         scores = [x.reported for x in stretches if x.reported is not None]
         return Standing(
             [x.choosing for x in stretches] if all(x.enough for x in stretches) else [],
             fmean(scores) if scores and len(scores) == len(stretches) else None,
+            excess,
         )
 
 
 class Contest(Generic[Policy]):
     """Snapshots wait here until the episodes that began around them have been counted."""
 
-    def __init__(self, curves: Sequence[Curve]) -> None:
-        self.curves = curves
+    def __init__(
+        self, curves: Sequence[Curve], excess_at: Callable[[int | None], float] = lambda _: 0.0
+    ) -> None:
+        self.curves, self._excess_at = curves, excess_at
         self.champion: tuple[Policy, Standing] | None = None
         self._waiting: dict[int, Policy] = {}
         self._due = 0
@@ -49,11 +54,11 @@ class Contest(Generic[Policy]):
             stretches = [curve.worse_side(at) for curve in self.curves]
             if not all(x.complete for x in stretches):
                 break
-            self._challenge(self._waiting.pop(at), Standing.of(stretches))
+            self._challenge(self._waiting.pop(at), Standing.of(stretches, self._excess_at(at)))
 
     def result(self) -> tuple[Policy | None, Standing]:
         """The best policy, for which None stands if it is the latest, and its standing."""
-        latest = Standing.of([curve.newest() for curve in self.curves])
+        latest = Standing.of([curve.newest() for curve in self.curves], self._excess_at(None))
         if self.champion and (
             not latest.choosing or self._lead(self.champion[1], latest).beyond_noise
         ):
@@ -68,6 +73,8 @@ class Contest(Generic[Policy]):
         self.champion = policy, standing
 
     def _lead(self, own: Standing, other: Standing) -> Lead:
+        if own.excess != other.excess:
+            return Lead.decisive(own.excess < other.excess)
         pairs = list(zip(own.choosing, other.choosing, strict=True))
         spreads = [
             curve.whole.spread or (ours + theirs).spread

@@ -30,9 +30,9 @@ class EpisodeFile:
         self._pending: list[np.ndarray] = []
         self._pending_rows = 0
         own = ["episode", "steps", "return", "length", "task", *["role"] * bool(roles), "ending"]
-        header = _line([*own, *(f"info/{x}" if x in own else x for x in settings.log_info)])
+        header = _line([*own, *(f"info/{x}" if x in own else x for x in settings.info.columns)])
         labels = [[settings.env_name, x] for x in roles] or [[x] for x in settings.tasks]
-        info = ",%.15g" * len(settings.log_info)
+        info = ",%.15g" * len(settings.info.columns)
         self._formats = [
             f"%d,%d,%.10g,%d,{_line([*label, ending]).replace('%', '%%')}{info}\n"
             for label in labels

@@ -26,6 +26,8 @@ class Evaluation:
     capped: int = 0
     broken: int = 0
     """How many episodes were cut at the step cap, and how many met a NaN or an infinity."""
+    excess: float = 0.0
+    """How far their mean costs are over the limits. That counts before any return."""
 
     @property
     def means(self) -> list[float]:
@@ -37,6 +39,8 @@ class Evaluation:
 
     def lead_over(self, other: "Evaluation", spreads: Sequence[float]) -> Lead:
         """Both played the same seeds. `spreads` are those of the tasks' training returns."""
+        if self.excess != other.excess:
+            return Lead.decisive(self.excess < other.excess)
         leads, scales = [], []
         for ours, theirs, spread in zip(self.returns, other.returns, spreads, strict=True):
             if len(ours) == len(theirs):

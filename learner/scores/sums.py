@@ -69,6 +69,10 @@ class Lead(NamedTuple):
         return self.size > max(noise, _ROUNDING)
 
     @staticmethod
+    def decisive(ahead: bool) -> "Lead":
+        return Lead(math.inf if ahead else -math.inf, 0.0, 0.0)
+
+    @staticmethod
     def over_tasks(leads: Sequence["Lead"], spreads: Sequence[float]) -> "Lead":
         """From each task's lead in its own units. A task whose returns never vary has no say."""
         scaled = [[x / s if s else 0.0 for x in own] for own, s in zip(leads, spreads, strict=True)]

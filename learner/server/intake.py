@@ -120,7 +120,9 @@ class Intake:
     def want_actors(self, wanted: Mapping[str, int], cpu_share: float) -> None:
         self.placement.cpu_share = cpu_share
         for host in self.hosts.values():
-            host.wanted = min(wanted.get(host.name, host.wanted), self.placement.most_on_a_host)
+            host.wanted = min(
+                wanted.get(host.name, host.wanted), self.placement.most_for(host.hello)
+            )
         self.replan()
 
     def call_envs(self, calls: messages.Calls) -> None:
@@ -191,7 +193,7 @@ class Intake:
             else next(n for n in itertools.chain([label], numbered) if n not in taken)
         )
         wanted = self.placement.first_guess(hello, local) if hello.actors is None else hello.actors
-        wanted = min(wanted, self.placement.most_on_a_host)
+        wanted = min(wanted, self.placement.most_for(hello))
         host = Host(listener, peer, hello, name, local, time.monotonic(), wanted)
         self.hosts[listener, peer] = host
         self.send(host, self._welcome)
@@ -225,7 +227,7 @@ class Intake:
                 raise ProtocolError("an unroll names a version that its credit does not allow")
             if not 0 <= unroll.policy < len(self.layouts):
                 raise ProtocolError("an unroll names a policy that the run does not have")
-            if not unroll.info.keys() <= set(self._settings.log_info):
+            if not all(map(self._settings.info.asked_as, unroll.info)):
                 raise ProtocolError("an unroll reports info that was not asked for")
             data = self.layouts[unroll.policy].decode(unroll, frames, actor.envs)
             rows = Delivery(data, unroll.version, host.name, unroll)

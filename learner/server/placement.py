@@ -55,15 +55,21 @@ class Placement:
         *,
         divisible: bool = True,
         most_on_a_host: int = MOST_ACTORS,
+        one_by_default: bool = False,
     ) -> None:
         """Environments are not `divisible` if they come as a vector environment of a fixed size."""
-        self._divisible, self.most_on_a_host, self._first = divisible, most_on_a_host, settings
+        self._divisible, self._first = divisible, settings
+        self._most_on_a_host, self._one_by_default = most_on_a_host, one_by_default
         self.settings = settings
         """With the sizes that suit the present width."""
         self.cpu_share, self._resumes = cpu_share, resumes
         self._group_serials = itertools.count()
         self.actors_made = 0
         self.size = 0
+
+    def most_for(self, hello: Hello) -> int:
+        """The most actors that a pool is to run."""
+        return 1 if self._one_by_default and hello.actors is None else self._most_on_a_host
 
     def first_guess(self, hello: Hello, local: bool) -> int:
         """Actors for a pool that leaves their number open, until measurements say better."""

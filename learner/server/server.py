@@ -13,6 +13,7 @@ from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
@@ -25,7 +26,7 @@ from ...protocol.wire.sockets import Listener, Waker, wait
 from ..data.batch import Batch, Stager
 from ..progress import Progress
 from .intake import Intake
-from .placement import MOST_ACTORS, Placement
+from .placement import Placement
 
 _TICK_SECONDS = 0.02
 
@@ -66,17 +67,10 @@ class Server:
         progress: Progress,
         cpu_share: float,
         weights_bytes: int = 0,
-        *,
-        divisible: bool = True,
-        most_on_a_host: int = MOST_ACTORS,
+        **layout: Any,
     ) -> None:
-        placement = Placement(
-            settings,
-            cpu_share,
-            progress.resumes,
-            divisible=divisible,
-            most_on_a_host=most_on_a_host,
-        )
+        """`layout` has the keywords of `Placement`."""
+        placement = Placement(settings, cpu_share, progress.resumes, **layout)
         self._intake = intake = Intake(settings, spaces, placement, progress.version, weights_bytes)
         intake.totals.update(progress.counts)
         intake.calls = messages.Calls(tuple(progress.calls))

@@ -24,6 +24,7 @@ _CNNS = {
     "nature-cnn": ([(32, 8, 4, 0), (64, 4, 2, 0), (64, 3, 1, 0)], 512),
     "board-cnn": ([(32, 3, 1, 1), (32, 3, 1, 1), (16, 3, 1, 1)], 128),
 }
+_ACTIVATIONS = {"tanh": nn.Tanh, "elu": nn.ELU, "silu": nn.SiLU}
 _SMALLEST_SIDE = 36  # Strided kernels do not fit on less.
 _LARGEST_SIDE = 128  # Beyond this, more strided layers keep the dense layer small.
 
@@ -38,7 +39,7 @@ def orthogonal(layer: Layer, gain: float = math.sqrt(2)) -> Layer:
 def mlp(inputs: int, widths: Sequence[int], activation: str, norm: bool) -> nn.Sequential:
     """With `norm` the activation is ReLU, because tanh is slow to fit an even function."""
     pairs = itertools.pairwise([inputs, *widths])
-    bend = nn.Tanh() if activation == "tanh" and not norm else nn.ReLU(True)
+    bend = nn.ReLU(True) if norm or activation == "relu" else _ACTIVATIONS[activation]()
     layers = ([nn.Linear(a, b), *[nn.LayerNorm(b)] * norm, bend] for a, b in pairs)
     return nn.Sequential(*itertools.chain(*layers))
 

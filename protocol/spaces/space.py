@@ -302,6 +302,15 @@ class Spaces:
         return self.observation.without(self.critic_leaves)
 
     @cached_property
+    def goal_leaves(self) -> tuple[int, int] | None:
+        """The places of `achieved_goal` and `desired_goal`, if one agent has both in one shape."""
+        places = {path: i for i, path in enumerate(self.paths) if not self.leaves[i].feature}
+        first, second = (places.get(f"observation.{x}_goal") for x in ("achieved", "desired"))
+        if self.agents or first is None or second is None:
+            return None
+        return (first, second) if self.leaves[first].shape == self.leaves[second].shape else None
+
+    @cached_property
     def roles(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(agent.role for agent in self.agents))
 

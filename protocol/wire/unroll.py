@@ -30,7 +30,7 @@ RETURN, LENGTH, LABEL, BEGAN, ENDED, INFO = range(6)
 LABEL is the number of the task or role. BEGAN is the ticket of the unroll in which the episode
 began, plus the share of that unroll that was over by then. ENDED is 1 after a termination, 2 after
 a time limit, BROKE, or 0 for an episode that is still open. From INFO on come the last values of
-the `log_info` keys, with NaN where there is none.
+the `log_info` keys, with NaN where there is none, and then the sum of each cost.
 """
 BROKE = 3
 """The episode has ended, and one of its steps gave a NaN or an infinity."""
@@ -63,6 +63,9 @@ class Rows(NamedTuple, Generic[Array]):
     """[B, state_size]: the memory's state before the first step"""
     tasks: Array
     """[B, 1] with several tasks, and else [B, 0]"""
+    measures: Array
+    """[B, T, M]: each cost, the duration, and with `hindsight` the step's reward for the goal that
+    each of the T steps achieved. A run has only those that it uses."""
     observations: Sequence[Array]
     """For each leaf [B, T + 1, *shape], or for a stack of k frames [B, T + k, height, width]"""
 
@@ -101,6 +104,27 @@ class UnrollData:
         head = self.rows.map(lambda x: x[:count]), [x[:cut] for x in self.finals], self.episodes
         tail = self.rows.map(lambda x: x[count:]), [x[cut:] for x in self.finals], self.episodes[:0]
         return UnrollData(*head, self.policy), UnrollData(*tail, self.policy)
+
+    def in_pieces(self, steps: int) -> "UnrollData":
+        """The same steps in rows of that length, or none if its rows cannot be cut so.
+
+        Rows with a memory or a stack of frames keep their length, and never come here.
+        """
+        if (length := self.rows.flags.shape[1]) == steps:
+            return self
+        if length % steps:
+            return self.split(0)[0]
+        starts = np.arange(0, length, steps)[:, None]
+
+        def cut(array: np.ndarray, more: int = 0) -> np.ndarray:
+            pieces = array[:, starts + np.arange(steps + more)]
+            return pieces.reshape(len(array) * len(starts), *pieces.shape[2:])
+
+        rows, of_a_row = self.rows, ("state", "tasks")
+        named = zip(Rows._fields, rows[:-1], strict=False)
+        arrays = [x.repeat(len(starts), 0) if name in of_a_row else cut(x) for name, x in named]
+        seen = [cut(leaf, 1) for leaf in rows.observations]
+        return UnrollData(Rows.of([*arrays, *seen]), self.finals, self.episodes, self.policy)
 
     def arrays(self) -> list[np.ndarray]:
         """In their order on the wire."""
@@ -162,7 +186,8 @@ class UnrollLayout:
             Field("masks", (steps, sum(spaces.choice_counts) * spaces.masked), np.dtype(np.uint8)),
             Field("state", (state_size,), f32),
             Field("tasks", (int(self.tasks > 1),), np.dtype(np.int64)),
-            Field("episodes", (INFO + len(settings.log_info),), np.dtype(np.float64), "episodes"),
+            Field("measures", (steps, settings.step_measures), f32),
+            Field("episodes", (INFO + len(settings.info.columns),), np.dtype("f8"), "episodes"),
         ]
         for leaf, path in zip(spaces.leaves, spaces.paths, strict=True):
             dtype = leaf.stored_dtype

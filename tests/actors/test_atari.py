@@ -128,7 +128,7 @@ def test_int8_does_not_saturate_without_vnni():
 def test_numbers_from_the_emulators_info_are_logged():
     rig = Rig("BreakoutNoFrameskip-v4", 2, 4, preset="atari-fast", log_info=["lives"])
     rig.unroll()
-    assert rig.group.info.take()[0] == {"lives": 5}
+    assert rig.group.info.take() == {"lives": 5}
 
 
 def registered(**kwargs):

@@ -77,7 +77,7 @@ def test_kwargs_wrappers_stacking_and_info_come_from_the_settings():
     assert (rig.unroll().episodes[:, 1] == 4).all()
     assert rig.group.envs[0].unwrapped.g == 5.0
     assert rig.spaces.observation.shape == (3, 3)
-    assert rig.group.info.take()[0] == {"speed": 2.5}
+    assert rig.group.info.take() == {"speed": 2.5}
 
 
 class Speed(gym.Wrapper):

@@ -25,7 +25,7 @@ def test_a_mask_that_first_appears_after_a_step_is_used(name):
     play = RandomPlay(group := probed(f"vector_envs:{name}", 3))
     for _ in range(100):
         group.step(*play.choose())
-    assert group.spaces.mask_apart and not group.info.take()[0].get("illegal")
+    assert group.spaces.mask_apart and not group.info.take().get("illegal")
 
 
 def test_a_missing_mask_leaves_every_action_open():

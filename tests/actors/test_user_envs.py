@@ -151,7 +151,7 @@ def test_an_evaluation_repeats_with_global_generators_and_leaves_them_alone():
 def test_large_finite_numbers_cross_the_wire():
     rig = Rig("user_envs:Timestamp", log_info=["best_cost"])
     assert len(rig.unroll()) == 4 and rig.trainer().update(rig.batch(), 0).isfinite().all()
-    header = messages.Unroll(0, 0, 0, 0, 0, 0, 0, info=rig.group.info.take()[0])
+    header = messages.Unroll(0, 0, 0, 0, 0, 0, 0, info=rig.group.info.take())
     assert messages.decode(messages.encode(header))[0].info == {"best_cost": pytest.approx(1e200)}
 
 

@@ -5,7 +5,7 @@ import onnx
 import onnxruntime
 import pytest
 from parts import Rig
-from pronk.launch.playing.export import write_onnx
+from pronk.launch.playing.export import write_model
 from pronk.policy import load_policy
 from pronk.policy.checkpoint import load_checkpoint
 from pronk.protocol.wire.unroll import RESET
@@ -31,7 +31,7 @@ slow = pytest.mark.slow
 def test_the_exported_policy_picks_the_same_actions_over_1000_real_steps(env, settings):
     rig = Rig(env, rows=1, unroll_steps=50, **settings).with_opinions()
     rig.checkpoint().save(Path("policy.safetensors"))
-    write_onnx(load_checkpoint("policy.safetensors"), Path("policy.onnx"))
+    write_model(load_checkpoint("policy.safetensors"), Path("policy.onnx"))
     types = {x.type.tensor_type.elem_type for x in onnx.load("policy.onnx").graph.value_info}
     assert onnx.TensorProto.DOUBLE not in types
     session, policy = onnxruntime.InferenceSession("policy.onnx"), load_policy("policy.safetensors")

@@ -99,6 +99,16 @@ def record(name, env, function):
         )
 
 
+def test_recordings_fill_the_replay_of_sac():
+    record("signs/expert-v0", teachers.Signs(), teachers.sign)
+    asked = dict(algo="sac", samples_per_step=1, steps=256, actors=1, hidden=(8,))
+    train("teachers:Signs", imitate="minari:signs/expert-v0", run_dir="run", **asked)
+    assert read_metrics("run")[-1]["algo/replay_steps"] == 40 * 8 + 256
+    Path("notes.csv").write_text("a,b")
+    with pytest.raises(ConfigError, match="is no checkpoint"):
+        taught("teachers:Signs", "notes.csv", "second")
+
+
 def test_a_data_set_teaches_and_one_with_other_spaces_is_refused():
     record("signs/expert-v0", teachers.Signs(), teachers.sign)
     folder = taught("teachers:Signs", "minari:signs/expert-v0")

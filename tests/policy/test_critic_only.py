@@ -9,7 +9,7 @@ import torch
 from gymnasium import spaces
 from knowing_envs import Sampled, box
 from parts import Rig, in_one_process, saved
-from pronk.launch.playing.export import write_onnx
+from pronk.launch.playing.export import write_model
 from pronk.policy import load_policy
 from pronk.policy.saved import Policy
 from pronk.policy.weights import weights_layout
@@ -73,7 +73,7 @@ def test_the_critic_may_see_an_image_that_the_policy_does_not():
 @pytest.mark.slow
 def test_an_export_asks_only_for_what_the_policy_sees_and_takes_any_number_of_entities():
     rig = Rig("knowing_envs:everything", critic_only="secret").with_opinions()
-    interface = write_onnx(rig.checkpoint(), Path("policy.onnx"))
+    interface = write_model(rig.checkpoint(), Path("policy.onnx"))
     assert list(interface["inputs"]) == [
         "observation.orders",
         "present.orders",

@@ -15,7 +15,7 @@ from parts import Rig, in_one_process, saved
 from pronk.actors.envs.describe import describe_space
 from pronk.launch import ConfigError, evaluate, export_onnx, train
 from pronk.launch.cli.main import run
-from pronk.launch.playing.export import write_onnx
+from pronk.launch.playing.export import write_model
 from pronk.learner.budget import Budget
 from pronk.learner.start import starting_models
 from pronk.policy import Policy, load_policy
@@ -135,7 +135,7 @@ def test_the_learner_agrees_with_the_actor_and_the_export_with_the_policy(settin
         expected = batch.rows.log_probs.flatten()[minibatch.steps]
         assert_close(minibatch.log_probs, expected, atol=1e-4, rtol=1e-4)
     if settings:
-        assert "observation.net.edges.links" in write_onnx(rig.checkpoint(), Path("m"))["inputs"]
+        assert "observation.net.edges.links" in write_model(rig.checkpoint(), Path("m"))["inputs"]
 
 
 @pytest.mark.parametrize("kind", ["choice", "number"])

@@ -16,7 +16,7 @@ def vtrace(
     next_values: Tensor,
     ends: Tensor,
     log_ratios: Tensor,
-    gamma: float,
+    gamma: float | Tensor,
     gae_lambda: float,
 ) -> tuple[Tensor, Tensor]:
     """Return advantages A and value targets V + rho * A. Every tensor is [B, T].
@@ -32,7 +32,8 @@ def vtrace(
         raise ValueError(f"V-trace takes five tensors of one shape [B, T]; got {shapes}")
     rho = log_ratios.clamp(max=0).exp()
     advantages = rewards + gamma * next_values - values
-    carry, reach = gamma * gae_lambda * rho[:, 1:] * ~ends[:, :-1], 1
+    onward = gamma[:, :-1] if isinstance(gamma, Tensor) else gamma
+    carry, reach = onward * gae_lambda * rho[:, 1:] * ~ends[:, :-1], 1
     # Each round doubles the steps that A[t] sums. carry[t] leads from t to t + reach.
     while reach < rewards.shape[1]:
         advantages[:, :-reach] += carry * advantages[:, reach:]

@@ -165,7 +165,7 @@ def in_one_process(env, **asked):
         def unroll(self):
             with torch.inference_mode():
                 data = collector.collect(networks, PhaseTimer(""), ticket := next(tickets))
-            info, oldest = group.info.take()[0], collector.oldest
+            info, oldest = group.info.take(), collector.oldest
             header = Unroll(0, ticket, 0, 0, *data.counts(), 0, info, data.policy, oldest=oldest)
             layout = layouts[data.policy]
             return Delivery(

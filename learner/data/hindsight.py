@@ -1,0 +1,62 @@
+"""A long replay that swaps most goals for ones that their episodes went on to reach.
+
+This is hindsight experience replay (Andrychowicz et al. 2017, arXiv 1707.01495). The actors have
+worked out what each step would have paid for each goal that its unroll reached.
+"""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+
+from ...config.resolved import Settings
+from ...protocol.spaces.space import Spaces
+from ...protocol.wire.unroll import FILLER, RESET, TERMINATED
+from .transitions import LongReplay, Transitions
+
+
+class HindsightReplay(LongReplay):
+    def __init__(self, settings: Settings, spaces: Spaces, device: torch.device) -> None:
+        super().__init__(settings, spaces, device)
+        assert spaces.goal_leaves
+        self._achieved, self._desired = spaces.goal_leaves
+        self._goals_end = torch.ones((), dtype=torch.bool, device=self.device)
+        """Whether reaching a goal ends an episode. That holds until one is seen to go on."""
+
+    def append(self, table: Mapping[str, Tensor]) -> None:
+        super().append(table)
+        at_goal = table["rewards"] >= table["measures"][..., -self._length :].diagonal(0, 1, 2)
+        went_on = at_goal & (table["flags"] & (TERMINATED | FILLER) == 0)
+        self._goals_end &= ~went_on.any().to(self.device)
+
+    def draw(self, count: int, generator: torch.Generator) -> Transitions:
+        lots = torch.rand(2, count, generator=generator).to(self.device, non_blocking=True)
+        return self.relabelled(
+            *self.places(count, generator), lots[0] < self._settings.hindsight, lots[1]
+        )
+
+    def relabelled(
+        self, rows: Tensor, steps: Tensor, reach: Tensor, wanted: Tensor, shares: Tensor
+    ) -> Transitions:
+        """As `at`, with new goals where they are `wanted`. Each is what was achieved after that
+        share of the episode's steps that remain in the unroll."""
+        rings, each = self._rings, torch.arange(len(rows), device=self.device)
+        flags, times = rings["flags"][rows], torch.arange(self._length, device=self.device)
+        stops = (flags > 0) & (later := times >= steps[:, None])
+        # What a termination achieved is never sent, so such a step keeps its own goal.
+        ahead = (later & (stops.cumsum(1) == stops) & (flags & TERMINATED == 0)).sum(1)
+        changed, goal_steps = wanted & (ahead > 0), steps + (shares * ahead).long()
+        paid = rings["measures"][..., -self._length :][rows, :, goal_steps]
+        ends = changed[:, None] & self._goals_end & (paid >= paid[each, goal_steps, None])
+        course = (
+            flags.masked_fill(ends, TERMINATED | RESET),
+            torch.where(changed[:, None], paid, rings["rewards"][rows]),
+        )
+        reach = torch.where(changed, reach.minimum(goal_steps - steps + 1), reach)
+        found = self.at(rows, steps, reach, course)
+        goals = self.after(rows, goal_steps)[self._achieved]
+        where = changed.view(-1, *[1] * (goals.ndim - 1))
+        for leaves in found.observations, found.next_observations:
+            own = leaves[self._desired]
+            own.copy_(torch.where(where, goals.to(own.dtype), own))
+        return found
