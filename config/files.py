@@ -1,6 +1,7 @@
 """Settings as TOML."""
 
 import json
+import logging
 import re
 import tomllib
 from collections.abc import Mapping
@@ -15,23 +16,28 @@ from .fields import SETTINGS
 from .parsing import parse_setting, spelled_plainly
 from .redaction import redacted
 from .storing import storable, without_secrets
+from .upgrade import retired_in, without_retired
 from .values import TypedNumber
 
 FORMAT = 1
 _SECTIONS = {setting.metadata["section"] for setting in SETTINGS.values()}
 _ASSIGNMENT = re.compile(r"""(\s*[\w-]+\s*=\s*)([^\s#"'\[{][^#"']*?)(\s*(?:#.*)?)""")
+log = logging.getLogger("pronk")
 
 
 def read_settings(path: str | Path, *, with_secrets: bool = False) -> dict[str, Any]:
-    """The checked settings in a file. A user's file, or an earlier release's, may hold secrets."""
+    """The checked settings in a file. A user's file, or an earlier release's, may hold secrets.
+
+    Those are asked for only in order to train, so that is when retired settings are named.
+    """
     try:
-        settings = parse_settings(Path(path).expanduser().read_bytes(), path)
+        settings = parse_settings(Path(path).expanduser().read_bytes(), path, warn=with_secrets)
     except OSError as error:
         raise ConfigError(f"Cannot read the settings file {path}: {error.strerror}.") from None
     return settings if with_secrets else without_secrets(settings)
 
 
-def parse_settings(data: bytes, path: str | Path) -> dict[str, Any]:
+def parse_settings(data: bytes, path: str | Path, *, warn: bool = False) -> dict[str, Any]:
     try:
         table = spelled_plainly(_parse(_decode(data)))
         if (version := table.pop("format", FORMAT)) != FORMAT:
@@ -42,7 +48,9 @@ def parse_settings(data: bytes, path: str | Path) -> dict[str, Any]:
                 if twice := inner.keys() & table.keys():
                     raise ConfigError(f"{min(twice)} is set twice. Remove one.")
                 table |= inner
-        return {name: parse_setting(name, value) for name, value in table.items()}
+        if warn and (gone := retired_in(table)):
+            log.warning("%s has settings that no longer apply: %s.", path, ", ".join(gone))
+        return {name: parse_setting(name, x) for name, x in without_retired(table).items()}
     except ConfigError as error:
         raise ConfigError(f"{path}: {error}") from None
 

@@ -13,6 +13,7 @@ from .info_keys import limits_in
 from .redaction import redacted
 from .setting import PARTS
 from .storing import without_secrets
+from .upgrade import RETIRED
 from .values import AmbiguousError, coerce, describe
 
 _MOST_TASKS = 256
@@ -37,6 +38,8 @@ OTHER_NAMES = {
 
 
 def check_name(name: str) -> None:
+    if name in RETIRED:
+        raise ConfigError(f"{name} is gone, since it did not help. Leave it out.")
     if name not in SETTINGS:
         hint, otherwise = (
             OTHER_NAMES.get(name) or nearest(name, SETTINGS),

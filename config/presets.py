@@ -45,15 +45,13 @@ _BASE: dict[str, Any] = dict(
     anneal_entropy=False,
     algo="ppo",
     activation="relu",
-    entropy_floor=0.0,
+    max_kl=None,
     novelty_weight=0.0,
     hold_noise=False,
     short_start=False,
     stagger_episodes=False,
     critic_rate_factor=1.0,
     two_traces=False,
-    final_value_weight=1.0,
-    refresh_targets=False,
     anneal_std=False,
     bounds_weight=0.0,
     samples_per_step=256.0,
@@ -64,15 +62,14 @@ _BASE: dict[str, Any] = dict(
     uneven_start=False,
     attend_to_motion=False,
 )
+_MOST_KL = 0.1  # Healthy runs stay under this, and so never meet it.
 _RECIPE: dict[str, Any] = dict(
     hidden=(128, 128),
     activation="tanh",
     critic_norm=True,
     gamma=0.997,
     two_traces=True,
-    final_value_weight=0.5,
-    refresh_targets=True,
-    entropy_floor=0.5,
+    max_kl=_MOST_KL,
     novelty_weight=0.6,
     stagger_episodes=True,
     critic_rate_factor=3.0,
@@ -134,6 +131,7 @@ _ATARI = _NATURE | dict(
     anneal_entropy=True,
     attend_to_motion=True,
     value_weight=4.0,
+    max_kl=_MOST_KL,
 )
 
 # These two have the published values for MuJoCo and for Atari. docs/parts.md gives the sources.
@@ -175,7 +173,7 @@ TEXTBOOK: dict[str, dict[str, Any]] = {
 PRESETS: dict[str, dict[str, Any]] = TEXTBOOK | {
     "discrete": _DISCRETE,
     "continuous": _CONTINUOUS,
-    "image": _IMAGE | dict(optimiser="muon"),
+    "image": _IMAGE | dict(optimiser="muon", max_kl=_MOST_KL),
     "mujoco": _MUJOCO,
     "atari": _ATARI,
     "atari-fast": _ATARI | dict(steps=300_000),

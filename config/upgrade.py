@@ -6,11 +6,22 @@ Each function takes plain data, and leaves data of this release as it is.
 from typing import Any
 
 CHECKPOINT_FORMAT = 3
+RETIRED = {"final_value_weight": 1, "refresh_targets": False, "entropy_floor": 0}
+"""The settings that are gone, each with the value that had no effect."""
 
 
 def upgraded_settings(table: dict[str, Any]) -> dict[str, Any]:
     """A run's settings, with each that it lacks set to what that run did."""
-    return added_settings(table) | table
+    return added_settings(table) | without_retired(table)
+
+
+def without_retired(table: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in table.items() if name not in RETIRED}
+
+
+def retired_in(table: dict[str, Any]) -> list[str]:
+    """The settings of a file that once had an effect, and now have none."""
+    return [name for name, off in RETIRED.items() if table.get(name, off) != off]
 
 
 def added_settings(table: dict[str, Any]) -> dict[str, Any]:
@@ -37,11 +48,9 @@ def added_settings(table: dict[str, Any]) -> dict[str, Any]:
         "recency": 1.0,
         "replay_steps": 1_000_000,
         "two_traces": False,
-        "final_value_weight": 1.0,
-        "refresh_targets": False,
         "anneal_std": False,
         "bounds_weight": 0.0,
-        "entropy_floor": 0.0,
+        "max_kl": None,
         "novelty_weight": 0.0,
         "hold_noise": False,
         "short_start": False,

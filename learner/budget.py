@@ -10,8 +10,6 @@ class Budget(NamedTuple):
     explored: float = 0.0
     """The share by which exploring is scheduled. It is `done`, unless that has gone back for a
     policy that still works: in a run that is extended, or that starts from a trained policy."""
-    setbacks: Sequence[float] = ()
-    """Each task's `Setback.depth`."""
     episode_steps: float = 0.0
     cost_aims: Sequence[float] = ()
     """With limits: the mean length of the latest episodes, and what each cost should come to."""

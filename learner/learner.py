@@ -106,11 +106,10 @@ class Learner:
         by_steps = progress.steps / settings.steps if settings.steps else 0.0
         timed = settings.seconds and not (settings.deterministic and settings.steps)
         by_time = progress.seconds / settings.seconds if settings.seconds and timed else 0.0
-        setbacks = [curve.setback.depth for curve in progress.curves]
         done = max(by_steps, by_time)
         aims = [aim_under(x, progress.costs[key]) for key, x in settings.limits.items()]
         length = fmean(progress.lengths[-RECENT_EPISODES:] or [0]) if aims else 0.0
-        return Budget(done, max(done, progress.exploration.explored), setbacks, length, aims)
+        return Budget(done, max(done, progress.exploration.explored), length, aims)
 
     def override(self, values: Mapping[str, float]) -> None:
         self.progress.overrides.update(values)

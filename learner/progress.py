@@ -136,7 +136,7 @@ class Progress:
 
     def inherited(self, then: Settings, now: Settings) -> "Progress":
         """That of a new run which starts from this one's policy."""
-        scheduled = then.schedule == "linear" and (then.anneal_std or then.entropy_floor)
+        scheduled = then.schedule == "linear" and (then.anneal_std or then.novelty_weight)
         exploration = Exploration(self.exploration.explored if scheduled else 1.0)
         if not self.rating and len(self.curves) == len(then.tasks):
             known = dict(zip(then.tasks, self.curves, strict=True))

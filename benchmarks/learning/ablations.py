@@ -9,15 +9,12 @@ from statistics import fmean
 from benchmarks.harness import machine
 from benchmarks.learning.suite import chosen_tasks, mean_scores, results_of, run_pronk, suite_parser
 
-DISCRETE = ("Acrobot", "MountainCar-v0", "Taxi", "FrozenLake", "LunarLander-v3", "tasks:")
+DISCRETE = ("Acrobot", "MountainCar-v0", "Taxi", "FrozenLake", "LunarLander-v3", "tasks:", "mpe")
 # The flag that turns each off, and the kind of action that it applies to.
 WITHOUT = {
     "--no-anneal-std": "continuous",
-    "--entropy-floor=0": "discrete",
-    "--final-value-weight=1": "any",
     "--no-stagger-episodes": "any",
     "--bounds-weight=0": "continuous",
-    "--no-refresh-targets": "any",
     "--critic-rate-factor=1": "any",
     "--no-two-traces": "any",
     "--no-critic-norm": "any",

@@ -6,6 +6,7 @@ pip install 'gymnasium[mujoco]' minigrid MinAtar stable-baselines3 sb3-contrib
 """
 
 import json
+import re
 import statistics
 import subprocess
 import sys
@@ -74,7 +75,8 @@ def main():
     tasks = chosen_tasks(args.only, args.suite)
     jobs = [(x, task, seed) for seed in args.seeds for x in args.trainers for task in tasks]
     # Stable-Baselines3 takes no Sequence, Graph or Text, which are what those modules' tasks have.
-    jobs = [x for x in jobs if x[0] != "sb3" or "shape" not in x[1]["env"]]
+    # It fails on Snake, whose count of steps leaves its space, and it has no several agents.
+    jobs = [x for x in jobs if x[0] != "sb3" or not re.search("shape|Snake|mpe2", x[1]["env"])]
     show(results_of(run, jobs, flags, args.results), args.trainers, args.plot)
 
 

@@ -25,6 +25,7 @@ PEERS = {
     ),
     "Stable-Baselines3": ("sb3_run.py", [[TORCH, "stable-baselines3==2.9.2", ALE, OPENCV]]),
     "RLlib": ("rllib_run.py", [[TORCH, "ray[rllib]==2.61.0", ALE, OPENCV]]),
+    "rsl_rl": ("rsl_carts.py", [[TORCH, "rsl-rl-lib==6.1.0", "gymnasium==1.4.0"]]),
     "rejax": ("rejax_run.py", [["rejax==0.1.3", "gymnax==0.0.9"]]),  # A later gymnax breaks rejax.
 }
 OFFLINE = ["unshare", "--net", "--map-root-user", "sh", "-c", 'ip link set lo up && "$0" "$@"']

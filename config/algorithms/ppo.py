@@ -7,8 +7,6 @@ from typing import Any, Literal
 from ..setting import LARGEST_NUMBER, setting
 from .recipe import OF_A_LONG_REPLAY, Recipe
 
-SHORT_HORIZON = 0.99
-"""Up to this gamma, errors in final values fade so soon that `final_value_weight` is left out."""
 _setting = functools.partial(setting, "learning")
 
 
@@ -16,17 +14,8 @@ _setting = functools.partial(setting, "learning")
 class PpoFields:
     two_traces: bool = _setting("average the advantages of a shorter and a longer trace")
     """Their 1 - lambda are 6 and 0.2 times that of `gae_lambda`. The long trace is first shrunk to
-    the short one's spread. Its share is a half, and grows to 0.9 while the return is clearly under
-    its best.
+    the short one's spread.
     """
-    final_value_weight: float = _setting(
-        "how far a time limit bootstraps from its own final value", least=0, most=1
-    )
-    """The rest of the value after a time limit is the batch's mean value. At 1, values are those of
-    episodes that never end. It applies only if `gamma` is above 0.99, since errors in final values
-    fade by themselves within a shorter horizon.
-    """
-    refresh_targets: bool = _setting("compute PPO's targets anew for each epoch")
     anneal_std: bool = _setting("keep a Gaussian's spread in a band that falls with the budget")
     """With s the square of the budget's share that is left, the standard deviation stays between s
     / 2 and s + 0.05, in units of `initial_std`. It needs the `linear` schedule. The lower edge
@@ -63,11 +52,10 @@ class PpoFields:
     """With several policies it is called for each. The update then runs without a CUDA graph. See
     docs/steering.md#your-own-loss.
     """
-    entropy_floor: float = _setting(
-        "keep this share of the first entropy of discrete actions", least=0, most=1
-    )
-    """An entropy bonus applies only while the entropy is under the floor, with a weight of at
-    most 0.05. The floor falls to 0 at 80% of the budget. It needs the `linear` schedule.
+    max_kl: float | None = _setting("slow down while an update's KL is above this", above=0)
+    """After a batch whose metric `kl` is larger, the learning rate is lowered by the square root of
+    the excess. It recovers by 5% for each batch, up to what the schedule says. See
+    docs/learning.md#updates-that-run-away.
     """
     novelty_weight: float = _setting(
         "weight of PPO's bonus for rare observations", least=0, most=100
@@ -91,12 +79,7 @@ class PpoFields:
 
 
 WITHOUT_EXTRAS: dict[str, Any] = dict(
-    two_traces=False,
-    refresh_targets=False,
-    entropy_floor=0.0,
-    novelty_weight=0.0,
-    bounds_weight=0.0,
-    critic_rate_factor=1.0,
+    two_traces=False, max_kl=None, novelty_weight=0.0, bounds_weight=0.0, critic_rate_factor=1.0
 )
 EXTRAS = frozenset({*WITHOUT_EXTRAS, "lag_penalty"} - {"critic_rate_factor"})
 """The settings of the mechanisms that only `PPO` has."""

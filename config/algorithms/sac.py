@@ -60,7 +60,6 @@ class SacFields:
 
 _FOR_VECTORS: dict[str, Any] = WITHOUT_EXTRAS | dict(
     anneal_std=False,
-    final_value_weight=1.0,
     epochs=1,
     replay=0,
     hold_noise=True,

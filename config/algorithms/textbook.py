@@ -4,11 +4,10 @@ from .a2c import A2C
 from .ppo import EXTRAS, WITHOUT_EXTRAS
 from .recipe import OF_A_LONG_REPLAY, Recipe
 
-_IGNORED = OF_A_LONG_REPLAY | EXTRAS | {"final_value_weight", "advantage_scale"}
+_IGNORED = OF_A_LONG_REPLAY | EXTRAS | {"advantage_scale"}
 
 # What a preset that is made for pronk's own PPO would add.
 _PLAIN = WITHOUT_EXTRAS | dict(
-    final_value_weight=1.0,
     anneal_std=False,
     stagger_episodes=False,
     critic_norm=False,

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, get_args
 
 from pronk.config.fields import SETTINGS, given
-from pronk.config.presets import resolve, sizes_for
+from pronk.config.presets import resolve
 from pronk.config.setting import FROM_PRESET
 from pronk.config.settings import Config
 from pronk.launch.run.defaults import _AGENT_SIZES, _SELF_PLAY
@@ -21,9 +21,8 @@ def page() -> Iterator[str]:
     yield (
         f"A preset fills every setting that you leave out. {setting_link('preset')} says what each "
         "is for. Sizes that you leave out give way to those that you set, and a run's "
-        "`config.toml` shows the outcome. `discrete` and `continuous` have unrolls of 64, batches "
-        "of 1,024 and a `max_lag` of 2 if you set a budget under 100k steps, a smaller batch than "
-        "theirs, or more environments than theirs can hold. The network `structured` has "
+        "`config.toml` shows the outcome. `discrete` and `continuous` have unrolls of 64 and "
+        "batches of 1,024 if you set a budget under 100k steps. The network `structured` has "
         "[some values of its own](../structures.md#what-the-spaces-lead-to)."
     )
     yield "## Values"
@@ -38,16 +37,21 @@ def page() -> Iterator[str]:
         for algo in ("a2c", "sac")
         for preset, kind in kinds.items()
     }
-    yield _values(columns)
+    yield _values(columns | {"`sac`, goals": _resolved("discrete", algo="sac", hindsight=0.8)})
     yield "With the `atari` preset, A2C has Adam and `nature-cnn`."
 
-    yield "## Atari sizes"
-    yield (
-        "In `atari` and `atari-fast`, the sizes follow `envs`, rounded up to a power of two. "
-        "Unrolls shorten first, then lag grows, and only then the batch."
+    yield "## Sizes by width"
+    yield "These are the unroll, the batch and the minibatch, by [one rule](../learning.md#width)."
+    kinds = {
+        "`discrete`": ("discrete", "ppo"),
+        "`atari`": ("atari", "ppo"),
+        "SAC": ("discrete", "sac"),
+    }
+    rows = (
+        [shown(envs), *(_sizes(preset, algo=algo, envs=envs) for preset, algo in kinds.values())]
+        for envs in (16, 64, 256, 1024, 4096)
     )
-    sizes = [{"envs": 1 << power} | sizes_for(1 << power) for power in range(3, 11)]
-    yield table([f"`{x}`" for x in sizes[0]], ([*map(shown, row.values())] for row in sizes))
+    yield table(["`envs`", *kinds], rows)
 
     yield "## Several agents"
     yield (
@@ -60,6 +64,11 @@ def page() -> Iterator[str]:
 
 def _resolved(preset: str, **settings: Any) -> dict[str, Any]:
     return given(resolve(Config(**settings), preset))
+
+
+def _sizes(preset: str, **settings: Any) -> str:
+    found = _resolved(preset, **settings)
+    return "; ".join(shown(found[f"{x}_steps"]) for x in ("unroll", "batch", "minibatch"))
 
 
 def _values(columns: Mapping[str, Mapping[str, Any]]) -> str:

@@ -80,6 +80,11 @@ def _check_network(settings: Settings, spaces: Spaces) -> list[str]:
         f"{1e6 * costs.seconds:,.0f} µs a step "
         f"on {'the GPU' if choice.device.type == 'cuda' else 'one core'}"
     )
+    for source in [x for x in model.leaves if x.leaf.image_axes and not model.built_in][:1]:
+        given = "from 0 to 1" if source.pixels else "as the environment gives them"
+        if source.normaliser is not None:
+            given = "standardised one by one. A pretrained network needs raw_pixels = True"
+        print(f"pixels       your network gets them {given}")
     if any(model.structure):
         print(printable(f"structure    it {model.structure.described(spaces)}"))
     pairs = zip(before, model.encoder.parameters(), strict=True)

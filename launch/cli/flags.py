@@ -9,11 +9,12 @@ from typing import Any, Literal, NoReturn, get_args, get_origin
 from ...config.durations import in_seconds
 from ...config.fields import DURATIONS, SETTINGS, TABLES, WRAPPERS
 from ...config.files import read_settings
-from ...config.parsing import OTHER_NAMES, parse_setting, spelled_plainly
+from ...config.parsing import OTHER_NAMES, check_name, parse_setting, spelled_plainly
 from ...config.redaction import redacted
 from ...config.references import overridden
 from ...config.setting import FROM_PRESET
 from ...config.settings import Config, with_stored
+from ...config.upgrade import RETIRED
 from ...config.values import AmbiguousError, positive, refuse_doubtful_arguments
 from ...system.errors import ConfigError, nearest
 
@@ -36,6 +37,8 @@ class Parser(argparse.ArgumentParser):
             flag = word.partition("=")[0]
             if re.match(r"--?[a-z]", flag) and flag not in known:
                 name = flag.lstrip("-").replace("-", "_")
+                if name.removeprefix("no_") in RETIRED:
+                    check_name(name.removeprefix("no_"))
                 hint = nearest(name, {x.lstrip("-").replace("-", "_") for x in known})
                 hint = OTHER_NAMES.get(name, hint) if "--gamma" in known else hint
                 advice = f" Did you mean --{hint.replace('_', '-')}?" if hint else ""

@@ -171,14 +171,10 @@ class Lesson:
     def _fill_replay(self, unrolls: UnrollData, folder: Path) -> None:
         settings, spaces, group = self._settings, self._spaces, self._group
         replay = LongReplay(settings, spaces, torch.device("cpu"))
-        judge = (
-            settings.hindsight
-            and isinstance(group, EnvGroup)
-            and goal_reward(settings.goal_reward, group)
-        )
+        judge = goal_reward(settings.goal_reward, group) if isinstance(group, EnvGroup) else None
         while len(unrolls):
             part, unrolls = unrolls.split(_ROUND_STEPS // settings.unroll_steps + 1)
-            if judge and spaces.goal_leaves:
+            if judge and settings.hindsight and spaces.goal_leaves:
                 paid = in_hindsight(judge, part.rows, part.finals, spaces.goal_leaves[0])
                 part.rows.measures[..., -settings.unroll_steps :] = paid
             replay.add(part.rows.map(torch.from_numpy), [*map(torch.from_numpy, part.finals)])

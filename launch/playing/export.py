@@ -130,7 +130,7 @@ def _input_type(source: LeafInput) -> str:
         return source.leaf.dtype
     if normaliser := source.normaliser:
         sizes = (normaliser.origin.abs() + normaliser.mean.abs()) * normaliser.scale
-        return "float64" if sizes.max() * np.finfo("f4").eps > _FINEST_SIGNAL else "float32"
+        return "float64" if sizes.max() * torch.finfo().eps > _FINEST_SIGNAL else "float32"
     return "float32"
 
 

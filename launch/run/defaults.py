@@ -36,7 +36,6 @@ _STRUCTURED = dict(
     gamma=0.99,
     gae_lambda=0.8,
     two_traces=False,
-    final_value_weight=1.0,
 )
 _FEW_NUMBERS, _LEAST_STD = 3, 0.4
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ...config.algorithms.ppo import SHORT_HORIZON, PpoFields
+from ...config.algorithms.ppo import PpoFields
 from ...config.algorithms.recipe import OF_A_LONG_REPLAY
 from ...config.resolved import Settings
 from ...learner.algorithms.named import needs_of
@@ -47,13 +47,10 @@ def _rules(settings: Settings, spaces: Spaces) -> Iterator[tuple[object, str, st
         "initial_std anneal_std bounds_weight hold_noise",
         "the action is discrete",
     )
-    yield all(numbers), "entropy_floor", "the action has numbers"
+    yield settings.schedule == "kl", "max_kl", "the schedule kl follows the KL itself"
     yield settings.distribution != "gaussian", "anneal_std bounds_weight", "it is for a Gaussian"
-    annealed = "anneal_std anneal_entropy entropy_floor"
-    yield settings.schedule != "linear", annealed, "it needs the linear schedule"
+    yield settings.schedule != "linear", "anneal_std anneal_entropy", "it needs the linear schedule"
     yield not settings.entropy_weight, "anneal_entropy", "entropy_weight is 0"
-    yield settings.epochs == 1, "refresh_targets", "there is one epoch"
-    yield settings.gamma <= SHORT_HORIZON, "final_value_weight", f"gamma is at most {SHORT_HORIZON}"
     yield settings.memory == "none", "lstm_size memory_window memory_reads", "there is no memory"
     tables = (structure_of(x, (), wanted=structured).tables for x in spaces.policies)
     yield not structured, "choose_from", "it is for the network structured"

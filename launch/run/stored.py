@@ -45,7 +45,7 @@ def stored_config(run: Path, saved: Settings | None) -> dict[str, Any]:
     table: dict[str, Any] = {}
     if not _is_a_beginning(text, folder.config_text(saved)):
         with contextlib.suppress(ConfigError):
-            if not _missing(table := parse_settings(text.encode(), path)):
+            if not _missing(table := parse_settings(text.encode(), path, warn=True)):
                 return upgraded_settings(table) | _critic_as_saved(table, saved)
         whole_lines = text.rpartition("\n")[0]
         if not _missing(table := parse_settings(whole_lines.encode(), path)):

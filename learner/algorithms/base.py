@@ -10,7 +10,6 @@ from typing import Any, ClassVar, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from ...config.algorithms.ppo import SHORT_HORIZON
 from ...config.resolved import Settings
 from ...policy.model import Model
 from ...system.errors import ConfigError
@@ -203,13 +202,12 @@ class Algorithm(nn.Module):
         """
         settings, head = self.settings, self.model.value_head
         rewards, log_ratios = self.rewards(unrolls), prediction.log_probs - unrolls.log_probs
-        next_values = _after_time_limits(unrolls, prediction, settings)
 
         def trace(gae_lambda: float) -> tuple[Tensor, Tensor]:
             return vtrace(
                 rewards=rewards,
                 values=prediction.values,
-                next_values=next_values,
+                next_values=prediction.next_values,
                 ends=unrolls.ends,
                 log_ratios=log_ratios,
                 gamma=unrolls.discounts,
@@ -335,17 +333,3 @@ class Algorithm(nn.Module):
             name: one_number(x, f"For {name}, algo {algo} logged", device).detach()
             for name, x in statistics.items()
         }
-
-
-def _after_time_limits(unrolls: Unrolls, prediction: Prediction, settings: Settings) -> Tensor:
-    """The next values [B, T], with those of final observations drawn towards the mean value.
-
-    No target ever checks a final observation's value. If episodes are much shorter than the
-    horizon, its errors pass back to the episode's start, and on through many more episodes.
-    """
-    if (weight := settings.final_value_weight) == 1 or settings.gamma <= SHORT_HORIZON:
-        return prediction.next_values
-    mean, tasks = moments(prediction.values, unrolls.live_by_task())[0], unrolls.tasks()
-    mean = mean if tasks is None else mean[tasks]
-    drawn = mean + weight * (prediction.next_values - mean)
-    return torch.where(unrolls.truncated, drawn, prediction.next_values)

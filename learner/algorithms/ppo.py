@@ -5,7 +5,7 @@ trained. The objective clips pi / p and is weighted by p / mu, so lag does not u
 range (the decoupled objective of Hilton et al. 2021, arXiv 2110.00641).
 """
 
-from collections.abc import Iterator
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -16,15 +16,15 @@ from ...policy.distribution import Gaussian
 from ...policy.model import Model
 from ..budget import Budget
 from ..data.batch import Batch
-from ..data.passes import Minibatch, Prediction
+from ..data.passes import Minibatch
 from ..data.unrolls import Unrolls
 from ..device import towers
 from ..device.graph import Graphs
 from ..device.towers import Scores
 from .base import Algorithm
-from .extras.entropy_floor import EntropyFloor
+from .extras.brake import Brake
 from .extras.novelty import Novelty
-from .extras.two_traces import TwoTraces
+from .extras.two_traces import blended
 from .maths.losses import clipped_loss, clipped_slopes, squared_error
 from .maths.vtrace import Trace, divergences, importance_weights
 from .needs import PpoNeeds
@@ -67,42 +67,35 @@ class PPO(Algorithm):
         self.towers = None
         if towers.suits(settings, model) and self.optimiser:  # That lays out the gradients first.
             self.towers = towers.Towers(settings, model)
-        applies = settings.schedule == "linear" and not model.spaces.continuous_size
-        self.floor = EntropyFloor(settings) if settings.entropy_floor and applies else None
-        self._floor_weight: Tensor | float = 0.0
+        self.brake = (
+            Brake(settings.max_kl) if settings.max_kl and settings.schedule != "kl" else None
+        )
         self._novelty = Novelty(settings, model) if settings.novelty_weight else None
-        self._two_traces = None
-        if settings.two_traces:
-            self._two_traces = TwoTraces(settings.gae_lambda, len(settings.tasks), model.device)
 
     def saved_state(self) -> dict[str, Tensor]:
         return super().saved_state() | (self._novelty.state if self._novelty else {})
+
+    def follow_schedules(self, budget: Budget, overrides: Mapping[str, float]) -> None:
+        super().follow_schedules(budget, overrides)
+        if self.brake is not None and "learning_rate" not in overrides:
+            self.optimiser.learning_rate.mul_(self.brake.share)
 
     def learn(
         self, batch: Batch, budget: Budget, generator: torch.Generator, graph: Graphs | None
     ) -> dict[str, Tensor]:
         found = super().learn(batch, budget, generator, graph)
-        if self.floor is not None and "entropy" in found:
-            self.floor.follow(found["entropy"], budget)
+        if self.brake is not None and "kl" in found:
+            self.brake.follow(found["kl"])
         return found
 
     def explore_again(self, batch: Batch, budget: Budget) -> None:
         super().explore_again(batch, budget)
-        if self.floor is not None:
-            self.floor.first_entropy.zero_()
         if self._novelty:
             self._novelty.restart()
 
     def prepare(self, batch: Batch, budget: Budget, generator: torch.Generator) -> Unrolls:
         unrolls = super().prepare(batch, budget, generator)
-        if self.floor is not None:  # As a Python number, a weight of 0 spares a gradient.
-            on_host = not isinstance(self.entropy_weight, Tensor)
-            self._floor_weight = float(self.floor.weight) if on_host else self.floor.weight
-        if self._two_traces:
-            self._two_traces.follow(budget.setbacks)
-        if self._novelty:
-            unrolls = self._novelty.added_to(unrolls, budget)
-        return unrolls
+        return self._novelty.added_to(unrolls, budget) if self._novelty else unrolls
 
     def update(self, unrolls: Unrolls) -> None:
         """Make `epochs` passes over `unrolls`, with a step on `loss` for each minibatch."""
@@ -110,16 +103,16 @@ class PPO(Algorithm):
             # That mode saves a tenth of the time, but compiled code cannot run in it.
             with torch.inference_mode(not self.compiling.on), torch.no_grad():
                 return self._update_without_autograd(self.towers, unrolls)
-        for epoch, targets in enumerate(self.targets_by_epoch(unrolls)):
-            table = torch.stack(targets, 1)  # One lookup then serves a whole minibatch.
-            if self.compiling.on:
-                for chosen in self._choices(unrolls, epoch):
-                    loss, statistics = self.compiling(self._loss_of_steps)(unrolls, chosen, table)
-                    self.descend(loss, **statistics)
-                continue
-            for minibatch in self.minibatches(unrolls, epoch):
-                loss, statistics = self._whole_loss(minibatch, table)
-                self.descend(loss, **statistics)
+        table = torch.stack(self.targets(unrolls), 1)  # One lookup then serves a whole minibatch.
+        if self.compiling.on:
+            steps = (
+                self.compiling(self._loss_of_steps)(unrolls, x, table)
+                for x in self._choices(unrolls, None)
+            )
+        else:
+            steps = (self._whole_loss(x, table) for x in self.minibatches(unrolls))
+        for loss, statistics in steps:
+            self.descend(loss, **statistics)
 
     def _loss_of_steps(self, unrolls: Unrolls, chosen: Tensor, table: Tensor) -> Loss:
         return self._whole_loss(self.passes.minibatch(unrolls, chosen), table)
@@ -129,32 +122,13 @@ class PPO(Algorithm):
         loss, statistics = self.loss(minibatch, targets)
         return self.with_extra_loss(loss, minibatch, targets.advantages), statistics
 
-    def targets_by_epoch(self, unrolls: Unrolls) -> Iterator[Targets]:
-        """The targets [B * T] for each pass over `unrolls`, computed when the loop reaches it.
-
-        With `refresh_targets`, each epoch gains from what the values learned in the one before
-        (Andrychowicz et al. 2021, arXiv 2006.05990).
-        """
+    def targets(self, unrolls: Unrolls) -> Targets:
+        """The targets [B * T] for all steps of `unrolls`, from the present policy and values."""
         if self.settings.novelty_weight:
             self.report(novelty=unrolls.novelty.square().mean().sqrt())
-        yield (targets := self.targets(unrolls))
-        for _ in unrolls.orders[1:]:
-            if self.settings.refresh_targets:
-                targets = self.targets(unrolls, targets.log_p)
-            yield targets
-
-    def targets(self, unrolls: Unrolls, log_p: Tensor | None = None) -> Targets:
-        """The targets [B * T] for all steps of `unrolls`, from the present values.
-
-        `log_p` [B * T] is given after the first epoch, when the network no longer holds p.
-        """
-        live, again = unrolls.live, log_p is not None
-        if log_p is None:
-            prediction = self.predict(unrolls)
-        else:
-            prediction = self._revalued(unrolls, log_p.view_as(live))
-        advantages, values, log_ratios, lag_kl = self.estimate(unrolls, prediction, again=again)
-        advantages = self.standardised(unrolls, advantages, again=again) + unrolls.novelty
+        live, prediction = unrolls.live, self.predict(unrolls)
+        advantages, values, log_ratios, lag_kl = self.estimate(unrolls, prediction)
+        advantages = self.standardised(unrolls, advantages) + unrolls.novelty
         advantages = advantages * importance_weights(log_ratios, _WEIGHT_CAP) * live
         penalty = (0.5 * (lag_kl / _HARMLESS_LAG_KL - 1)).clamp(0, _MOST_LAG_PENALTY) * live
         columns = prediction.log_probs, log_ratios, advantages, values, live, penalty
@@ -189,8 +163,7 @@ class PPO(Algorithm):
         value_loss = squared_error(scores.values, targets.values, live)
         assert scores.entropies is not None
         entropy = (scores.entropies * live).mean()
-        bonus = self.entropy_weight + self._floor_weight
-        loss = policy_loss + settings.value_weight * value_loss - bonus * entropy
+        loss = policy_loss + settings.value_weight * value_loss - self.entropy_weight * entropy
         weights = importance_weights(targets.lag_log_ratios, _WEIGHT_CAP)
         kl = (weights * divergences(log_ratios)).mean()
         return loss, dict(policy_loss=policy_loss, value_loss=value_loss, entropy=entropy, kl=kl)
@@ -209,7 +182,7 @@ class PPO(Algorithm):
         of_values = (
             (scores.values - targets.values).mul_(live).mul_(2 * settings.value_weight / count)
         )
-        bonus, of_entropies, of_means = self.entropy_weight + self._floor_weight, None, None
+        bonus, of_entropies, of_means = self.entropy_weight, None, None
         if isinstance(bonus, Tensor) or bonus:
             of_entropies = live * (-bonus / count)
         if scores.means is not None and settings.bounds_weight:
@@ -223,11 +196,10 @@ class PPO(Algorithm):
         floats = torch.cat(self.model.floats(unrolls.rows.observations), 1)
         floats = floats.unflatten(0, (len(unrolls.rewards), -1))[:, :-1].flatten(0, 1)
         steps, shuffled, fill_gradients = [], floats, self.compiling(self._fill_gradients)
-        actions = unrolls.flat_actions()
-        for order, targets in zip(unrolls.orders, self.targets_by_epoch(unrolls), strict=True):
-            parts = floats, *actions, torch.stack(targets, 1)
-            sizes = [part.shape[1] for part in parts]
-            steps, shuffled = [], torch.cat(parts, 1).index_select(0, order).T
+        parts = floats, *unrolls.flat_actions(), torch.stack(self.targets(unrolls), 1)
+        table, sizes = torch.cat(parts, 1), [part.shape[1] for part in parts]
+        for order in unrolls.orders:
+            steps, shuffled = [], table.index_select(0, order).T
             for columns in shuffled.tensor_split(self.minibatch_count(unrolls), 1):
                 scores = fill_gradients(layers, columns.contiguous(), sizes)
                 steps.append((*scores, self.optimiser.descend()))
@@ -245,14 +217,6 @@ class PPO(Algorithm):
         return scores.log_probs, scores.values, scores.entropies
 
     def _traced(self, unrolls: Unrolls, trace: Trace) -> tuple[Tensor, Tensor]:
-        if self._two_traces:
-            return self._two_traces.blended(unrolls, trace)
+        if self.settings.two_traces:
+            return blended(unrolls, trace, self.settings.gae_lambda)
         return super()._traced(unrolls, trace)
-
-    def _revalued(self, unrolls: Unrolls, log_p: Tensor) -> Prediction:
-        """The present values beside `log_p`. Skipping the policy saves half the pass, but must
-        not skip a subclass's `predict`."""
-        unrolls = self.passes.with_present_finals(unrolls)
-        if type(self).predict is Algorithm.predict and self.passes.encoding.critic_stands_alone:
-            return self.passes.revalue(unrolls, log_p)
-        return self.predict(unrolls)._replace(log_probs=log_p)

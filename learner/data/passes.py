@@ -126,7 +126,6 @@ class Passes:
             torch.zeros_like(rows.rewards),
             model.feedback(rows.discrete, rows.continuous, rows.rewards),
             self._at_their_steps(finals, steps, fresh) if keep_finals else [],
-            self._cuts(steps, finals) if self._settings.refresh_targets else [],
         )
         if not self._settings.clip_rewards:
             self._recover_from_glitches(unrolls)
@@ -142,16 +141,6 @@ class Passes:
         own = torch.arange(filled, device=steps.device) % fresh
         starts = torch.arange(0, len(rows.flags), fresh, device=steps.device)
         return unrolls.of_rows((starts[:, None] + own).flatten())
-
-    @torch.no_grad()
-    def with_present_finals(self, unrolls: Unrolls) -> Unrolls:
-        """The same unrolls, with the new ones' final observations valued by the present critic."""
-        if not unrolls.cuts:
-            return unrolls
-        steps, *finals = unrolls.cuts
-        values = self._final_values(unrolls, finals, steps)
-        table = unrolls.final_values.flatten().index_copy(0, steps, values)
-        return dataclasses.replace(unrolls, final_values=table.view_as(unrolls.final_values))
 
     @torch.no_grad()
     def latest_outputs(self, batch: Batch) -> Tensor:
@@ -174,16 +163,6 @@ class Passes:
             log_probs = model.distribution.score(outputs, *unrolls.flat_actions())[0]
             values = self._values(unrolls, critic)
         return Prediction(log_probs.view_as(rows.flags), *values, policy, critic)
-
-    @torch.no_grad()
-    def revalue(self, unrolls: Unrolls, log_probs: Tensor) -> Prediction:
-        """The present values, beside earlier `log_probs` [B, T], and no features of the policy.
-
-        It needs `encoding.critic_stands_alone`.
-        """
-        critic = self.encoding.for_critic(unrolls.rows.observations)
-        critic = critic.unflatten(0, (len(log_probs), -1))
-        return Prediction(log_probs, *self._values(unrolls, critic), critic[..., :0], critic)
 
     def whole(self, unrolls: Unrolls, prediction: Prediction) -> Minibatch:
         """All steps as one minibatch, from the features of a pass that kept its gradients."""
@@ -239,18 +218,6 @@ class Passes:
             )
             critic = model.beside(policy, critic, recalled)[1]
         return model.value_head.in_reward_units(critic, unrolls.tasks(whose))
-
-    def _cuts(self, steps: Tensor, finals: list[Tensor]) -> list[Tensor]:
-        """With fixed shapes they are repeated up to one of a few sizes. A blank stands for none."""
-        if not self._model.fixed_shapes:
-            return [steps, *finals] if len(steps) else []
-        size = self._settings.batch_unrolls
-        while size < len(steps):
-            size *= 4
-        if not len(steps):  # A value at a step that no time limit cut is never read.
-            return [x.new_zeros(size, *x.shape[1:]) for x in (steps, *finals)]
-        repeated = torch.arange(size, device=steps.device) % len(steps)
-        return [x[repeated] for x in (steps, *finals)]
 
     def _at_their_steps(self, finals: list[Tensor], steps: Tensor, fresh: int) -> list[Tensor]:
         dense = [x.new_zeros(fresh, self._length, *x.shape[1:]) for x in finals]

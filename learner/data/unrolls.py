@@ -32,9 +32,6 @@ class Unrolls:
     """[B, T, size]: what a memory reads of each step at the next one."""
     finals: list[Tensor]
     """For each leaf [B * T, ...], filled where a time limit cut. Empty unless asked for."""
-    cuts: list[Tensor]
-    """For valuing new unrolls' final observations again: their flat steps [M], and for each leaf
-    [M, ...]. Empty unless `refresh_targets` is set."""
 
     def tensors(self) -> list[Tensor]:
         """Every tensor that it holds."""
@@ -45,22 +42,21 @@ class Unrolls:
             self.feedback,
             *self.finals,
             *self.rows.arrays(),
-            *self.cuts,
         ]
 
     def holding(self, tensors: list[Tensor]) -> "Unrolls":
         """The inverse of `tensors`."""
-        rest, end = 4 + len(self.finals), len(tensors) - len(self.cuts)
-        orders, values, novelty, feedback, *finals = tensors[:rest]
-        rows, cuts = Rows.of(tensors[rest:end]), tensors[end:]
-        return Unrolls(self.model, rows, orders, values, novelty, feedback, finals, cuts)
+        orders, values, novelty, feedback, *finals = tensors[: (rest := 4 + len(self.finals))]
+        return Unrolls(
+            self.model, Rows.of(tensors[rest:]), orders, values, novelty, feedback, finals
+        )
 
     def of_rows(self, chosen: Tensor) -> "Unrolls":
         """The unrolls with these indices, and the same `orders`."""
-        orders, *others = dataclasses.replace(self, cuts=[]).tensors()
+        orders, *others = self.tensors()
         count = len(self.rewards)
         picked = (x.unflatten(0, (count, len(x) // count))[chosen].flatten(0, 1) for x in others)
-        return self.holding([orders, *picked, *self.cuts])
+        return self.holding([orders, *picked])
 
     def with_rewards(self, rewards: Tensor) -> "Unrolls":
         """The same unrolls with other rewards [B, T]. The run's scores stay the environment's."""

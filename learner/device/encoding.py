@@ -21,7 +21,6 @@ class Encoding:
         self._model, self._chunk_steps = model, settings.minibatch_steps
         self.bf16 = use_bf16(settings, model, model.device)
         self._two_vector_encoders = model.value_encoder is not None and not model.convolutional
-        self.critic_stands_alone = self._two_vector_encoders and model.memory is None
 
     def at_once(self, observations: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         model = self._model
@@ -49,11 +48,6 @@ class Encoding:
         features = torch.cat(policy)
         shared = self._model.value_encoder is None
         return features, self._model.without_keys(features) if shared else torch.cat(critic)
-
-    def for_critic(self, observations: Sequence[Tensor]) -> Tensor:
-        """Only the value's features, if `critic_stands_alone`."""
-        assert self._model.value_encoder is not None
-        return self._model.value_encoder(self._model.floats(observations))
 
     def of_any_number(self, observations: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         """cuDNN tunes afresh for each new shape, so on a GPU the count is padded to one of few."""

@@ -9,7 +9,6 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from .returns import MEAN_EPISODES, RECENT_EPISODES
-from .setback import Setback
 from .sums import Lead, Sums
 
 MOST_BLOCKS = 60
@@ -70,11 +69,9 @@ class Curve:
     """The run's steps at which it begins."""
     choosing: list[Sums] = field(default_factory=list)
     """Every second episode of each block."""
-    setback: Setback = field(default_factory=Setback)
 
     def add(self, began: np.ndarray, returns: np.ndarray, complete_steps: float) -> None:
         """Take in episodes, in order, with the run's steps at which they began."""
-        self.setback.add(returns)
         self.block_steps = max(1, self.block_steps)
         self.steps = max(self.steps, int(complete_steps) - self.start)
         while self.steps > MOST_BLOCKS * self.block_steps:

@@ -213,6 +213,8 @@ class UserEncoder(nn.Module):
         if not isinstance(self.module, nn.Module):
             raise ConfigError(f"{name} returned {self.module!r:.60}. Return a torch.nn.Module.")
         self.module.eval()
+        for source in own if getattr(self.module, "raw_pixels", False) else ():
+            source.normaliser = None if source.leaf.image_axes else source.normaliser
         with torch.no_grad():
             output = self._by_module([torch.zeros(2, *leaf.float_shape) for leaf in own])
         if not isinstance(output, Tensor) or output.ndim != 2 or len(output) != 2:

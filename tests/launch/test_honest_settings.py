@@ -38,7 +38,7 @@ def test_a_typed_default_changes_nothing(env, asked):
         ("CartPole-v1", {"lstm_size": 32}),
         ("CartPole-v1", {"samples_per_step": 3}),
         ("CartPole-v1", {"algo": "a2c", "clip": 0.1}),
-        ("Pendulum-v1", {"entropy_floor": 0.2}),
+        ("Pendulum-v1", {"hindsight": 0.2}),
         ("Pendulum-v1", {"algo": "sac", "clip": 0.1}),
     ],
 )

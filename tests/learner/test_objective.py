@@ -66,7 +66,7 @@ def test_a_value_that_is_set_overrides_the_schedule_also_under_a_graph(name):
 
 
 def test_a_replayed_row_with_a_memory_keeps_its_state_and_its_final_values():
-    settings = dict(replay=2, lstm=True, unroll_steps=13, final_value_weight=1.0)
+    settings = dict(replay=2, lstm=True, unroll_steps=13)
     rig = Rig("awkward_envs:ThreeRooms", **settings).with_opinions()
     trainer, seen = rig.trainer(), []
     rig.model.leaves[0].observe = rig.model.value_head.update = lambda *_: None

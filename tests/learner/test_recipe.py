@@ -8,23 +8,20 @@ import numpy as np
 import pytest
 import torch
 from parts import Rig, in_one_process
-from pronk.learner.algorithms.extras.entropy_floor import EntropyFloor
+from pronk.learner.algorithms.extras.brake import Brake
 from pronk.learner.algorithms.extras.exploration import follow_band
 from pronk.learner.algorithms.ppo import PPO
 from pronk.learner.budget import Budget
-from pronk.learner.progress import Progress
-from pronk.learner.scores.setback import Setback
 from torch.testing import assert_close
 
 
-def estimates(rig, batch, setback):
+def estimates(rig, batch):
     trainer = rig.apart("cpu")[1]
-    unrolls = trainer.algorithm.prepare(batch, Budget(setbacks=[setback]), torch.default_generator)
+    unrolls = trainer.algorithm.prepare(batch, Budget(), torch.default_generator)
     return trainer.algorithm.estimate(unrolls, trainer.algorithm.predict(unrolls), again=True)
 
 
-@pytest.mark.parametrize(("setback", "share"), [(0, 0.5), (0.25, 0.6), (1, 0.9)])
-def test_two_traces_are_a_mean_of_a_short_and_a_rescaled_long_one(setback, share):
+def test_two_traces_are_a_mean_of_a_short_and_a_rescaled_long_one():
     asked = (
         dict(gae_lambda=0.95, two_traces=True),
         *(dict(gae_lambda=x, two_traces=False) for x in (0.7, 0.99)),
@@ -33,49 +30,33 @@ def test_two_traces_are_a_mean_of_a_short_and_a_rescaled_long_one(setback, share
     batch, found = rig.batch(), []
     for settings in asked:
         rig.settings = dataclasses.replace(rig.settings, **settings)
-        found.append(estimates(rig, batch, setback))
+        found.append(estimates(rig, batch))
     both, short, long = found
     scaled = long.advantages * short.advantages.std() / long.advantages.std()
-    advantages = (1 - share) * short.advantages + share * scaled
-    targets = (1 - share) * short.value_targets + share * long.value_targets
+    advantages = (short.advantages + scaled) / 2
+    targets = (short.value_targets + long.value_targets) / 2
     assert_close(both[:2], (advantages, targets), atol=1e-4, rtol=1e-4)
 
 
-def test_a_setback_deepens_only_under_a_clear_fall_and_ends_at_a_new_best():
-    setback, noise = Setback(), np.tile([-10.0, 10.0], 10)  # Its standard error is 2.3.
-
-    def depths(*means):
-        return [setback.add(mean + noise) or setback.depth for mean in means]
-
-    assert depths(0, *[-50] * 15, 50, 100, 87, 100) == [0] * 20
-    assert depths(86, 50, 0, 0, 0) == [0.25, 0.5, 0.75, 1, 1]
-    assert depths(99, 120, 140) == pytest.approx([0.9875, 0.9875 * 0.7, 0.9875 * 0.49])
-
-
-class Souring(gym.Env):
-    """Its episodes have one step, and each pays less than the one before."""
-
-    observation_space, action_space, pay = gym.spaces.Box(0, 1, (1,)), gym.spaces.Discrete(2), 0.0
-
-    def reset(self, *, seed=None, options=None):
-        return np.zeros(1, np.float32), {}
-
-    def step(self, action):
-        self.pay -= 1
-        return *self.reset()[:1], self.pay, True, False, {}
+def test_the_rate_is_lowered_while_updates_go_too_far():
+    asked = dict(steps=20_000, learning_rate=0.1, batch_steps=512, schedule="constant")
+    free, braked = (in_one_process("Pendulum-v1", max_kl=x, **asked) for x in (None, 0.1))
+    assert braked.progress.signs["kl"] < 0.5 * free.progress.signs["kl"]
+    brake, shares = Brake(0.1), []
+    for kl in 0.05, 0.4, 0.1, 0.01, math.nan:
+        brake.follow(torch.tensor(kl))
+        shares.append(brake.share.item())
+    assert shares == pytest.approx([1, 0.5, 0.5, 0.525, 0.525])
 
 
-def test_a_falling_return_reaches_the_update_and_the_checkpoint():
-    learner = in_one_process("test_recipe:Souring", steps=24_000)
-    assert learner.trainer.algorithm._two_traces.setbacks.tolist() == [1]
-    stored = Progress.stored(learner.progress.record())
-    assert stored.curves[0].setback == learner.progress.curves[0].setback
-
-
-class OddBounds(Souring):
+class OddBounds(gym.Env):
+    observation_space = gym.spaces.Box(0, 1, (1,))
     action_space = gym.spaces.Box(
         np.float32([2, 0, -np.inf, 3]), np.float32([6, np.inf, np.inf, 3])
     )
+
+    def reset(self, *, seed=None, options=None):
+        return np.zeros(1, np.float32), {}
 
     def step(self, action):
         return *self.reset()[:1], 0.0, False, False, {}
@@ -96,40 +77,6 @@ def test_a_mean_beyond_a_bound_is_drawn_back_though_no_reward_tells_it_to(autogr
     assert (trainer.model.policy_head.bias - 3).sign().tolist() == [-1, 0, 0, -1]
 
 
-def test_refreshed_targets_follow_the_values_but_keep_the_first_policy_and_the_statistics():
-    rig = Rig("CartPole-v1", epochs=2).with_opinions()
-    trainer, head = rig.trainer(), rig.model.value_head
-    by_epoch = trainer.algorithm.targets_by_epoch(
-        trainer.algorithm.prepare(rig.batch(), Budget(), torch.default_generator)
-    )
-    first, batches = next(by_epoch), head.batches.item()
-    head.linear.bias.data += 1
-    rig.model.policy_head.bias.data[0] += 1
-    second = next(by_epoch)
-    assert second.log_p.equal(first.log_p) and head.batches == batches
-    assert (second.values > first.values).any() and (second.values >= first.values - 1e-6).all()
-
-
-@pytest.mark.parametrize("memory", ["none", "lstm"])
-def test_refreshed_values_are_those_of_a_whole_prediction(memory):
-    rig = Rig("awkward_envs:ThreeRooms", memory=memory).with_opinions()
-    trainer = rig.trainer()
-    unrolls = trainer.algorithm.prepare(rig.batch(), Budget(), torch.default_generator)
-    whole = trainer.algorithm.predict(unrolls)
-    assert_close(trainer.algorithm._revalued(unrolls, unrolls.log_probs)[1:3], whole[1:3])
-
-
-def test_refreshed_values_include_those_of_final_observations():
-    rig = Rig("awkward_envs:ThreeRooms").with_opinions()
-    algorithm, head = rig.trainer().algorithm, rig.model.value_head
-    unrolls = algorithm.prepare(rig.batch(), Budget(), torch.default_generator)
-    before, cut = algorithm.predict(unrolls).next_values, unrolls.truncated
-    head.linear.bias.data += 1
-    after = algorithm._revalued(unrolls, unrolls.log_probs).next_values
-    assert cut.any()
-    assert_close(after[cut], before[cut] + head.std)
-
-
 def test_a_subclass_keeps_the_recipe_and_a_textbook_drops_it():
     assert Rig("CartPole-v1", max_lag=16, algo=f"{__name__}:Counting").settings.lag_penalty
     plain = Rig("Pendulum-v1", preset="continuous", algo="textbook-ppo").settings
@@ -144,24 +91,10 @@ class Counting(PPO):
         return super().predict(unrolls)
 
 
-def test_a_subclass_predicts_for_every_epoch():
+def test_a_subclass_makes_the_predictions():
     trainer = (rig := Rig("CartPole-v1", epochs=3, algo=f"{__name__}:Counting")).trainer()
     trainer.update(rig.batch(), 0)
-    assert trainer.algorithm.predictions == 3
-
-
-def test_the_entropy_floor_acts_only_under_a_falling_share_of_the_first_entropy():
-    floor = EntropyFloor(Rig("CartPole-v1").settings)
-
-    def weight_after(entropy, left, times):
-        for _ in range(times):
-            floor.follow(torch.tensor(entropy), Budget(1 - left, 1 - left))
-        return floor.weight.item()
-
-    assert weight_after(2.0, 1.0, 1) == weight_after(1.1, 1.0, 9) == 0
-    assert weight_after(0.5, 1.0, 4) == pytest.approx(0.02)
-    assert weight_after(0.5, 1.0, 99) == pytest.approx(0.05)
-    assert weight_after(0.5, 0.2, 20) == 0
+    assert trainer.algorithm.predictions == 1
 
 
 @pytest.mark.parametrize(
@@ -206,18 +139,6 @@ def test_a_larger_reward_at_the_end_is_preferred():
 )
 def test_an_action_of_many_numbers_starts_with_less_noise_on_each(env, std):
     assert in_one_process(env, steps=1, batch_steps=128).settings.initial_std == std
-
-
-def test_a_time_limit_bootstraps_partly_from_the_mean_value():
-    settings = dict(gamma=0.995, gae_lambda=0.0, final_value_weight=0.25, two_traces=False)
-    rig = Rig("awkward_envs:ThreeRooms", **settings).with_opinions()
-    trainer = rig.trainer()
-    unrolls = trainer.algorithm.prepare(rig.batch(), Budget(), torch.default_generator)
-    _, values, following, *_ = prediction = trainer.algorithm.predict(unrolls)
-    assert unrolls.truncated.any() and values.std() > 0
-    following = torch.where(unrolls.truncated, following / 4 + 0.75 * values.mean(), following)
-    found = trainer.algorithm.estimate(unrolls, prediction, again=True).advantages
-    assert_close(found, unrolls.rewards + 0.995 * following - values)
 
 
 @pytest.mark.parametrize("optimiser", ["adam", "muon", "rmsprop"])

@@ -26,7 +26,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 def test_the_learner_sees_what_stepping_the_policy_sees(env, lstm):
     """Log-probabilities equal the actor's, and targets bootstrap from the right observation."""
     with torch.enable_grad():
-        plain = dict(gae_lambda=0.0, final_value_weight=1.0, two_traces=False)
+        plain = dict(gae_lambda=0.0, two_traces=False)
         rig = Rig(f"awkward_envs:{env}", unroll_steps=13, lstm=lstm, **plain).with_opinions()
     trainer, model, batch = rig.trainer(), rig.model, rig.batch()
     for leaf in model.leaves:
@@ -154,7 +154,7 @@ def test_replay_draws_whole_rows_evenly_from_the_last_batches():
 def test_a_replayed_row_gets_the_targets_that_it_got_when_fresh(env):
     """While the weights stand still, that is. ThreeRooms has time limits."""
     with torch.enable_grad():
-        rig = Rig(env, replay=2, precision="float32", final_value_weight=1.0).with_opinions()
+        rig = Rig(env, replay=2, precision="float32").with_opinions()
     trainer, seen = rig.trainer(), []
     rig.model.leaves[0].observe = rig.model.value_head.update = lambda *_: None
     for _ in range(3):
