@@ -193,7 +193,7 @@ RECIPES = {"a2c": A2C, "sac": SAC, "textbook-ppo": TEXTBOOK_PPO, "textbook-impal
 _OF_IMAGES = ("image", "atari", "atari-fast", "atari-large", "reference")
 _PUBLISHED = (*TEXTBOOK, "reference")
 _SIZES = frozenset({"envs", "unroll_steps", "batch_steps", "minibatch_steps"})
-_LAG_WITHOUT_PENALTY = 2
+_LAG_WITHOUT_PENALTY, _MOST_LAG_FOR_ROOM = 2, 4
 _WIDEST_BY_DEFAULT, _FEWEST_BATCHES = 1024, 32
 
 
@@ -277,8 +277,12 @@ def resolve(
     base["memory"] = "lstm" if config.lstm else "none"
     base |= _sizes(base, chosen, _fixed_sizes(base | chosen, recipe))
     unroll = chosen.get("unroll_steps", base["unroll_steps"])
-    lag = chosen.get("max_lag", base["max_lag"])
     width = base["batch_steps"] // base["unroll_steps"]
+    if base["max_lag"]:  # Where typed sizes leave no room for the environments, lag makes it.
+        rows = max(1, chosen.get("batch_steps", width * unroll) // unroll)
+        needed = math.ceil(chosen.get("envs", 0) / rows) - 1
+        base["max_lag"] = max(base["max_lag"], min(needed, _MOST_LAG_FOR_ROOM))
+    lag = chosen.get("max_lag", base["max_lag"])
     group = config.envs_per_actor
     if not lag and (envs := chosen.get("envs", 0)) < width < 2 * envs:
         width = envs  # Each environment then makes exactly one unroll for a batch.

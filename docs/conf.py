@@ -12,7 +12,8 @@ from sphinx.application import Sphinx
 NAVIGATION = {
     "Start": "tutorial migrating gpu",
     "Guides": "environments structures simulators objectives settings runs policies not-learning "
-    "tuning compiling experiments sac imitation agents atari steering parts remote failures sharing",
+    "tuning compiling experiments sac imitation agents atari steering parts remote failures "
+    "sharing",
     "Reference": "api/commands api/settings api/presets api/metrics api/python",
     "Background": "learning performance architecture protocol",
     "Project": "../CHANGELOG ../CONTRIBUTING ../benchmarks/README",

@@ -38,6 +38,8 @@ class InfoLog:
         for name, value in info.items() if isinstance(info, Mapping) else ():
             key = f"{path}{name}"
             if isinstance(value, Mapping):
+                if key in self.keys.named:
+                    self._notices[key] = f"info[{key!r}] is a dict. Name its keys, as in {key}.*"
                 if name != "final_info" and key.count(".") < _DEEPEST:
                     yield from self.picked(value, f"{key}.")
             elif key in self.keys.named or (str(name)[:1] != "_" and self._matches(key)):

@@ -165,7 +165,7 @@ def test_info_that_is_no_number_is_left_out_with_a_notice(vector):
     rig = Rig(make, log_info="mood,nested,gap,pair")
     rig.unroll()
     assert rig.group.notices.keys() == {"mood", "nested", "gap"}
-    assert rig.group.info.take() == ({"pair": 2}, {"pair": [2] * 4})
+    assert rig.group.info.take() == {"pair": 2}
 
 
 def test_a_reward_that_ignores_the_seed_is_noticed_though_its_size_never_changes():

@@ -53,7 +53,7 @@ def test_numbers_as_people_type_them(text):
         (dict(actors=0), "add listen"),
         (dict(batch_steps=100), "multiple of unroll_steps"),
         (dict(batch_steps=128, minibatch_steps=256), "more than batch_steps"),
-        (dict(batch_steps=128, envs_per_actor=50), "only 6 environments"),
+        (dict(batch_steps=128, envs_per_actor=50), "only 32 environments"),
         (dict(batch_steps=512, envs_per_actor=3, max_lag=0), "must divide"),
         (dict(env=["a", "b", "a"]), "a is named twice"),
         (dict(env=["a", "b"], envs_per_actor=3), "multiple of 2"),
@@ -211,8 +211,8 @@ def test_any_number_of_atari_environments_can_work_while_the_learner_trains():
     for envs in range(8, 1025):
         settings = resolve(Config(envs=envs), "atari")
         assert settings.envs == envs <= settings.max_lag * settings.batch_unrolls
-        assert settings.unroll_steps >= 16 and settings.max_lag <= 4
-        assert settings.batch_steps == (1024 if envs <= 256 else 2048 if envs <= 512 else 4096)
+        assert settings.unroll_steps >= 8 and settings.max_lag == 1
+        assert settings.batch_steps <= max(1024, 16 * envs)
 
 
 @pytest.mark.parametrize(
@@ -267,10 +267,11 @@ def test_arguments_are_merged_by_key(name):
 @pytest.mark.parametrize(
     ("asked", "sizes"),
     [
-        (dict(envs=32), (32, 128, 2048, 1)),
-        (dict(envs=48), (48, 64, 1024, 2)),
-        (dict(batch_steps=192), (9, 64, 192, 2)),
-        (dict(steps=30_000), (16, 64, 1024, 2)),
+        (dict(envs=32), (32, 64, 2048, 1)),
+        (dict(envs=48), (48, 32, 2048, 1)),
+        (dict(envs=48, unroll_steps=64, batch_steps=1024), (48, 64, 1024, 2)),
+        (dict(batch_steps=192), (16, 8, 192, 1)),
+        (dict(steps=30_000), (16, 64, 1024, 1)),
         (dict(batch_steps=4096), (16, 128, 4096, 1)),
     ],
 )

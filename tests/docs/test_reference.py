@@ -41,8 +41,8 @@ def test_each_exported_function_and_method_describes_its_arguments():
 
 def names(table, prefix=""):
     """The keys as the reference spells them, with capitals for the user's own names."""
-    open_ended = {"tasks/": "TASK", "agents/": "ROLE", "hosts/": "HOST"}
-    open_ended |= {"learner_time/": "PHASE", "actor_time/": "PHASE"}
+    open_ended = {"tasks/": "TASK", "agents/": "ROLE", "hosts/": "HOST", "costs/": "KEY"}
+    open_ended |= {"learner_time/": "PHASE", "actor_time/": "PHASE", "limits/": "KEY"}
     for key, value in table.items():
         key = re.sub(r"^algo/.*", "algo/NAME", re.sub(r"^(episode|info)/.*", r"\1/KEY", key))
         name = prefix + open_ended.get(prefix, key)
@@ -75,6 +75,7 @@ def test_the_documented_metrics_are_those_that_runs_write(monkeypatch):
         algo="own_algorithm:Curious",
         extra_loss=lambda minibatch: minibatch.log_probs.mean(),
         log_info=["profit"],
+        limit={"profit": 1e9},
         callback=lambda _, run: run.log(mine=1),
         run_dir="run",
     )
@@ -89,4 +90,6 @@ def test_the_documented_metrics_are_those_that_runs_write(monkeypatch):
 
     assert in_metrics - {"mine"} | gpu | {"failed_evaluations"} == documented("both", "metrics")
     assert in_summary | {"failed_evaluations"} == documented("both", "summary")
-    assert {*columns, "KEY", "role"} - {"profit"} == documented("columns")
+    assert {*columns, "KEY", "role", "cost/KEY"} - {"profit", "cost/profit"} == documented(
+        "columns"
+    )

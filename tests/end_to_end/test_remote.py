@@ -258,7 +258,7 @@ def test_deterministic_weights_do_not_depend_on_the_actors(env):
     pool.finish()
     assert one["weights_sha256"] == three["weights_sha256"] == summary()["weights_sha256"]
     assert one["mean_return"] == summary()["mean_return"]
-    assert one["reproducible"] and one["lag_max"] == 2
+    assert one["reproducible"] and one["lag_max"] == 1
 
 
 @pytest.mark.slow

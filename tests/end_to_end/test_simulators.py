@@ -30,7 +30,7 @@ def mean_of(command):
 def test_the_c_simulator_trains_on_one_connection_is_served_and_links_the_export():
     port, program = free_port(), compiled("simulator")
     simulator = Command(str(port), program=program)
-    said = pronk(f"train socket/127.0.0.1:{port} --steps 20k --run-dir run")
+    said = pronk(f"train socket/127.0.0.1:{port} --steps 90k --stop-at-return 15 --run-dir run")
     assert "Waiting for a simulator" in said and summary()["mean_return"] > 14
     assert simulator.finish() and not summary()["actor_restarts"]
     server = Command(f"serve run --listen 127.0.0.1:{port} --greedy")

@@ -65,10 +65,11 @@ def test_the_exported_policy_picks_the_same_actions_over_1000_real_steps(env, se
     assert len(seen) > 1
 
 
-@pytest.mark.parametrize(("offset", "declared"), [(0, "float"), (1e9, "double")])
-def test_a_float64_observation_is_exported_as_float32_unless_that_blurs_it(offset, declared):
-    rig = Rig("Pendulum-v1", wrappers=[f"user_envs:Shifted(by={offset})"])
-    rig.update()
+@pytest.mark.parametrize(
+    ("env", "declared"), [("Reacher-v5", "float"), ("user_envs:Timestamp", "double")]
+)
+def test_a_float64_observation_is_exported_as_float32_unless_that_blurs_it(env, declared):
+    (rig := Rig(env)).trainer().update(rig.batch(), 0)
     rig.checkpoint().save(Path("policy.safetensors"))
     interface = write_model(load_checkpoint("policy.safetensors"), Path("policy.onnx"))
     assert interface["inputs"]["observation"]["type"] == f"tensor({declared})"

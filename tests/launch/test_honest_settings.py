@@ -1,5 +1,6 @@
 """A setting does what it says, or is refused, and a run keeps to its budget."""
 
+import dataclasses
 import functools
 from pathlib import Path
 
@@ -28,7 +29,10 @@ def test_a_typed_default_changes_nothing(env, asked):
     usual = complete(Config(env=env, **asked), facts(env))
     for name, value in given(usual).items():
         if SETTINGS[name].metadata["section"] in ("learning", "network"):
-            assert complete(Config(env=env, **asked | {name: value}), facts(env)) == usual, name
+            typed = complete(Config(env=env, **asked | {name: value}), facts(env))
+            if name.endswith("_steps"):  # A size that is typed also stays when more actors join.
+                typed = dataclasses.replace(typed, max_envs=usual.max_envs)
+            assert typed == usual, name
 
 
 @pytest.mark.parametrize(

@@ -31,7 +31,7 @@ def taught(env, imitate, folder="run", **asked):
     settings, spaces = learner.settings, learner.trainer.model.spaces
     models, teacher = starting_models(settings, spaces, None), _teacher(settings, spaces, [])
     with contextlib.closing(Lesson(settings, spaces, models, lambda: None)) as given:
-        _ = given.copy_teacher(teacher) if teacher else given.copy_recordings(imitate)
+        _ = given.copy_teacher(teacher) if teacher else given.copy_recordings(imitate, None)
     for trainer, model in zip(learner.trainers, models, strict=True):
         trainer.model.load_state_dict(model.state_dict())
     return saved(learner, folder)

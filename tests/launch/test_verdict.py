@@ -19,7 +19,7 @@ def verdict(hosts, update, machine=None, averages=None, busy=0, **settings):
 
 
 def test_a_busy_simulator_with_free_cores_wants_more_actors():
-    found = verdict([host(env=19, inference=1)], update=4)
+    found = verdict([host(env=19, inference=1)], update=4, max_lag=2)
     assert (found.bottleneck, found.cause) == ("actors", "simulator")
     assert found.advice.change == {"actors": 5} and found.advice.gain == pytest.approx(2.5)
 
@@ -114,7 +114,7 @@ def test_with_one_epoch_a_busy_learner_is_told_to_replay_less():
 
 def test_a_run_on_a_boundary_keeps_its_verdict_until_the_limit_has_really_moved():
     actors, learner = (
-        verdict([host(env=19, inference=1)], update=4),
+        verdict([host(env=19, inference=1)], update=4, max_lag=2),
         verdict([host(env=4)], update=10),
     )
     steady = SteadyVerdict()

@@ -39,8 +39,8 @@ def test_two_traces_are_a_mean_of_a_short_and_a_rescaled_long_one():
 
 
 def test_the_rate_is_lowered_while_updates_go_too_far():
-    asked = dict(steps=20_000, learning_rate=0.1, batch_steps=512, schedule="constant")
-    free, braked = (in_one_process("Pendulum-v1", max_kl=x, **asked) for x in (None, 0.1))
+    asked = dict(steps=20_000, learning_rate=0.01, batch_steps=512, schedule="constant")
+    free, braked = (in_one_process("Pendulum-v1", max_kl=x, **asked) for x in (None, 0.003))
     assert braked.progress.signs["kl"] < 0.5 * free.progress.signs["kl"]
     brake, shares = Brake(0.1), []
     for kl in 0.05, 0.4, 0.1, 0.01, math.nan:
