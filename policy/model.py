@@ -18,7 +18,7 @@ from .networks.encoders import BuiltInEncoder, UserEncoder, orthogonal
 from .networks.head import Head
 from .networks.reader import KEY_SIZE, Reader
 from .networks.readers import Readers, leaf_inputs, structure_for
-from .networks.recurrent import Gru, Lstm
+from .networks.recurrent import Gated, Gru, Lstm
 from .networks.transformer import Transformer
 from .normalisers import ValueHead
 from .squashed import Squashed
@@ -101,7 +101,7 @@ class Model(nn.Module):
     def fix_shapes(self, unroll_steps: int) -> None:
         """Keep to few shapes from now on, since a GPU needs a graph and tuning for each."""
         self.fixed_shapes = True
-        if isinstance(self.memory, Lstm):
+        if isinstance(self.memory, Gated):
             self.memory.most_resets = unroll_steps
 
     def new_encoder(

@@ -187,7 +187,7 @@ def _diagnoses(
         collapsed = lost > 2 * spaces.continuous_size and not settings.anneal_std
     else:
         collapsed = lost > 0.85 * signs["first_entropy"] > 0
-    if collapsed and not needs_of(settings.algo).long_replay:  # SAC tunes its own entropy.
+    if collapsed and not needs_of(settings.algo).tunes_entropy:
         evidence = f"The entropy is gone ({signs['entropy']:.2g}), so the policy no longer explores"
         yield _Diagnosis("no_entropy", evidence, more_entropy)
     if settings.entropy_weight >= 0.1 and lost < 0.1 * abs(signs["first_entropy"]):

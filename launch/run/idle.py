@@ -31,7 +31,8 @@ def _rules(settings: Settings, spaces: Spaces) -> Iterator[tuple[object, str, st
     """A condition, the settings that are idle if it holds, and the reason."""
     numbers = [own.continuous_size for own in spaces.policies]
     leaves = [leaf for own in spaces.policies for leaf in own.leaves]
-    own_network, own_critics = "network" in settings.own_parts, needs_of(settings.algo).long_replay
+    own_network = "network" in settings.own_parts
+    own_critics = needs_of(settings.algo).values == "own critics"
     structured = settings.network == "structured"
     images = [
         settings.network != "mlp" and bool(x.image_axes) and not (structured and grid_axes(x))

@@ -29,6 +29,8 @@ class Needs:
     recipe: Recipe = OWN
     long_replay = False
     """Whether it takes many small steps on a long replay, as `samples_per_step` says."""
+    tunes_entropy = False
+    """Whether it steers the policy's entropy itself, so that a low one is no fault."""
     in_one_step = False
     """Whether it takes a whole batch in one gradient step."""
     values: Literal["normalised", "own units", "own critics"] = "normalised"

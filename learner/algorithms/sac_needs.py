@@ -48,6 +48,8 @@ class ReplayNeeds(Needs):
 
 
 class SacNeeds(ReplayNeeds):
+    tunes_entropy = True
+
     def suited(self, settings: Settings, spaces: Spaces) -> Settings:
         settings = super().suited(settings, spaces)
         if any(own.continuous_size for own in spaces.policies):

@@ -14,6 +14,8 @@ from ...protocol.spaces.space import Spaces
 from ...protocol.wire.unroll import FILLER, RESET, TERMINATED
 from .transitions import LongReplay, Transitions
 
+_CANDIDATES = 16
+
 
 class HindsightReplay(LongReplay):
     def __init__(self, settings: Settings, spaces: Spaces, device: torch.device) -> None:
@@ -30,10 +32,26 @@ class HindsightReplay(LongReplay):
         self._goals_end &= ~went_on.any().to(self.device)
 
     def draw(self, count: int, generator: torch.Generator) -> Transitions:
-        lots = torch.rand(2, count, generator=generator).to(self.device, non_blocking=True)
-        return self.relabelled(
-            *self.places(count, generator), lots[0] < self._settings.hindsight, lots[1]
-        )
+        """Half of the samples are each the first of some candidates whose new goal is still to
+        be reached. Otherwise an object that seldom moves would nearly always lie at its goal."""
+        drawn = _CANDIDATES * count
+        lots = torch.rand(2, drawn, generator=generator).to(self.device, non_blocking=True)
+        rows, steps, reach = self.places(drawn, generator)
+        _, goals = self._goal_steps(rows, steps, lots[1])
+        paid = self._rings["measures"][..., -self._length :]
+        far = paid[rows, (steps - 1).clamp(min=0), goals] < paid[rows, goals, goals]
+        each = torch.arange(count, device=self.device)
+        kept = each * _CANDIDATES + far.view(count, -1).int().argmax(1) * (each % 2)
+        wanted = lots[0, :count] < self._settings.hindsight
+        return self.relabelled(rows[kept], steps[kept], reach[kept], wanted, lots[1, kept])
+
+    def _goal_steps(self, rows: Tensor, steps: Tensor, shares: Tensor) -> tuple[Tensor, Tensor]:
+        """Whether each step can have a new goal, and the step that achieved it."""
+        flags, times = self._rings["flags"][rows], torch.arange(self._length, device=self.device)
+        stops = (flags > 0) & (later := times >= steps[:, None])
+        # What a termination achieved is never sent, so such a step keeps its own goal.
+        ahead = (later & (stops.cumsum(1) == stops) & (flags & TERMINATED == 0)).sum(1)
+        return ahead > 0, steps + (shares * ahead).long()
 
     def relabelled(
         self, rows: Tensor, steps: Tensor, reach: Tensor, wanted: Tensor, shares: Tensor
@@ -41,15 +59,12 @@ class HindsightReplay(LongReplay):
         """As `at`, with new goals where they are `wanted`. Each is what was achieved after that
         share of the episode's steps that remain in the unroll."""
         rings, each = self._rings, torch.arange(len(rows), device=self.device)
-        flags, times = rings["flags"][rows], torch.arange(self._length, device=self.device)
-        stops = (flags > 0) & (later := times >= steps[:, None])
-        # What a termination achieved is never sent, so such a step keeps its own goal.
-        ahead = (later & (stops.cumsum(1) == stops) & (flags & TERMINATED == 0)).sum(1)
-        changed, goal_steps = wanted & (ahead > 0), steps + (shares * ahead).long()
+        possible, goal_steps = self._goal_steps(rows, steps, shares)
+        changed = wanted & possible
         paid = rings["measures"][..., -self._length :][rows, :, goal_steps]
         ends = changed[:, None] & self._goals_end & (paid >= paid[each, goal_steps, None])
         course = (
-            flags.masked_fill(ends, TERMINATED | RESET),
+            rings["flags"][rows].masked_fill(ends, TERMINATED | RESET),
             torch.where(changed[:, None], paid, rings["rewards"][rows]),
         )
         reach = torch.where(changed, reach.minimum(goal_steps - steps + 1), reach)

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from ...config.resolved import Settings
 from ..memory import Memory
 
-_HEADS = 8
+_HEADS, _PIECE_STEPS = 8, 16
 # The position biases are scaled up by this. A head must favour one lag by several units, while a
 # gradient step moves a weight by only about 0.001.
 _LAG_GAIN = 30.0
@@ -44,20 +44,31 @@ class Transformer(Memory):
         now, past = self.embed(x), state.reshape(-1, self.window, self.outputs + 1)
         episodes = resets.cumsum(1) - resets.long()
         all_episodes = torch.cat([past[..., -1].long() - 1, episodes], 1)  # -1 for an empty place
-        times = torch.arange(all_episodes.shape[1], device=x.device)
-        places = times - times[: x.shape[1], None]  # [L, W + L]: the place in each step's window
-        within = (places >= 0) & (places <= self.window)
-        visible = within & (episodes[..., None] == all_episodes[:, None])
-        bias = self.lag_bias.index_select(1, places.clamp(0, self.window).flatten())
-        bias = bias.unflatten(1, places.shape).transpose(0, 1)
-        return self._attend(now, torch.cat([past[..., :-1], now], 1), bias, visible)
+        steps = torch.cat([past[..., :-1], now], 1)
+        # Each piece of the unroll becomes a row, and looks only at the steps that it can reach.
+        rows, length = resets.shape
+        piece = min(length, _PIECE_STEPS)
+        places = torch.arange(piece + self.window, device=x.device)
+        starts = torch.arange(0, length, piece, device=x.device)
+        reach = (starts[:, None] + places).clamp(max=length + self.window - 1).flatten()
+        steps, all_episodes = (
+            whole.index_select(1, reach).reshape(-1, len(places), *whole.shape[2:])
+            for whole in (steps, all_episodes)
+        )
+        lags = places - places[:piece, None]  # [L, W + L]: the place in each step's window
+        within = (lags >= 0) & (lags <= self.window)
+        visible = within & (all_episodes[:, self.window :, None] == all_episodes[:, None])
+        bias = self.lag_bias.index_select(1, lags.clamp(0, self.window).flatten())
+        bias = bias.unflatten(1, lags.shape).transpose(0, 1)
+        outputs = self._attend(steps[:, self.window :], steps, bias, visible)
+        return outputs.reshape(rows, -1, self.outputs)[:, :length]
 
     def _attend(self, now: Tensor, steps: Tensor, bias: Tensor, visible: Tensor) -> Tensor:
         """now: [B, L, size]. steps: [B, S, size]. bias: [L, heads, S]. visible: [B, L, S]."""
         length, size = now.shape[1:]
         queries = self.queries(now).reshape(-1, length * _HEADS, size) / size
         scores = (queries @ steps.transpose(1, 2)).reshape(-1, length, _HEADS, steps.shape[1])
-        scores = (scores + _LAG_GAIN * bias).masked_fill(~visible[:, :, None], -1e9)
+        scores = scores + _LAG_GAIN * bias + torch.where(visible, 0.0, -1e9)[:, :, None]
         read = scores.softmax(-1).flatten(1, 2) @ steps
         hidden = now + self.mix(read.reshape(-1, length, _HEADS * size))
         return hidden + self.feed(hidden)

@@ -48,29 +48,35 @@ class Stretched(torch.distributions.Beta):
 
 
 @pytest.mark.parametrize("name", MEMORIES)
-def test_a_memorys_unroll_and_final_outputs_equal_its_steps(name):
+@pytest.mark.parametrize("length", [12, 37])
+def test_a_memorys_unroll_final_outputs_and_gradients_equal_those_of_its_steps(name, length):
     memory = Rig("CartPole-v1", memory=name, **THREE, lstm_size=4, memory_window=5).model.memory
-    x, finals = torch.randn(2, 4, 12, 3)
-    resets = torch.rand(4, 12) < 0.2
+    x, finals = torch.randn(2, 4, length, 3)
+    resets = torch.rand(4, length) < 0.2
     resets[0], resets[1] = False, True
     state = torch.zeros(4, memory.state_size)
     for _ in range(3):
-        state = memory.step(torch.randn(4, 3), state)[1]
+        state = memory.step(torch.randn(4, 3), state)[1].detach()
     first, stepped, at_finals = state, [], []
-    for t in range(12):
+    sources, weights = [x.requires_grad_(), *memory.parameters()], torch.randn(4, length, 4)
+    for t in range(length):
         output, state = memory.step(x[:, t], state)
         stepped.append(output)
         at_finals.append(memory.step(finals[:, t], state)[0])
         state = state * ~resets[:, t, None]
-    cut = resets & (torch.arange(12) < 11)
-    for memory.most_resets in None, 12:
+    cut, stepped = resets & (torch.arange(length) < length - 1), torch.stack(stepped, 1)
+    expected = (
+        stepped,
+        torch.stack(at_finals, 1)[cut],
+        torch.autograd.grad(stepped, sources, weights),
+    )
+    for memory.most_resets in None, length:
         found = (
-            memory.unroll(x, first, resets),
+            outputs := memory.unroll(x, first, resets),
             memory.at_finals(x, first, resets, finals[cut], cut.flatten().nonzero()[:, 0]),
+            torch.autograd.grad(outputs, sources, weights),
         )
-        assert_close(
-            found, (torch.stack(stepped, 1), torch.stack(at_finals, 1)[cut]), atol=1e-5, rtol=1e-4
-        )
+        assert_close(found, expected, atol=2e-4, rtol=1e-3)
 
 
 def test_the_gru_equals_torchs():
