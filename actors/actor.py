@@ -184,6 +184,8 @@ class Actor:
         if not is_sound(data.rows.log_probs):
             parts = "".join(f", or check {k} {x}" for k, x in settings.policy_parts.items())
             raise RunError(f"The network's output is not finite. Lower learning_rate{parts}.")
+        if isinstance(collector, CrowdCollector):  # It sends a broken simulator away itself.
+            return data
         if collector.broken_steps < np.count_nonzero(data.rows.flags & FILLER == 0):
             # The environment can work, so an episode that breaks is given time to end.
             time_to_end = MOST_BROKEN_STEPS // self._layouts[0].steps

@@ -25,7 +25,7 @@ from .collector import Collector
 from .dialling.envs import Scene, Simulator
 from .dialling.link import Link, aside
 from .dialling.port import WAIT_SECONDS, port_of
-from .envs.group import Beat, Departed, EnvGroup, Group, env_seeds
+from .envs.group import MOST_BROKEN_STEPS, Beat, Departed, EnvGroup, Group, env_seeds
 from .groups import open_group
 from .networks import Networks
 
@@ -178,13 +178,20 @@ class CrowdCollector:
         collector = Collector(
             group, networks.models[0], layout, seed, exploring=networks.settings, overtaken=True
         )
-        self._open_since[link] = self._ticket
+        self._open_since[link], broken_in_a_row = self._ticket, 0
         with contextlib.ExitStack() as last:
             last.callback(self._open_since.pop, link)
             while not collector.departed:
                 if layout is not self._layout:
                     collector.resize([layout := self._layout])
                 data, taken = collector.collect(networks, timer, self._ticket), threading.Event()
+                all_broken = collector.broken_steps == data.rows.flags.size
+                broken_in_a_row = (broken_in_a_row + layout.steps) * all_broken
+                if broken_in_a_row > MOST_BROKEN_STEPS:
+                    raise link.end(
+                        f"The last {broken_in_a_row} steps each held a null, or a number beyond "
+                        "float32's 3e38. Send finite observations and rewards."
+                    )
                 self._episodes = np.concatenate([self._episodes, data.episodes])
                 self._broken += collector.broken_steps
                 self._open_since[link] = (

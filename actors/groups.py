@@ -119,8 +119,9 @@ def _open_dialled(
         except Misfit as difference:
             gone = env.link.end(f"This simulator does not fit the policy: {difference}.")
         except ConfigError as error:
-            env.link.end(str(error))
-            raise
+            gone = env.link.end(str(error))
+            if orders.expected is None:  # No simulator has worked yet, so a setting may be wrong.
+                raise
         except Departed as error:
             gone = error
         if given:

@@ -213,12 +213,12 @@ def _sizes(base: Mapping[str, Any], chosen: Mapping[str, Any], fixed: set[str]) 
     return sizes_for(envs, {**base, **sizes}, fixed | chosen.keys())
 
 
-def _max_envs(settings: Mapping[str, Any], chosen: Mapping[str, Any]) -> int | None:
+def _max_envs(settings: Mapping[str, Any], chosen: Mapping[str, Any], recipe: Recipe) -> int | None:
     """A user's own algorithm may have sized its tensors by the settings that it began with."""
     own = ":" in settings["algo"] or settings["preset"] in _PUBLISHED
     if own or settings["deterministic"] or not settings["max_lag"] or _SIZES & chosen.keys():
         return None
-    shortest = SHORTEST_UNROLL if settings["memory"] == "none" else settings["unroll_steps"]
+    shortest = settings["unroll_steps"] if _fixed_sizes(settings, recipe) else SHORTEST_UNROLL
     steps = settings["steps"] or math.inf
     return int(max(1, min(_WIDEST_BY_DEFAULT, steps / (_FEWEST_BATCHES * shortest))))
 
@@ -298,7 +298,7 @@ def resolve(
     base["lag_penalty"] = (
         "lag_penalty" not in recipe.ignored and lag > _LAG_WITHOUT_PENALTY and not replay
     )
-    base["max_envs"] = _max_envs(base | chosen, chosen)
+    base["max_envs"] = _max_envs(base | chosen, chosen, recipe)
     base["advantage_scale"] = "batch" if (base | chosen)["clip_rewards"] else "running"
     settings = base | chosen
     if settings["steps"] is None and config.seconds is None and settings["schedule"] == "linear":

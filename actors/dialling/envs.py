@@ -1,6 +1,7 @@
 """A connection as a Gymnasium environment, or for a scene of many agents as a vector one."""
 
 import contextlib
+import itertools
 import secrets
 from collections.abc import Iterator
 from typing import Annotated, Any
@@ -13,7 +14,7 @@ from ..envs.group import Departed
 from .link import Link
 from .spaces import MOST_NUMBERS, Written, built, numbers, numbers_in, value_of
 
-MOST_AGENTS = 16_384
+MOST_AGENTS, MOST_INFO_KEYS = 16_384, 256
 
 
 class Greeting(msgspec.Struct, forbid_unknown_fields=True):
@@ -89,7 +90,11 @@ class _Dialled:
     def _seen(self, answer: Answer) -> tuple[Any, dict[str, Any]]:
         with _blamed_on(self.link):
             seen = value_of(self._observations, answer.observation, "observation", self._count)
-            info = _by_key(answer.info) if isinstance(answer.info, list) else answer.info or {}
+            info = answer.info or {}
+            if isinstance(info, list):
+                if len(info) != self._count:
+                    raise ValueError("info must be an object, or in a scene one for each agent")
+                info = _by_key(info, itertools.count(1))
             if answer.action_mask is not None:
                 info["action_mask"] = answer.action_mask
             if self._count and answer.final_observation is not None:
@@ -137,13 +142,15 @@ def _by_agent(actions: Any) -> Any:
     return [*zip(*map(_by_agent, actions), strict=True)] if isinstance(actions, tuple) else actions
 
 
-def _by_key(infos: list[dict[str, Any] | None]) -> dict[str, Any]:
+def _by_key(infos: list[dict[str, Any] | None], counter: Iterator[int]) -> dict[str, Any]:
     """The form of a vector environment's info."""
     table: dict[str, Any] = {}
     for key in {key for info in infos for key in info or ()}:
+        if next(counter) > MOST_INFO_KEYS:
+            raise ValueError(f"the agents' infos have more than {MOST_INFO_KEYS} different keys")
         values = [(info or {}).get(key) for info in infos]
         if any(isinstance(x, dict) for x in values):
-            table[key] = _by_key([x if isinstance(x, dict) else None for x in values])
+            table[key] = _by_key([x if isinstance(x, dict) else None for x in values], counter)
         else:
             table[key], table[f"_{key}"] = values, np.array([x is not None for x in values])
     return table

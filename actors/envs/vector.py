@@ -225,7 +225,7 @@ class VectorGroup(EnvGroup):
         found: dict[tuple[int, str], Any] = {}
         for table in info, info.get("final_info"):
             for key, values, present in self.info.picked(table):
-                listed = isinstance(values, np.ndarray | list | tuple) and np.ndim(values)
+                listed = isinstance(values, list | tuple) or getattr(values, "ndim", 0)
                 each = values if listed and len(values) == self.size else [values] * self.size
                 given = (self.flags & FILLER == 0) & (True if present is None else present)
                 each = each.tolist() if isinstance(each, np.ndarray) else each

@@ -30,13 +30,12 @@ def check(asked: Config) -> int:
     for index, own in enumerate(spaces.policies):
         if names := [agent.name for agent in spaces.agents if agent.policy == index]:
             print(printable(f"agents       {textwrap.shorten(', '.join(names), 85)}"))
-        print(
-            f"observation  {own.policy_observation}{', and which agent it is' * bool(own.identity)}"
-        )
+        identity = ", and which agent it is" * bool(own.identity)
+        print(printable(f"observation  {own.policy_observation}{identity}"))
         extra = [own.paths[index].partition(".")[2] for index in own.critic_leaves]
         if extra := extra + [f"state(), which is {own.team_state}"] * bool(own.team_state):
             print(printable(f"critic only  {', '.join(extra)}"))
-        print(f"action       {own.action}{', with a mask' * own.masked}")
+        print(printable(f"action       {own.action}{', with a mask' * own.masked}"))
     print(f"preset       {settings.preset}", flush=True)
     prepare.check_evaluation(asked, facts, None)
     if trial.steps:

@@ -247,6 +247,8 @@ def _run(
             if trial and config.opponent:
                 trial = dataclasses.replace(trial, game=None)
             sized = functools.partial(prepare.complete, config, facts)
+            if trial and resumed:  # Training may have seen a rare key that a short trial misses.
+                trial = dataclasses.replace(trial, missing_keys=())
             prepare.check_trial(sized(False), trial)
             for remark in prepare.remarks(config, facts, trial):
                 log.warning("%s", remark)

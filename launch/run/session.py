@@ -201,19 +201,26 @@ class Session:
                 f"{sys.executable}, a way to this host's port, and for SSH a login by key."
             )
 
-    def _warn_of_unseen_info(self) -> None:
+    def _warn_of_unseen_info(self, *, refuse: bool = False) -> None:
+        """Only a run's first part may refuse, since a later one cannot know what that saw."""
+        settings = self._learner.settings
         while self._learner.unseen_info:
             key = self._learner.unseen_info.pop()
-            if key in self._learner.settings.info.measured:
-                raise missing_key(self._learner.settings, key)
-            log.warning("log_info asks for %r, but info has held no number under that key.", key)
+            if key not in settings.info.measured:
+                log.warning(
+                    "log_info asks for %r, but info has held no number under that key.", key
+                )
+            elif refuse:
+                raise missing_key(settings, key)
+            elif not self._learner.progress.resumes:
+                log.warning("%s", missing_key(settings, key))
 
     def _metrics(self, *, last: bool = False) -> dict[str, Any]:
         for outliers in self._outliers:
             outliers.warn()
         progress = self._learner.progress
         if self._learner.warm and (progress.episodes >= 100 or progress.steps >= 100_000):
-            self._warn_of_unseen_info()
+            self._warn_of_unseen_info(refuse=not (progress.resumes or last))
         return json_ready(self._monitor.metrics(last=last))
 
     def _write(self, metrics: dict[str, Any]) -> None:

@@ -22,6 +22,7 @@ from .transitions import LongReplay, replay_bytes
 _FILE_BYTES = 1 << 26
 _NAME = re.compile(r"part-(\d{1,18})-of-(\d{1,18})-rows\.safetensors")
 _DESCRIBING = ("env", "env_kwargs", "wrappers", "train_wrappers", "frame_stack", "unroll_steps")
+_IF_SET = ("goal_reward", "durations")
 log = logging.getLogger("pronk")
 
 
@@ -39,6 +40,7 @@ class ReplayFiles:
         self._replay, self._length = replay, settings.unroll_steps
         self._rows_each = max(1, _FILE_BYTES * replay.capacity // replay_bytes(settings, spaces))
         self._now = {name: getattr(settings, name) for name in _DESCRIBING}
+        self._now |= {name: x for name in _IF_SET if (x := getattr(settings, name))}
         self._origin = {
             name: json.dumps(x, sort_keys=True) for name, x in storable(self._now).items()
         }
@@ -94,9 +96,10 @@ class ReplayFiles:
             sound = metadata.get("sha256") == tensors_sha256(table)
         except (OSError, RuntimeError, ValueError, safetensors.SafetensorError):
             raise _UnfitError(f"{path} is damaged") from None
-        if not sound or metadata.keys() != {"sha256", *self._origin}:
+        if not sound or metadata.keys() - _IF_SET != {"sha256", *_DESCRIBING}:
             raise _UnfitError(f"{path} is damaged")
-        if changed := [name for name in self._origin if not self._is_same(name, metadata[name])]:
+        changed = sorted(metadata.keys() ^ {"sha256", *self._origin})
+        if changed := changed or [x for x in self._origin if not self._is_same(x, metadata[x])]:
             raise _UnfitError(f"{changed[0]} has changed")
         if not self._replay.fits(table):
             raise _UnfitError(f"{path} holds steps of another shape")

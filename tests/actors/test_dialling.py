@@ -173,3 +173,14 @@ def test_rows_in_pieces_hold_the_same_steps():
     pieces = whole.in_pieces(4)
     assert (pieces.rows.flags.ravel() == whole.rows.flags.ravel()).all() and len(pieces) == 16
     assert (pieces.rows.observations[0][5] == whole.rows.observations[0][1, 4:9]).all()
+
+
+@pytest.mark.parametrize(
+    ("infos", "why"),
+    [([{}], "one for each agent"), ([{f"key{n}": 1 for n in range(300)}, None], "256 different")],
+)
+def test_the_infos_of_a_scene_are_limited(port, infos, why):
+    caller = Caller(port.address.port, GREETING | {"envs": 2})
+    caller.send({"observation": [[0], [0]], "info": infos})
+    with pytest.raises(Departed, match=why):
+        port.held().reset()

@@ -10,7 +10,7 @@ import pytest
 from pronk.config.fields import SETTINGS, given
 from pronk.config.files import read_settings, settings_text
 from pronk.config.parsing import parse_setting
-from pronk.config.presets import PRESETS, resolve
+from pronk.config.presets import PRESETS, resolve, widened
 from pronk.config.storing import storable
 from pronk.launch import Config, ConfigError
 from pronk.launch.api import _asked
@@ -205,6 +205,12 @@ def test_env_kwargs_keep_their_types_in_a_file_a_checkpoint_and_on_the_wire():
         copies = from_file(settings_text(asked)), json.loads(json.dumps(plain))
         for table in *copies, msgspec.msgpack.decode(msgspec.msgpack.encode(plain)):
             assert repr(Config(**table).env_kwargs) == repr(asked["env_kwargs"])
+
+
+@pytest.mark.parametrize("asked", [{}, {"algo": "sac"}, {"memory": "lstm"}])
+def test_the_widest_run_still_makes_many_updates(asked):
+    widest = widened(resolve(Config(steps=100_000, **asked), "continuous"), 1024)
+    assert widest.steps / widest.batch_steps >= 16
 
 
 def test_any_number_of_atari_environments_can_work_while_the_learner_trains():

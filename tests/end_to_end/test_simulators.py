@@ -62,6 +62,10 @@ def test_a_fault_ends_only_its_own_connection_and_a_short_visit_counts():
     (wrong := Caller(port)).read()
     wrong.send({"observation": [1, 2]})
     assert "shape [2], and not [1]" in wrong.read()["error"]
+    broken = Caller(port)
+    while "error" not in (line := broken.read()):
+        broken.send({"observation": [None], "reward": 0, "action_mask": [1, 1, 1]})
+    assert "steps each held a null" in line["error"]
     (frozen := Caller(port)).read()
     assert "No line came within 3 s" in frozen.read()["error"]
     run.until(lambda: (latest().get("mean_return") or 0) > 4.5, "a good policy")

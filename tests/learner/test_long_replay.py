@@ -163,3 +163,9 @@ def test_a_replay_that_cannot_be_written_is_saved_once_it_can(caplog):
     FOLDER.unlink()
     trainer.algorithm.save_files(FOLDER)
     assert same_rows(trainer, resumed(trainer), 8)
+
+
+def test_a_replay_is_not_used_with_another_reward_for_goals(caplog):
+    trainer = saved_trainer(1)[1]
+    assert not len(resumed(trainer, goal_reward="objective_envs:matches").algorithm.replay)
+    assert "goal_reward has changed" in caplog.text

@@ -190,3 +190,10 @@ def test_each_works_on_the_stand_ins_for_a_gpu(env, settings):
     assert all(map(torch.equal, state_of(first), state_of(second))) and second.graph.in_use
     with OneDevice():
         assert on_meta(data, 0).is_meta
+
+
+def test_a_resumed_run_does_not_refuse_a_cost_that_has_become_rare(monkeypatch):
+    train("objective_envs:Worn", limit="wear=5", steps=4096, actors=1, run_dir="run")
+    monkeypatch.setenv("MENDED", "1")
+    assert run(["resume", "run", "--steps", "8192"]) == 0
+    assert json.loads(Path("run/summary.json").read_text())["costs"]["wear"] == 0

@@ -1,5 +1,7 @@
 """Tasks whose objective is more than a sum of rewards. Each docstring gives the right answer."""
 
+import os
+
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
@@ -68,6 +70,14 @@ class Pump(gym.Env):
     def _price(self):
         self.price = self.np_random.uniform(0, 2)
         return np.float32([self.price])
+
+
+class Worn(Pump):
+    """It gives no info once the variable MENDED is set."""
+
+    def step(self, action):
+        *outcome, info = super().step(action)
+        return *outcome, {} if "MENDED" in os.environ else info
 
 
 def full_flow(observation):
