@@ -29,7 +29,6 @@ from .envs.group import MOST_BROKEN_STEPS, Beat, Departed, EnvGroup, Group, env_
 from .groups import open_group
 from .networks import Networks
 
-_MOST_NOTICES = 20
 _SILENT_SECONDS = 5.0  # Scores stop waiting for the open episodes of a simulator this quiet.
 
 
@@ -56,7 +55,7 @@ class Crowd(Group):
         )
         self.port, self.turn = port_of(settings.env), threading.Lock()
         self.groups: dict[Link, EnvGroup] = {}
-        self._closed = False
+        self._closed, self.port.tell = False, self._note
         self.turn.acquire()
         threading.Thread(target=self._welcome, args=[seed], daemon=True).start()
 
@@ -104,8 +103,11 @@ class Crowd(Group):
             finally:
                 self.groups.pop(link, None)
                 link.end()
-            if link.fault and len(self.notices) < _MOST_NOTICES:
-                self.notices[link.fault] = f"A simulator was sent away. {link.fault}"
+        self.port.report(link)
+
+    def _note(self, text: str) -> None:
+        with self.turn:
+            self.notices[text] = text
 
 
 class CrowdCollector:

@@ -31,8 +31,17 @@ def parsed(line: bytes | bytearray, kind: type[Line]) -> Line:
         raise ValueError(f"it nests more than {DEEPEST} deep")
     try:
         return msgspec.json.decode(line.removeprefix(b"\xef\xbb\xbf"), type=kind)
+    except msgspec.ValidationError as error:
+        hint = f"The fields are {', '.join(getattr(kind, '__struct_fields__', ()))}"
+        if " - at " in str(error):
+            hint = "Spaces are named as in Gymnasium: Box, Discrete, Dict" * (
+                ".type`" in str(error)
+            )
+        raise ValueError(f"{error!s:.150}. {hint}".rstrip(". ")) from None
     except msgspec.DecodeError as error:
-        raise ValueError(str(error)) from None
+        raise ValueError(
+            f"{str(error).rstrip('.')}. Write one JSON object on each line, with null for a NaN"
+        ) from None
 
 
 class Link:
@@ -61,7 +70,8 @@ class Link:
             self.heard = time.monotonic()
             return parsed(line, kind)
         except TimeoutError:
-            raise self.end(f"No line came within {self.patience_seconds:g} s.") from None
+            hint = "End each line with a newline, and flush it."
+            raise self.end(f"No line came within {self.patience_seconds:g} s. {hint}") from None
         except ValueError as error:
             raise self.end(f"The line is refused: {error!s:.300}.") from None
         except OSError:

@@ -9,7 +9,7 @@ import queue
 import socket
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from ...config.setting import SOCKET
 from ...protocol.wire.addresses import Address
@@ -22,9 +22,9 @@ TOKEN_VARIABLE = "PRONK_TOKEN"
 MOST_CONNECTIONS = 512
 WAIT_SECONDS = 600.0
 """For this long, pronk waits while no simulator is connected."""
-_SHORTEST_TOKEN = 16
+_SHORTEST_TOKEN, _MOST_FAULTS_TOLD = 16, 20
 _OPEN: dict[str, "Port"] = {}
-log = logging.getLogger("pronk")
+log = logging.getLogger("pronk.dialling")
 
 
 def port_of(name: str) -> "Port":
@@ -52,7 +52,16 @@ class Port:
         self._links: set[Link] = set()
         self._greeted: queue.SimpleQueue[Simulator | Scene] = queue.SimpleQueue()
         self._held: Simulator | Scene | None = None
+        self._faults: set[str] = set()
+        self.tell: Callable[[str], object] = log.warning
+        """How the user hears why a simulator was sent away."""
         threading.Thread(target=self._accept, daemon=True).start()
+
+    def report(self, link: Link) -> None:
+        """Tell of the link's fault, if it is a new one."""
+        if link.fault and link.fault not in self._faults and len(self._faults) < _MOST_FAULTS_TOLD:
+            self._faults.add(link.fault)
+            self.tell(f"A simulator was sent away. {link.fault}")
 
     def held(self) -> Simulator | Scene:
         """The same simulator on each call, for as long as it stays."""
@@ -125,10 +134,12 @@ class Port:
             threading.Thread(target=self._greet, args=[link], daemon=True).start()
 
     def _greet(self, link: Link) -> None:
-        with contextlib.suppress(Departed):
+        try:
             greeting = link.read(Greeting, MOST_FIRST_LINE_BYTES)
             if self._token and not hmac.compare_digest(
                 greeting.token.encode(), self._token.encode()
             ):
                 raise link.end(f"The first line needs the token that is in {TOKEN_VARIABLE}.")
             self._greeted.put(environment_of(link, greeting))
+        except Departed:
+            self.report(link)

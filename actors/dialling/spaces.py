@@ -137,12 +137,17 @@ def value_of(space: Any, value: Any, path: str, count: int | None = None) -> Any
     if isinstance(space, spaces.Text | spaces.Sequence | spaces.Graph):
         ragged = [_ragged(space, x, path) for x in each]
         return ragged[0] if count is None else ragged
-    if each and isinstance(each[0], str):
+    if each and isinstance(each[0], str) and isinstance(space, spaces.Box):
         arrays = [_from_base64(space, x, path) for x in each]
         return arrays[0] if count is None else np.stack(arrays)
-    return numbers(
-        value, space.shape if count is None else (count, *space.shape), space.dtype, path
-    )
+    shape = space.shape if count is None else (count, *space.shape)
+    array = numbers(value, shape, space.dtype, path)
+    if not isinstance(space, spaces.Box):
+        options = space.nvec if isinstance(space, spaces.MultiDiscrete) else 2
+        options, first = (space.n, space.start) if not space.shape else (options, 0)
+        if ((array < first) | (array >= first + options)).any():
+            raise ValueError(f"{path} is {value!r:.40}, which is outside {space}")
+    return array
 
 
 def numbers(value: Any, shape: tuple[int, ...], dtype: Any, path: str) -> np.ndarray:
@@ -153,7 +158,9 @@ def numbers(value: Any, shape: tuple[int, ...], dtype: Any, path: str) -> np.nda
     except (ValueError, TypeError, OverflowError):
         given = np.array("")
     if given.dtype.kind not in "biuf":
-        raise ValueError(f"{path} must hold only numbers, in the shape {list(shape)}")
+        one, many = ("true or false",) * 2 if dtype is bool else ("a number", "numbers")
+        wanted = f"{many}, in the shape {list(shape)}" if shape else one
+        raise ValueError(f"{path} is {value!r:.40}, and must be {wanted}")
     if given.shape != shape and given.size + math.prod(shape):
         raise ValueError(f"{path} has the shape {list(given.shape)}, and not {list(shape)}")
     with np.errstate(invalid="ignore", over="ignore"):

@@ -58,8 +58,9 @@ class InfoLog:
         if key in self.keys.measured:
             self._measure(source, key, number, value)
         if math.isfinite(number):
-            self._open[source][key] = number = min(max(number, -LARGEST_INFO / 2), LARGEST_INFO / 2)
-            self._count(key, number)
+            self._count(key, number := min(max(number, -LARGEST_INFO / 2), LARGEST_INFO / 2))
+            if key in self.keys.logged or key in self._matched:
+                self._open[source][key] = number
         elif key not in self._notices and key in self.keys.named:
             self._notices[key] = f"log_info leaves out {key!r} where it is no finite number."
 

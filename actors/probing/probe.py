@@ -1,6 +1,7 @@
 """A look at an environment before a run, from a process of its own, since it may hang or crash."""
 
 import contextlib
+import logging
 import time
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -83,7 +84,9 @@ class Probe:
 
     def facts(self, stall_seconds: float) -> EnvFacts:
         limit = max(BUILD_SECONDS, stall_seconds) * (1 + self._env.startswith(SOCKET))
-        if (answer := self._answer(limit)) is None:
+        while isinstance(answer := self._answer(limit), str):  # These are few.
+            logging.getLogger("pronk").warning("%s", answer)
+        if answer is None:
             raise RunError(
                 f"{self._env} was not built and reset within {limit:g} s. "
                 "If it is that slow, raise stall_seconds."

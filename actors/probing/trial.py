@@ -21,8 +21,9 @@ from ...system.child import see_gpu
 from ...system.errors import ConfigError, RunError
 from ...system.machine import queued_seconds
 from ..agents.seats import SeatGroup
+from ..dialling.port import port_of
 from ..envs.atari import AtariGroup, is_ale_game
-from ..envs.group import EnvGroup, Outgrown, with_policies
+from ..envs.group import Departed, EnvGroup, Outgrown, with_policies
 from ..envs.gym import GymGroup
 from ..envs.info import InfoLog
 from ..envs.make import check_stored, find_env, keep_for_later, takes
@@ -39,7 +40,7 @@ from .statistics import Tapes, known_keeper
 _MOST_REVISIONS = _STARTS = 8
 _SLOW_BUILD_SECONDS = 5.0  # Becoming an actor costs an import of torch, which a fork is spared.
 _CROWD_ROWS = 16  # The most rows in an unroll, if the first simulator has no more agents than that.
-_DURATIONS = ("*duration*", "dt", "delta_t", "delta_time", "step_time", "sojourn_time")
+_DURATIONS = ("*duration*", "dt", "delta_t", "delta_time", "step_time", "sojourn_time", "hours")
 
 
 def examine(orders: ProbeOrders, send: Callable[[object], None]) -> EnvFacts:
@@ -48,6 +49,8 @@ def examine(orders: ProbeOrders, send: Callable[[object], None]) -> EnvFacts:
     if orders.trust:
         check_stored(settings, orders.trust)
     dialled = settings.env.startswith(SOCKET)
+    if dialled:
+        port_of(settings.env).tell = send
     see_gpu(settings.device)
     own = not dialled and len(settings.tasks) == 1 and _is_users_own(settings)
     opened = functools.partial(
@@ -73,10 +76,10 @@ def examine(orders: ProbeOrders, send: Callable[[object], None]) -> EnvFacts:
             facts.spaces = dataclasses.replace(facts.spaces, wrappers_checked=True)
             facts.choose_from = _masked_sequence(group) if isinstance(group, GymGroup) else ()
         notices = dict(group.notices)
+        if dialled:  # From here on, the channel carries the trial, and perhaps an actor's words.
+            port_of(settings.env).tell = lambda _: None
         send(facts)
-        if (
-            dialled and not thorough
-        ):  # A step now would spoil the episode that training starts with.
+        if dialled and not thorough:  # A step would spoil the episode that training starts with.
             send(Trial(spaces=facts.spaces))
             return facts
         revisions = 0
@@ -206,6 +209,8 @@ def _try_steps(
                 goal_check.note_step()
     except ConfigError:
         raise
+    except Departed as gone:
+        problems.append(str(gone))
     except Exception:
         problems.append(f"{traceback.format_exc()}A step raised the error above.")
     wall = max(cpu, wall - (queued_seconds() - queued))
@@ -224,7 +229,7 @@ def _try_steps(
                 f"info[{key!r}] varies. If it says how long a step took, add --durations {key}, "
                 "or long steps will be discounted too little."
             )
-        if not episodes:
+        if not (episodes or problems):
             remarks.append(
                 f"No episode ended in {steps:,} steps. If none ever does, training works but "
                 "shows no return; the wrapper TimeLimit(max_episode_steps=1000) would give one."

@@ -109,6 +109,8 @@ def sweep_text(result: dict[str, Any], output: str | None) -> str:
     lines = _aligned(rows)
     best = as_flags(result["best"])
     lines += ["", f"Best: {best}"]
+    if result["trials"][0]["state"] == "over_limit":
+        lines.append("No trial kept the limits. This one came closest to them.")
     if (fresh := result.get("best_fresh_score")) is not None:
         lines.append(f"On fresh episodes it scores {score(fresh)}. Those did not choose it.")
     lines.append(f"Next: pronk report {shell_word(result['run_dir'])}")

@@ -85,9 +85,9 @@ def _judge_limits(trend: Trend, progress: Progress, settings: Settings) -> Learn
         return LearningVerdict("flat", text, "limit_out_of_reach")
     if trend.state == "improving" or (trend.state == "flat" and trend.rose):
         return None
-    return LearningVerdict(
-        "flat", f"The return is {score(trend.now)}, with the costs at or under their limits."
-    )
+    over = [key for key, limit in settings.limits.items() if costs[key].mean > limit]
+    how = f"{over[0]} a little over its limit" if over else "costs within their limits"
+    return LearningVerdict("flat", f"The return is {score(trend.now)}, with the {how}.")
 
 
 def _overfitting(progress: Progress, task: int) -> str | None:

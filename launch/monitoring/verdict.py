@@ -84,6 +84,8 @@ class _Case:
         if pipeline is None:
             if self.learner_wait < 0.5:
                 return Verdict("learner", "learner", "The learner limits this run.")
+            if self.settings.env_name.startswith(SOCKET):
+                return Verdict("actors", "simulator", "The run waits for simulators.")
             return self._actors_limit(Advice("More --actors would step environments side by side"))
         if self.learner_wait > _WAITING and self.actor_wait > _WAITING and not self._saturated():
             return self._both_wait(pipeline)

@@ -64,4 +64,4 @@ def serve(policy: Checkpoint, *, greedy: bool, seed: int) -> NoReturn:
         while True:
             crowd.waits(threading.Event(), 1.0)
             while crowd.notices:
-                log.warning("%s", crowd.notices.popitem()[1])
+                log.warning("%s", crowd.notices.pop(next(iter(crowd.notices))))

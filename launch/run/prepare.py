@@ -14,6 +14,7 @@ from ...config.resolved import EnvSettings, Settings
 from ...config.setting import SOCKET
 from ...config.settings import Config, chosen_by_user
 from ...learner.algorithms.named import needs_of
+from ...protocol.wire.addresses import Address
 from ...system.errors import ConfigError, RunError
 from ...system.trust import Trust
 from . import defaults
@@ -50,9 +51,8 @@ def start_probe(config: Config, seconds: float, **orders: Any) -> Probe:
     """A look at the environment, with the spaces that it will have in training."""
     require_env(config)
     if config.env_name.startswith(SOCKET):
-        log.warning(
-            "Waiting for a simulator to connect to %s.", config.env_name.removeprefix(SOCKET)
-        )
+        address = Address.parse(config.env_name.removeprefix(SOCKET))
+        log.warning("Waiting for a simulator to connect to %s.", address)
     preset = {} if config.preset in TEXTBOOK else PRESETS.get(config.preset, {})
     stack = (preset | given(config)).get("frame_stack")
     return Probe(ProbeOrders(EnvSettings.of(config, stack), config.seed, seconds, **orders))
@@ -94,7 +94,7 @@ def check_trial(settings: Settings, trial: Trial | None) -> None:
 def missing_key(settings: Settings, key: str) -> ConfigError:
     return ConfigError(
         f"{'durations' if key == settings.durations else 'limit'} names {key!r}, but info has held "
-        "no number under that key. Check the name, and return the key from every step."
+        "no number under that key. Check the name, and give it from the first episode on."
     )
 
 

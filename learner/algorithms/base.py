@@ -73,7 +73,7 @@ class Algorithm(nn.Module):
         self._extra_term: Tensor | None = None
         self._statistics, self._names = Statistics(), list[str]()
         self.passes, self.compiling = Passes(settings, model), Compiling(settings, model, self)
-        self.limits = Limits(len(settings.limit)) if settings.limit else None
+        self.limits = Limits(settings) if settings.limit else None
         self._entropy_weight = torch.zeros((), device=model.device)
 
     @functools.cached_property

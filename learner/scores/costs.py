@@ -6,7 +6,6 @@ from typing import Any
 from ...config.info_keys import excess
 from .sums import Sums
 
-_ERRORS = 2.0
 _LEAST_MARGIN, _MOST_MARGIN = 0.01, 0.2  # as shares of the limit
 
 
@@ -34,5 +33,5 @@ def excess_in(figures: Mapping[str, Any]) -> float:
 
 def aim_under(limit: float, costs: Sequence[float]) -> float:
     """Training at the limit itself would end over it in one run of two."""
-    noise = _ERRORS * Sums.of(costs).error if costs else 0.0
+    noise = Sums.of(costs).error if costs else 0.0
     return limit - min(max(noise, _LEAST_MARGIN * abs(limit)), _MOST_MARGIN * abs(limit))

@@ -184,3 +184,17 @@ def test_the_infos_of_a_scene_are_limited(port, infos, why):
     caller.send({"observation": [[0], [0]], "info": infos})
     with pytest.raises(Departed, match=why):
         port.held().reset()
+
+
+@pytest.mark.parametrize(
+    ("space", "value"),
+    [
+        (spaces.Discrete(2), 2),
+        (spaces.Discrete(2, start=1), 0),
+        (spaces.MultiDiscrete([3, 2]), [2, 2]),
+        (spaces.MultiBinary(2), [0, 2]),
+    ],
+)
+def test_a_choice_outside_its_space_is_refused(space, value):
+    with pytest.raises(ValueError, match="which is outside"):
+        value_of(space, value, "observation")

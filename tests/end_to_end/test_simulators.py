@@ -130,3 +130,12 @@ def test_the_probe_is_replaced_like_any_actor_if_it_dies():
 def test_a_simulator_in_tensors_learns_and_its_info_is_logged():
     learner = in_one_process("built_once:Tensors", steps=15_000, log_info=["log.*"])
     assert learner.progress.mean_return > 8 and learner.take_averages()["info/log.miss"] > 0
+
+
+def test_the_user_hears_why_the_very_first_simulator_was_sent_away():
+    checking = Command(f"check socket/127.0.0.1:{(port := free_port())}")
+    misspelled = GREETING | {"action_space": {"type": "discrete", "n": 3}}
+    assert "named as in Gymnasium" in Caller(port, misspelled).read()["error"]
+    checking.until_it_says("A simulator was sent away. The line is refused: Invalid value")
+    Caller(port).playing()
+    assert "Ready to train." in checking.finish()

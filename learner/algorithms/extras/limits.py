@@ -2,17 +2,22 @@
 
 These are Lagrange multipliers, taken off the rewards (Tessler et al. 2019, arXiv 1805.11074). A
 multiplier that only sums its errors swings around the limit, so each also follows its present error
-(Stooke et al. 2020, arXiv 2007.03964).
+and that error's rise (Stooke et al. 2020, arXiv 2007.03964).
 """
+
+import math
 
 import torch
 from torch import Tensor, nn
 
+from ....config.resolved import Settings
 from ...budget import Budget
 from ...data.unrolls import Unrolls
 from ..maths.vtrace import moments
 
-_SUMMED_GAIN, _PRESENT_GAIN = 0.06, 0.6  # The first is for each batch.
+# The summed gain is for each batch. A run with few batches needs more, to get there in time.
+_SUMMED_GAINS, _GAIN_OF_A_RUN = (0.09, 0.25), 4.5
+_PRESENT_GAIN, _RISE_GAIN = 1.5, 4.0
 _QUICK, _SLOW = 0.5, 0.1  # the rates of two running means of the cost
 _HIGHEST = 7.0  # A cost then outweighs the rewards 500 times.
 
@@ -28,8 +33,10 @@ class Limits(nn.Module):
     sizes: Tensor
     """The largest root mean square that a batch has had, first of the rewards."""
 
-    def __init__(self, count: int) -> None:
+    def __init__(self, settings: Settings) -> None:
         super().__init__()
+        count, share = len(settings.limit), settings.batch_steps / (settings.steps or math.inf)
+        self._gain = min(max(_SUMMED_GAINS[0], _GAIN_OF_A_RUN * share), _SUMMED_GAINS[1])
         self.register_buffer("prices", torch.zeros(count))
         self.register_buffer("summed", torch.zeros(count))
         self.register_buffer("means", torch.zeros(2, count))
@@ -49,9 +56,10 @@ class Limits(nn.Module):
         quick.lerp_(now, _QUICK)
         slow.lerp_(now, _SLOW)
         aims = torch.stack([now.new_full((), aim) for aim in budget.cost_aims])
-        error = (2 * (quick - aims) / (slow.abs() + aims.abs())).nan_to_num(0, 0, 0)
-        self.summed.add_(error, alpha=_SUMMED_GAIN).clamp_(0, _HIGHEST)
+        gaps = torch.stack([quick - aims, now - quick])
+        error, rise = (2 * gaps / (slow.abs() + aims.abs())).nan_to_num(0, 0, 0)
+        self.summed.add_(error, alpha=self._gain).clamp_(0, _HIGHEST)
         # sinh is a straight line near 0, from which a price returns quickly, and then multiplies.
-        level = (self.summed + _PRESENT_GAIN * error).clamp(0, _HIGHEST).sinh()
+        level = (self.summed + _PRESENT_GAIN * error + _RISE_GAIN * rise).clamp(0, _HIGHEST).sinh()
         unit = torch.where(self.sizes[0] > 0, self.sizes[0], 1.0) / self.sizes[1:]
         self.prices.copy_((level * unit).nan_to_num(0, 0, 0))
