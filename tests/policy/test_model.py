@@ -176,3 +176,13 @@ def test_a_policy_trained_with_masks_refuses_to_act_without_one():
     observation = policy._model.spaces.observation
     with pytest.raises(ConfigError, match="Pass mask="):
         policy.act(np.zeros(observation.shape))
+
+
+def test_a_network_with_raw_pixels_gets_them_in_0_to_1_and_the_rest_standardised():
+    rig, seen = Rig("awkward_envs:ImageAndVector", network="own_networks:Raw"), []
+    rig.trainer().update(rig.batch(), 0)
+    rig.model.encoder.module.register_forward_hook(lambda _, __, x: seen.append(x))
+    rig.unroll()
+    rig.trainer().update(rig.batch(), 1)
+    pixels, numbers = torch.cat(seen).T
+    assert set(pixels.tolist()) == {0, 1} and numbers.max() > 1.5

@@ -37,6 +37,15 @@ class Recurrent(nn.Module):
         return self.gru(observation.flatten(1)[..., None])[0][:, -1]
 
 
+class Raw(nn.Module):
+    """Its features are the image's brightest value and the vector's."""
+
+    raw_pixels = True
+
+    def forward(self, x):
+        return torch.stack([x[key].flatten(1).amax(1) for key in ("image", "vector")], 1)
+
+
 class Joined(nn.Module):
     """For any observation: one layer on all of its parts."""
 
