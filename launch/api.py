@@ -214,7 +214,7 @@ def evaluate(
         check_output(table)
     several = isinstance(run, list | tuple)
     from ..actors.dialling.port import closing_ports
-    from ..policy.saved import open_policy
+    from ..policy.restoring import open_policy
     from .playing.comparing import score_entrants
     from .playing.entrants import entrants_of, is_script
     from .playing.episodes import Plan
@@ -307,7 +307,7 @@ def export(
     *,
     as_c: bool = False,
 ) -> dict[str, Any]:
-    from ..policy.saved import open_policy, single_policy
+    from ..policy.restoring import open_policy, single_policy
     from .playing.export import write_model
     from .playing.greedy_gap import measuring_greedy_gap
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ..config.resolved import Settings
 from ..policy.checkpoint import Checkpoint, DamagedError
-from ..policy.saved import restore_models
+from ..policy.restoring import restore_models
 from ..policy.weights import weights_layout
 from ..protocol.wire.messages import MOST_SNAPSHOTS, RANDOM_PLAYER
 from .progress import Progress

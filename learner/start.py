@@ -15,7 +15,7 @@ from ..policy.checkpoint import Checkpoint
 from ..policy.layouts import unroll_layouts
 from ..policy.model import Model
 from ..policy.part_checks import check_parts
-from ..policy.saved import load_weights, resized
+from ..policy.restoring import load_weights, resized
 from ..policy.squashed import Squashed
 from ..protocol.spaces.space import Spaces
 from ..system.errors import ConfigError

@@ -10,7 +10,7 @@ from ...protocol.spaces.masks import mask_places, with_observed_mask
 from ...protocol.spaces.space import Agent, Space, Spaces
 from ...system.errors import ConfigError
 from ..envs.describe import carried, describe_space
-from ..envs.group import copied_leaves, leaves_of
+from ..envs.returned import copied_leaves, leaves_of
 from ..envs.stacks import stacked_space
 from .worlds import Sight
 

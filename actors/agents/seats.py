@@ -12,20 +12,10 @@ from ...protocol.spaces.masks import flat_mask
 from ...protocol.spaces.space import Spaces
 from ...protocol.wire.unroll import FLOAT32_MAX, RESET, TERMINATED, TRUNCATED, is_sound
 from ...system.errors import ConfigError
-from ..envs.group import (
-    BROKEN,
-    MOST_BROKEN_STEPS,
-    Beat,
-    Group,
-    agreed,
-    env_seeds,
-    holds_a_nan,
-    mask_in,
-    scalar_reward,
-    unsound,
-)
+from ..envs.group import BROKEN, MOST_BROKEN_STEPS, Beat, Group, agreed, env_seeds
 from ..envs.gym import another
 from ..envs.make import close_env
+from ..envs.returned import holds_a_nan, mask_in, scalar_reward, unsound
 from .roles import describe_agents, possible_agents
 from .views import Views, with_team_state
 from .worlds import Sight, as_world

@@ -13,7 +13,8 @@ from ...config.resolved import EnvSettings
 from ...protocol.spaces.space import Space, Spaces
 from ...protocol.wire.unroll import TERMINATED, is_sound
 from ..envs.describe import carried, describe_space
-from ..envs.group import copied_leaves, leaves_of, with_policies
+from ..envs.group import with_policies
+from ..envs.returned import copied_leaves, leaves_of
 from ..envs.stacks import FrameStack
 from .roles import frame_space, possible_agents
 from .worlds import Sight

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol
 
 from ...protocol.wire.unroll import RESET, TERMINATED
 from ...system.errors import ConfigError
-from ..envs.group import ending_flags
+from ..envs.returned import ending_flags
 
 
 class Sight(NamedTuple):

@@ -143,8 +143,9 @@ def value_of(space: Any, value: Any, path: str, count: int | None = None) -> Any
     shape = space.shape if count is None else (count, *space.shape)
     array = numbers(value, shape, space.dtype, path)
     if not isinstance(space, spaces.Box):
-        options = space.nvec if isinstance(space, spaces.MultiDiscrete) else 2
-        options, first = (space.n, space.start) if not space.shape else (options, 0)
+        first, options = 0, getattr(space, "nvec", 2)
+        if isinstance(space, spaces.Discrete):
+            first, options = space.start, space.n
         if ((array < first) | (array >= first + options)).any():
             raise ValueError(f"{path} is {value!r:.40}, which is outside {space}")
     return array

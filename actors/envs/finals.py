@@ -10,7 +10,7 @@ from gymnasium.vector import SyncVectorEnv
 
 from ...protocol.spaces.space import Space
 from ...system.errors import ConfigError
-from .group import copied_leaves, leaves_of
+from .returned import copied_leaves, leaves_of
 
 _KEYS = "final_obs", "final_observation"
 

@@ -14,21 +14,18 @@ from ...protocol.spaces.space import Space, Spaces
 from ...protocol.wire.unroll import TRUNCATED
 from ...system.errors import ConfigError, RunError
 from .describe import carried, describe_space
-from .group import (
-    Beat,
-    EnvGroup,
-    agreed,
+from .group import Beat, EnvGroup, agreed, env_seeds
+from .make import OLD_API, close_env
+from .returned import (
     checked_reset,
     copied_leaves,
     ending_flags,
-    env_seeds,
     holds_a_nan,
     leaves_of,
     mask_in,
     mask_source,
     scalar_reward,
 )
-from .make import OLD_API, close_env
 
 
 class GymGroup(EnvGroup):

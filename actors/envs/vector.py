@@ -14,19 +14,10 @@ from ...system.errors import ConfigError
 from .arrays import Boundary, foreign_array_in
 from .describe import carried, describe_space
 from .finals import protect_finals, read_finals
-from .group import (
-    Beat,
-    EnvGroup,
-    agreed,
-    checked_reset,
-    env_seeds,
-    holds_a_nan,
-    leaves_of,
-    mask_source,
-    shaped,
-)
+from .group import Beat, EnvGroup, agreed, env_seeds
 from .make import close_env
 from .pools import is_pool, render_pool, require_one_player
+from .returned import checked_reset, holds_a_nan, leaves_of, mask_source, shaped
 from .stacks import FrameStack, stacked_space
 
 _DECLARE = (

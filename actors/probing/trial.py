@@ -23,11 +23,12 @@ from ...system.machine import queued_seconds
 from ..agents.seats import SeatGroup
 from ..dialling.port import port_of
 from ..envs.atari import AtariGroup, is_ale_game
-from ..envs.group import Departed, EnvGroup, Outgrown, with_policies
+from ..envs.group import Departed, EnvGroup, with_policies
 from ..envs.gym import GymGroup
 from ..envs.info import InfoLog
 from ..envs.make import check_stored, find_env, keep_for_later, takes
 from ..envs.pools import PREFIX
+from ..envs.returned import Outgrown
 from ..envs.tasks import TaskGroup
 from ..envs.vector import VectorGroup
 from ..envs.wrapped_atari import WrappedAtariGroup

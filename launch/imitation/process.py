@@ -22,7 +22,7 @@ from ...learner.data.replay_files import replay_folder
 from ...learner.device.choice import threads_help
 from ...learner.start import starting_models
 from ...policy.checkpoint import Checkpoint, of_all_policies
-from ...policy.saved import open_policy
+from ...policy.restoring import open_policy
 from ...protocol.spaces.space import Spaces
 from ...system.child import ChildProcess, as_child, module_command
 from ...system.errors import ConfigError, RunError, scrubbed

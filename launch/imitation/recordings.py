@@ -8,7 +8,8 @@ import numpy as np
 
 from ...actors.agents.scripted import flat_actions
 from ...actors.envs.describe import describe_space
-from ...actors.envs.group import ending_flags, stacked_finals
+from ...actors.envs.group import stacked_finals
+from ...actors.envs.returned import ending_flags
 from ...protocol.spaces.actions import ActionDecoder
 from ...protocol.spaces.space import Spaces
 from ...protocol.wire.unroll import (

@@ -29,7 +29,7 @@ from ...actors.groups import open_group
 from ...actors.networks import Networks
 from ...config.resolved import Settings
 from ...policy.checkpoint import Checkpoint
-from ...policy.saved import resized, restore_models
+from ...policy.restoring import resized, restore_models
 from ...protocol.spaces.space import Spaces
 from ...protocol.wire.unroll import FILLER, RESET
 from ...system.errors import ConfigError

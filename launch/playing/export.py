@@ -17,7 +17,8 @@ from ...policy.checkpoint import Checkpoint
 from ...policy.model import Model
 from ...policy.networks.entities import EntityInput
 from ...policy.networks.inputs import LeafInput
-from ...policy.saved import Policy, restore_model
+from ...policy.restoring import restore_model
+from ...policy.saved import Policy
 from ...protocol.spaces.actions import ActionDecoder, LeafRule
 from ...protocol.spaces.entities import unpadded
 from ...protocol.spaces.space import Space

@@ -14,7 +14,7 @@ from ...actors.envs.group import EnvGroup
 from ...actors.envs.make import check_stored
 from ...config.setting import SOCKET
 from ...policy.checkpoint import Checkpoint
-from ...policy.saved import open_policy
+from ...policy.restoring import open_policy
 from ...protocol.wire.unroll import RESET
 from ...system.errors import ConfigError
 from ...system.trust import Trust

@@ -13,7 +13,7 @@ from ...config.files import read_settings
 from ...config.references import overridden, same_but_for_secrets, unconfirmed_references
 from ...config.seal import Seal
 from ...policy.checkpoint import Checkpoint
-from ...policy.saved import open_policy
+from ...policy.restoring import open_policy
 from ...system.errors import ConfigError
 from ...system.imports import require_findable
 from ...system.trust import Trust

@@ -79,7 +79,7 @@ def _play(orders: Orders, seed: int) -> Score:
     """Score a finished run on new episodes, in the same terms as the sweep has scored it."""
     import torch
 
-    from ...policy.saved import open_policy
+    from ...policy.restoring import open_policy
     from ..playing.episodes import MAX_STEPS, Plan
     from ..playing.evaluate import in_environment, score_policy
 

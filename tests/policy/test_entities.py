@@ -7,7 +7,7 @@ from gymnasium.utils.env_checker import data_equivalence
 from knowing_envs import Sampled, box
 from parts import Rig, in_one_process, saved
 from pronk.actors.envs.describe import describe_space
-from pronk.actors.envs.group import leaves_of
+from pronk.actors.envs.returned import leaves_of
 from pronk.launch import evaluate
 from pronk.policy import load_policy
 from pronk.policy.saved import Policy

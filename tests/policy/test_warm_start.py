@@ -8,7 +8,8 @@ from knowing_envs import Sampled, box
 from parts import Rig, in_one_process, saved
 from pronk.learner.start import starting_models
 from pronk.policy.checkpoint import load_checkpoint
-from pronk.policy.saved import Policy, restore_model
+from pronk.policy.restoring import restore_model
+from pronk.policy.saved import Policy
 from pronk.system.errors import ConfigError
 
 IMAGE = spaces.Box(0, 255, (16, 16, 1), np.uint8)
