@@ -106,8 +106,17 @@ _FOR_IMAGES = _FOR_VECTORS | dict(
     value_weight=4.0,
 )
 
-# A new goal comes from the same unroll, so those are longer.
-_FOR_GOALS = dict(envs=4, unroll_steps=64, gamma=0.97, short_start=False)
+# A new goal comes from the same unroll, so those are longer. Far from any goal that has been
+# reached, the values are flat. Without a floor for the temperature, the policy follows their noise.
+_FOR_GOALS = dict(
+    envs=4,
+    unroll_steps=64,
+    gamma=0.97,
+    short_start=False,
+    entropy_weight=0.05,
+    minibatch_steps=256,
+    samples_per_step=128.0,
+)
 
 SAC = Recipe(
     frozenset(x.name for x in fields(PpoFields)),

@@ -37,9 +37,10 @@ class HindsightReplay(LongReplay):
         drawn = _CANDIDATES * count
         lots = torch.rand(2, drawn, generator=generator).to(self.device, non_blocking=True)
         rows, steps, reach = self.places(drawn, generator)
-        _, goals = self._goal_steps(rows, steps, lots[1])
-        paid = self._rings["measures"][..., -self._length :]
-        far = paid[rows, (steps - 1).clamp(min=0), goals] < paid[rows, goals, goals]
+        possible, goals = self._goal_steps(rows, steps, lots[1])
+        paid, before = self._rings["measures"][..., -self._length :], (steps - 1).clamp(min=0)
+        before = torch.where(self._rings["flags"][rows, before] == 0, before, steps)
+        far = possible & (paid[rows, before, goals] < paid[rows, goals, goals])
         each = torch.arange(count, device=self.device)
         kept = each * _CANDIDATES + far.view(count, -1).int().argmax(1) * (each % 2)
         wanted = lots[0, :count] < self._settings.hindsight
