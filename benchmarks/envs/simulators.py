@@ -60,8 +60,11 @@ class VmasNavigation(VectorEnv):
 
         self.env = vmas.make_env("navigation", num_envs, device, n_agents=1, collisions=False)
         self.num_envs, self.t = num_envs, 0
-        self.single_observation_space = self.env.observation_space[0]
-        self.single_action_space = self.env.action_space[0]
+        # Its own spaces are those of the old gym package.
+        self.single_observation_space = spaces.Box(
+            -np.inf, np.inf, self.env.observation_space[0].shape
+        )
+        self.single_action_space = spaces.Box(-1, 1, self.env.action_space[0].shape)
 
     def reset(self, *, seed=None, options=None):
         return self.env.reset(seed=seed)[0], {}
