@@ -11,7 +11,7 @@ import torch
 
 from ...config.resolved import Settings
 from ...policy.model import Model
-from ...policy.networks.recurrent import Gated
+from ...policy.networks.recurrent import Lstm
 from ...system.imports import import_callable
 
 Result = TypeVar("Result")
@@ -41,7 +41,7 @@ class Compiling:
             return function
         if function not in self._functions:
             os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")  # Workers would outlive us.
-            if isinstance(memory := self._model.memory, Gated) and not self._functions:
+            if isinstance(memory := self._model.memory, Lstm) and not self._functions:
                 fused: Any = torch.compiler.disable(memory.unroll)  # It is one call already.
                 memory.unroll = fused
             self._functions[function] = torch.compile(function, options={"cpp_wrapper": True})
@@ -102,10 +102,10 @@ def _why_not(settings: Settings, model: Model, algorithm: object) -> str | None:
         return "the shapes in its network vary"
     if (
         model.memory is not None
-        and not isinstance(model.memory, Gated)
+        and not isinstance(model.memory, Lstm)
         and ":" not in settings.memory
     ):
-        return f"the steps of a {settings.memory} would take too long to compile"
+        return f"its memory is a {settings.memory}"
     parts = {
         "network": getattr(model.encoder, "module", None),
         "memory": model.memory,
