@@ -109,7 +109,7 @@ def sweep_text(result: dict[str, Any], output: str | None) -> str:
     lines = _aligned(rows)
     best = as_flags(result["best"])
     lines += ["", f"Best: {best}"]
-    if result["trials"][0]["state"] == "over_limit":
+    if any(trial["state"] == "over_limit" for trial in result["trials"][:1]):
         lines.append("No trial kept the limits. This one came closest to them.")
     if (fresh := result.get("best_fresh_score")) is not None:
         lines.append(f"On fresh episodes it scores {score(fresh)}. Those did not choose it.")

@@ -66,7 +66,7 @@ def test_the_exported_policy_picks_the_same_actions_over_1000_real_steps(env, se
 
 
 @pytest.mark.parametrize(
-    ("env", "declared"), [("Reacher-v5", "float"), ("user_envs:Timestamp", "double")]
+    ("env", "declared"), [("user_envs:Doubles", "float"), ("user_envs:Timestamp", "double")]
 )
 def test_a_float64_observation_is_exported_as_float32_unless_that_blurs_it(env, declared):
     (rig := Rig(env)).trainer().update(rig.batch(), 0)

@@ -132,6 +132,10 @@ class SensorSpike(gym.ObservationWrapper[Any, Any, Any]):
         return np.full_like(observation, self.size) if self.seen == 200 else observation
 
 
+class Doubles(Plain):
+    observation_space = spaces.Box(0, 1, (3,), np.float64)
+
+
 class Timestamp(Plain):
     """One element is the time in nanoseconds, and `info` holds a very large finite number."""
 
