@@ -1,6 +1,7 @@
 """One simulator's connection: lines in and out, within limits."""
 
 import contextlib
+import math
 import re
 import socket
 import threading
@@ -54,6 +55,9 @@ class Link:
         self.turn: threading.Lock | None = None
         """If set, its thread holds this lock, and gives it up while it waits for the simulator."""
         self.heard = time.monotonic()
+        self.asked = math.inf
+        """When the wait for its next line began, while that lasts."""
+        self._displaced = ""
         self.ended = False
         self.fault = ""
         """Why pronk ended it, if that was the simulator's fault."""
@@ -65,8 +69,9 @@ class Link:
         if self.ended:
             raise Departed(self.fault or "The simulator has hung up.")
         try:
+            self.asked = time.monotonic()
             with self._aside():
-                line = self._next_line(question, most_bytes)
+                line, self.asked = self._next_line(question, most_bytes), math.inf
             self.heard = time.monotonic()
             return parsed(line, kind)
         except TimeoutError:
@@ -75,7 +80,13 @@ class Link:
         except ValueError as error:
             raise self.end(f"The line is refused: {error!s:.300}.") from None
         except OSError:
-            raise self.end() from None
+            raise self.end(self._displaced) from None
+
+    def displace(self, why: str) -> None:
+        """From any thread, end the wait for its next line, and so the connection."""
+        self._displaced = why
+        with contextlib.suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RD)
 
     def end(self, fault: str = "") -> Departed:
         """Hang up, after a line that gives the `fault`. Return the error for the caller."""

@@ -22,6 +22,7 @@ TOKEN_VARIABLE = "PRONK_TOKEN"
 MOST_CONNECTIONS = 512
 WAIT_SECONDS = 600.0
 """For this long, pronk waits while no simulator is connected."""
+_FROZEN = 10.0  # seconds
 _SHORTEST_TOKEN, _MOST_FAULTS_TOLD = 16, 20
 _OPEN: dict[str, "Port"] = {}
 log = logging.getLogger("pronk.dialling")
@@ -127,11 +128,23 @@ class Port:
 
     def _admit(self, connection: socket.socket) -> None:
         link = Link(connection, lambda: self._links.discard(link))
-        if len(self._links) >= MOST_CONNECTIONS:
+        if len(self._links) >= MOST_CONNECTIONS and not self._make_room():
             link.end(f"{MOST_CONNECTIONS} simulators are connected, which is the most.")
         else:
             self._links.add(link)
             threading.Thread(target=self._greet, args=[link], daemon=True).start()
+
+    def _make_room(self) -> bool:
+        """Frozen simulators must not keep others out. Callers that have not been admitted, and
+        may lack the token, must not be able to push a slow one out."""
+        playing = [link for link in list(self._links) if link.turn]
+        if len(playing) <= MOST_CONNECTIONS // 2:
+            return False
+        if (quietest := min(playing, key=lambda x: x.asked)).asked > time.monotonic() - _FROZEN:
+            return False
+        self._links.discard(quietest)
+        quietest.displace(f"No line came within {_FROZEN:g} s, and another needed its place.")
+        return True
 
     def _greet(self, link: Link) -> None:
         try:

@@ -1,8 +1,10 @@
 """The lines of simulators that dial in, and the guards of their port."""
 
 import base64
+import contextlib
 import json
 import random
+import threading
 
 import numpy as np
 import pytest
@@ -139,6 +141,23 @@ def test_connections_are_limited(port, monkeypatch):
     monkeypatch.setattr(ports, "MOST_CONNECTIONS", 2)
     callers = [Caller(port.address.port) for _ in range(3)]
     assert "2 simulators are connected" in callers[2].read()["error"]
+
+
+def test_a_frozen_simulator_gives_its_place_to_a_new_one(port, monkeypatch):
+    monkeypatch.setattr(ports, "MOST_CONNECTIONS", 1)
+    monkeypatch.setattr(ports, "_FROZEN", 0)
+    frozen, env = Caller(port.address.port), port.take(60)
+
+    def play():
+        env.link.turn, env.link.patience_seconds = threading.Lock(), 60
+        with env.link.turn, contextlib.suppress(Departed):
+            env.reset()
+
+    threading.Thread(target=play, daemon=True).start()
+    assert "reset" in frozen.read()
+    newcomer = Caller(port.address.port)
+    assert "another needed its place" in frozen.read()["error"]
+    assert port.take(60) and newcomer
 
 
 def test_only_loopback_needs_no_token_and_a_wrong_one_is_refused(monkeypatch):

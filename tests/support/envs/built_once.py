@@ -40,6 +40,7 @@ class _Once:
     def close(self):
         with open("built", "a") as file:
             file.write(" closed")
+        self.closed = True  # Gymnasium 1.2 otherwise closes a vector environment again.
 
 
 class Once(_Once, Plain):
