@@ -214,11 +214,12 @@ class VectorGroup(EnvGroup):
     def _log(self, info: dict[str, Any]) -> None:
         """A row that has ended gives its `final_info`, and not that of its reset."""
         found: dict[tuple[int, str], Any] = {}
+        live = self.flags & FILLER == 0
         for table in info, info.get("final_info"):
             for key, values, present in self.info.picked(table):
                 listed = isinstance(values, list | tuple) or getattr(values, "ndim", 0)
                 each = values if listed and len(values) == self.size else [values] * self.size
-                given = (self.flags & FILLER == 0) & (True if present is None else present)
+                given = live & (True if present is None else present)
                 each = each.tolist() if isinstance(each, np.ndarray) else each
                 found |= {(row, key): each[row] for row in np.flatnonzero(given).tolist()}
         for (row, key), value in found.items():

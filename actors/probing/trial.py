@@ -61,10 +61,8 @@ def examine(orders: ProbeOrders, send: Callable[[object], None]) -> EnvFacts:
     group = opened(expected=orders.expected)
     try:
         facts, new_run = _facts(settings, group), orders.expected is None
-        vector, slow = (
-            isinstance(group, VectorGroup),
-            time.monotonic() - queued_seconds() - began > _SLOW_BUILD_SECONDS,
-        )
+        vector = isinstance(group, VectorGroup)
+        slow = time.monotonic() - queued_seconds() - began > _SLOW_BUILD_SECONDS
         reasons = {"never": False, "if slow": slow, "if a vector": slow or vector, "always": True}
         facts.stands_by = (own and reasons[orders.stand_by]) or (
             dialled and orders.stand_by != "never"

@@ -141,8 +141,8 @@ class _Case:
             return Advice("More simulators, or more agents in each, would fill the learner")
         local = window.local.view.actors if window.local else 0
         remote_rate = sum(host["steps"] for host in window.remote) / window.seconds
+        room = max(pipeline.env_capacity, settings.max_envs or 0)
         if window.local and not settings.deterministic:
-            room = max(pipeline.env_capacity, settings.max_envs or 0)
             most = min(room, useful_actors(cores, pipeline.cpu_share))
             most = min(most, _FURTHEST * max(local, math.ceil(cores)))
             rates = {}
@@ -171,10 +171,9 @@ class _Case:
                 {"batch_steps": batch, "actors": actors},
             )
         more = max(1, math.ceil((needed - window.actors) * pipeline.cpu_share))
-        fits = needed * size <= max(pipeline.env_capacity, settings.max_envs or 0)
-        room = "" if fits else ", with a larger --batch-steps,"
+        wider = "" if needed * size <= room else ", with a larger --batch-steps,"
         return Advice(
-            f"About {counted(more, 'more actor core')}{room} would fill the learner",
+            f"About {counted(more, 'more actor core')}{wider} would fill the learner",
             gain,
             {"cores": math.ceil(cores + more)},
         )

@@ -52,10 +52,12 @@ except ImportError:
 
 FORMAT = 1
 _JOURNAL = "optuna.log"
-_STATES = {"complete": TrialState.COMPLETE, "pruned": TrialState.PRUNED, "failed": TrialState.FAIL}
-_STATES["over_limit"] = (
-    TrialState.PRUNED
-)  # The sampler then takes it for worse than any complete one.
+_STATES = {
+    "complete": TrialState.COMPLETE,
+    "pruned": TrialState.PRUNED,
+    "over_limit": TrialState.PRUNED,  # The sampler then takes it for worse than any complete one.
+    "failed": TrialState.FAIL,
+}
 _ENDED = ("complete", "over_limit")
 _KEPT_PERCENT, _TRIALS_BEFORE_PRUNING, _RANDOM_TRIALS = 75.0, 3, 6
 log = logging.getLogger("pronk")
