@@ -52,6 +52,7 @@ _BASE: dict[str, Any] = dict(
     stagger_episodes=False,
     critic_rate_factor=1.0,
     two_traces=False,
+    fit_horizon=False,
     anneal_std=False,
     bounds_weight=0.0,
     samples_per_step=256.0,
@@ -69,6 +70,7 @@ _RECIPE: dict[str, Any] = dict(
     critic_norm=True,
     gamma=0.997,
     two_traces=True,
+    fit_horizon=True,
     max_kl=_MOST_KL,
     novelty_weight=0.6,
     stagger_episodes=True,
@@ -275,6 +277,9 @@ def resolve(
     if config.seconds is not None:
         base["steps"] = None
     base["memory"] = "lstm" if config.lstm else "none"
+    typed = chosen.keys() & {"epochs", "batch_steps", "minibatch_steps"}
+    fits = chosen["preset"] not in _PUBLISHED and "fit_epochs" not in recipe.ignored
+    base["fit_epochs"] = fits and not typed
     base |= _sizes(base, chosen, _fixed_sizes(base | chosen, recipe))
     unroll = chosen.get("unroll_steps", base["unroll_steps"])
     width = base["batch_steps"] // base["unroll_steps"]

@@ -1,5 +1,6 @@
 """The settings once none is left open. Everything below `launch` sees only these."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +10,7 @@ from .info_keys import InfoKeys
 from .redaction import with_arguments
 from .references import read_variables, require_secrets
 from .storing import without_secrets
+from .width import epochs_in_a_hurry
 
 
 @dataclass(frozen=True)
@@ -95,6 +97,14 @@ class Settings(Fields):
     def step_measures(self) -> int:
         """How many numbers a step has in `Rows.measures`."""
         return len(self.info.measured) + self.unroll_steps * bool(self.hindsight)
+
+    @property
+    def hurried_epochs(self) -> int:
+        """PPO's passes over a batch while the learner is the limit."""
+        if not self.fit_epochs or self.deterministic:
+            return self.epochs
+        batches = (self.steps or math.inf) / self.batch_steps
+        return epochs_in_a_hurry(self.epochs, self.batch_steps / self.minibatch_steps, batches)
 
     @property
     def env_capacity(self) -> int:

@@ -66,6 +66,8 @@ def added_settings(table: dict[str, Any]) -> dict[str, Any]:
         "attention": False,
         "memory_reads": "observations",
         "max_envs": None,
+        "fit_epochs": False,
+        "fit_horizon": False,
         "limit": (),
         "durations": None,
         "goal_reward": None,

@@ -7,6 +7,9 @@ from typing import Any
 SHORTEST_UNROLL = 8
 """A shorter one would cut the advantages' traces before they reach a late reward."""
 _STEPS_FOR_WIDTH = 0.25
+_USUAL_MINIBATCHES = 8  # in one epoch, at the widths for which the presets were tuned
+_PASSES_IN_A_RUN = 500  # A run with fewer is short of steps, and not of time.
+_FEWEST_EPOCHS = 2  # With one, the pass for the targets would cost half as much as the learning.
 
 
 def sizes_for(envs: int, sizes: Mapping[str, Any], fixed: Collection[str] = ()) -> dict[str, int]:
@@ -26,6 +29,15 @@ def sizes_for(envs: int, sizes: Mapping[str, Any], fixed: Collection[str] = ()) 
     if "minibatch_steps" not in fixed:
         minibatch = round(minibatch * math.sqrt(batch / first_batch))
     return dict(unroll_steps=unroll, batch_steps=batch, minibatch_steps=minibatch)
+
+
+def epochs_in_a_hurry(epochs: int, minibatches: float, batches: float) -> int:
+    """The passes that give a wide batch as many gradient steps as `epochs` give a usual one.
+
+    `batches` is how many the budget has.
+    """
+    wanted = max(epochs * _USUAL_MINIBATCHES / minibatches, _PASSES_IN_A_RUN / batches)
+    return min(epochs, max(_FEWEST_EPOCHS, round(wanted)))
 
 
 def cost_of_width(rows: int, usual_rows: int) -> float:

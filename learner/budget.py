@@ -13,3 +13,5 @@ class Budget(NamedTuple):
     episode_steps: float = 0.0
     cost_aims: Sequence[float] = ()
     """With limits: the mean length of the latest episodes, and what each cost should come to."""
+    hurried: bool = False
+    """Whether the learner is the run's limit, since this batch was there without a wait."""

@@ -23,6 +23,7 @@ from .stopwatch import Stopwatch
 from .trainer import Trainer, remedy_for_overflow
 
 _MOST_BAD_UPDATES = 20
+_NO_WAIT = 0.1  # as a share of the last update's time
 _ONLY_SIGNS = ("value_size", "reward_share", "cut_share", "action_size")
 log = logging.getLogger("pronk")
 
@@ -57,7 +58,9 @@ class Learner:
         self._weights = weights_layout(self.settings, [trainer.model for trainer in trainers])
         self._clock_origin = started - progress.seconds
         self._stopwatch = Stopwatch(progress, self.settings.max_lag)
-        self._bad_updates = 0
+        self._bad_updates, self._told_of_gamma = 0, False
+        self._last_update = 0.0, 0.0
+        """When it began and when it ended."""
         self.unseen_info = {*self.settings.log_info, *self.settings.info.measured}
         self._recent: defaultdict[str, list[float]] = defaultdict(list)
         self._publish()
@@ -71,7 +74,8 @@ class Learner:
         self.timer.enter("wait")
         if batches := self._source.take(timeout_seconds):
             self.timer.enter("update")
-            version, budget = self.progress.version, self._budget()
+            version, began = self.progress.version, time.monotonic()
+            budget = self._budget(began)
             if (sized := batches[0].settings) and sized is not self.settings:
                 self.settings = sized
                 for trainer in self.trainers:
@@ -93,6 +97,7 @@ class Learner:
             self._record_data(batches)
             self.timer.enter("publish")
             self._publish()
+            self._last_update = began, time.monotonic()
         self.timer.enter("report")
         self.progress.seconds = time.monotonic() - self._clock_origin
         if self.settings.compile == "first":  # That pause is no part of the budget of seconds.
@@ -100,7 +105,7 @@ class Learner:
                 x.algorithm.compiling.seconds_paused for x in self.trainers
             )
 
-    def _budget(self) -> Budget:
+    def _budget(self, now: float) -> Budget:
         """Time stays out of it in a deterministic run."""
         settings, progress = self.settings, self.progress
         by_steps = progress.steps / settings.steps if settings.steps else 0.0
@@ -109,7 +114,9 @@ class Learner:
         done = max(by_steps, by_time)
         aims = [aim_under(x, progress.costs[key]) for key, x in settings.limits.items()]
         length = fmean(progress.lengths[-RECENT_EPISODES:] or [0]) if aims else 0.0
-        return Budget(done, max(done, progress.exploration.explored), length, aims)
+        began, ended = self._last_update
+        hurried = now - ended < _NO_WAIT * (ended - began)
+        return Budget(done, max(done, progress.exploration.explored), length, aims, hurried)
 
     def override(self, values: Mapping[str, float]) -> None:
         self.progress.overrides.update(values)
@@ -139,6 +146,13 @@ class Learner:
     def _record_update(self, statistics: dict[str, float], policy: int) -> None:
         if not policy:  # Entropies of unlike actions cannot be blended.
             self.progress.add_signs(statistics)
+        if statistics.get("gamma", 1) < self.settings.gamma - 1e-4 and not self._told_of_gamma:
+            self._told_of_gamma = True
+            log.info(
+                "A time limit keeps episodes short, so the discount is now %.3f. "
+                "--no-fit-horizon keeps gamma.",
+                statistics["gamma"],
+            )
         for name, value in statistics.items():
             if math.isfinite(value) and name not in _ONLY_SIGNS:
                 self._recent[name].append(value)

@@ -31,6 +31,7 @@ STATISTICS = (
     "cut_share",
     "action_size",
     "learning_rate",
+    "gamma",
 )
 """The names that mean the same for every algorithm. Any other is logged under `algo/`."""
 OVERRIDABLE = ("learning_rate", "entropy_weight")

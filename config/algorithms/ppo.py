@@ -16,6 +16,11 @@ class PpoFields:
     """Their 1 - lambda are 6 and 0.2 times that of `gae_lambda`. The long trace is first shrunk to
     the short one's spread.
     """
+    fit_horizon: bool = _setting("discount more strongly where a time limit keeps episodes short")
+    """If a time limit cuts an episode every T steps, the discount is 1 - 1 / T, kept between 0.95
+    and `gamma`. That applies only if the observation shows nothing like a clock, and the run says
+    when it does. See docs/learning.md#the-horizon.
+    """
     anneal_std: bool = _setting("keep a Gaussian's spread in a band that falls with the budget")
     """With s the square of the budget's share that is left, the standard deviation stays between s
     / 2 and s + 0.05, in units of `initial_std`. It needs the `linear` schedule. The lower edge
@@ -30,6 +35,13 @@ class PpoFields:
     )
     """It has no effect where the policy and the critic share their network."""
     epochs: int = _setting("number of PPO's passes over each batch", least=1, most=10_000)
+    fit_epochs: bool = _setting(
+        "make fewer passes over a wide batch while the learner is the limit"
+    )
+    """A batch that the learner did not have to wait for gets about 8 x `epochs` gradient steps, in
+    at least two passes, and in more if the budget of `steps` would have under 500 in all. It is off
+    by default if you set `epochs`, `batch_steps` or `minibatch_steps`. See docs/learning.md#width.
+    """
     replay: int = _setting("recent steps that PPO reuses for each new one", least=0, most=15)
     """Each batch is joined by this many times as many unrolls, drawn from the last 16 batches.
     Those stay on the learner's device (120 MB for the Atari recipe), and are not saved in
@@ -79,9 +91,14 @@ class PpoFields:
 
 
 WITHOUT_EXTRAS: dict[str, Any] = dict(
-    two_traces=False, max_kl=None, novelty_weight=0.0, bounds_weight=0.0, critic_rate_factor=1.0
+    two_traces=False,
+    fit_horizon=False,
+    max_kl=None,
+    novelty_weight=0.0,
+    bounds_weight=0.0,
+    critic_rate_factor=1.0,
 )
-EXTRAS = frozenset({*WITHOUT_EXTRAS, "lag_penalty"} - {"critic_rate_factor"})
+EXTRAS = frozenset({*WITHOUT_EXTRAS, "lag_penalty", "fit_epochs"} - {"critic_rate_factor"})
 """The settings of the mechanisms that only `PPO` has."""
 
 PPO = Recipe(ignored=OF_A_LONG_REPLAY)

@@ -198,9 +198,9 @@ class _Case:
         if self.machine.on_gpu or not self.machine.gpu_helps:
             advice = Advice("Larger batches and minibatches would make each step cheaper")
         if reuse := self.needs.reuse(settings):
-            name, fewer, fixed = reuse
+            name, fewer, cost = reuse
             update = window.learner["update"] / (window.seconds - window.learner["wait"])
-            factor = 1 - update * (1 - (fewer + fixed) / (getattr(settings, name) + fixed))
+            factor = 1 - update * (1 - cost)
             cheaper = dataclasses.replace(
                 pipeline,
                 learner_seconds=pipeline.learner_seconds * factor,

@@ -6,6 +6,7 @@ from ...config.algorithms.ppo import PpoFields
 from ...config.algorithms.recipe import OF_A_LONG_REPLAY
 from ...config.resolved import Settings
 from ...learner.algorithms.named import needs_of
+from ...learner.algorithms.needs import may_fit_horizon
 from ...protocol.spaces.space import Spaces
 from ...protocol.spaces.structure import grid_axes, structure_of
 
@@ -69,7 +70,13 @@ def _rules(settings: Settings, spaces: Spaces) -> Iterator[tuple[object, str, st
         "the observation has no achieved_goal and desired_goal",
     )
     yield not settings.hindsight, "goal_reward", "only algo sac with hindsight uses it"
-    yield settings.deterministic, "max_envs", "deterministic is set"
+    yield settings.deterministic, "max_envs fit_epochs", "deterministic is set"
+    fits = any(may_fit_horizon(settings, own) for own in spaces.policies)
+    yield (
+        not fits,
+        "fit_horizon",
+        "it is for one task of plain vectors, with no memory or durations",
+    )
     yield not spaces.agents, "policies", "the environment has a single agent"
     yield spaces.agents, "hold_noise", "the environment has several agents"
     several = spaces.agents or len(settings.tasks) > 1

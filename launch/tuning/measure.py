@@ -15,6 +15,7 @@ from ...actors.envs.group import EnvGroup
 from ...actors.groups import open_group
 from ...actors.networks import Networks
 from ...config.resolved import Settings
+from ...learner.budget import Budget
 from ...learner.data.batch import Delivery, Stager, random_unroll
 from ...learner.device.graph import WARM_UP_UPDATES
 from ...learner.trainer import Trainer
@@ -122,7 +123,7 @@ def measure_learner(trainer: Trainer, seconds: float) -> LearnerCosts:
         while not steps or time.monotonic() < start + seconds:
             batch, steps = staged.result(), steps + settings.batch_steps
             staged = server.submit(stager.stage, [rows], steps // settings.batch_steps)
-            trainer.update(batch, 0).tolist()
+            trainer.update(batch, 0, Budget(hurried=True)).tolist()
     wall, cpu = time.monotonic() - start, time.process_time() - cpu
     memory = sum(need.size for need in memory_needs(settings, model.spaces) if need.on_device)
     return LearnerCosts(wall / steps, cpu / steps, memory)

@@ -210,7 +210,7 @@ class Algorithm(nn.Module):
                 next_values=prediction.next_values,
                 ends=unrolls.ends,
                 log_ratios=log_ratios,
-                gamma=unrolls.discounts,
+                gamma=self._discounts(unrolls),
                 gae_lambda=gae_lambda,
             )
 
@@ -221,6 +221,9 @@ class Algorithm(nn.Module):
             self._follow_values(unrolls, prediction, targets)
         mean, std = head.scale(unrolls.tasks())
         return Estimates(advantages, (targets - mean) / std, log_ratios, lag_kl)
+
+    def _discounts(self, unrolls: Unrolls) -> Tensor | float:
+        return unrolls.discounts
 
     def _traced(self, unrolls: Unrolls, trace: Trace) -> tuple[Tensor, Tensor]:
         return trace(self.settings.gae_lambda)

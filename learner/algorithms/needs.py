@@ -19,8 +19,22 @@ class Reuse(NamedTuple):
 
     name: str
     halved: float
-    fixed_cost: float
+    cost: float
+    """The share of an update's cost that is left then."""
+
     """The part of an update's cost that stays, in the units of that setting."""
+
+
+def may_fit_horizon(settings: Settings, spaces: Spaces) -> bool:
+    """Only a vector of numbers is searched for a clock. A memory can count, and so is one."""
+    plain = settings.memory == "none" and len(settings.tasks) == 1 and not settings.durations
+    leaves = spaces.observation.leaves
+    vectors = all(
+        x.kind == "box" and not (x.feature or x.image_axes or x.reads == "text") for x in leaves
+    )
+    return (
+        plain and vectors and settings.normalise_observations and settings.network != "structured"
+    )
 
 
 class Needs:
@@ -50,9 +64,12 @@ class Needs:
         return 0
 
     def reuse(self, settings: Settings) -> Reuse | None:
-        if settings.epochs > 1:  # The pass that computes targets costs about a third of an epoch.
-            return Reuse("epochs", settings.epochs // 2, 0.4)
-        return Reuse("replay", settings.replay // 2, 1.0) if settings.replay else None
+        if (epochs := settings.hurried_epochs) > 1:  # The pass for the targets costs 0.4 of one.
+            return Reuse("epochs", epochs // 2, (epochs // 2 + 0.4) / (epochs + 0.4))
+        half = settings.replay // 2
+        return (
+            Reuse("replay", half, (half + 1) / (settings.replay + 1)) if settings.replay else None
+        )
 
     def use_for_idle_time(self, settings: Settings, *, sac_would_serve: bool) -> str:
         """Advice to use each step more often. That saves steps, but does not raise the speed."""

@@ -5,6 +5,7 @@ trained. The objective clips pi / p and is weighted by p / mu, so lag does not u
 range (the decoupled objective of Hilton et al. 2021, arXiv 2110.00641).
 """
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -23,11 +24,12 @@ from ..device.graph import Graphs
 from ..device.towers import Scores
 from .base import Algorithm
 from .extras.brake import Brake
+from .extras.horizon import Horizon
 from .extras.novelty import Novelty
 from .extras.two_traces import blended
 from .maths.losses import clipped_loss, clipped_slopes, squared_error
 from .maths.vtrace import Trace, divergences, importance_weights
-from .needs import PpoNeeds
+from .needs import PpoNeeds, may_fit_horizon
 
 _WEIGHT_CAP = 4.0
 _FURTHEST_PULLED = 3.0  # A log-ratio beyond this would give the lag's penalty a huge slope.
@@ -71,6 +73,8 @@ class PPO(Algorithm):
             Brake(settings.max_kl) if settings.max_kl and settings.schedule != "kl" else None
         )
         self._novelty = Novelty(settings, model) if settings.novelty_weight else None
+        fits = settings.fit_horizon and may_fit_horizon(settings, model.spaces)
+        self._horizon = Horizon(settings, model) if fits else None
 
     def saved_state(self) -> dict[str, Tensor]:
         return super().saved_state() | (self._novelty.state if self._novelty else {})
@@ -95,6 +99,11 @@ class PPO(Algorithm):
 
     def prepare(self, batch: Batch, budget: Budget, generator: torch.Generator) -> Unrolls:
         unrolls = super().prepare(batch, budget, generator)
+        if self._horizon:
+            self._horizon.follow(batch)
+        if budget.hurried:
+            orders = unrolls.orders[: self.settings.hurried_epochs]
+            unrolls = dataclasses.replace(unrolls, orders=orders)
         return self._novelty.added_to(unrolls, budget) if self._novelty else unrolls
 
     def update(self, unrolls: Unrolls) -> None:
@@ -126,6 +135,8 @@ class PPO(Algorithm):
         """The targets [B * T] for all steps of `unrolls`, from the present policy and values."""
         if self.settings.novelty_weight:
             self.report(novelty=unrolls.novelty.square().mean().sqrt())
+        if self._horizon:
+            self.report(gamma=self._horizon.gamma)
         live, prediction = unrolls.live, self.predict(unrolls)
         advantages, values, log_ratios, lag_kl = self.estimate(unrolls, prediction)
         advantages = self.standardised(unrolls, advantages) + unrolls.novelty
@@ -215,6 +226,11 @@ class PPO(Algorithm):
         scores, backward = layers.forward(*given)
         backward(self._slopes(scores, Targets(*targets.unbind())))
         return scores.log_probs, scores.values, scores.entropies
+
+    def _discounts(self, unrolls: Unrolls) -> Tensor | float:
+        return (
+            self._horizon.gamma.expand_as(unrolls.rewards) if self._horizon else unrolls.discounts
+        )
 
     def _traced(self, unrolls: Unrolls, trace: Trace) -> tuple[Tensor, Tensor]:
         if self.settings.two_traces:

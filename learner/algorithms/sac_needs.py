@@ -41,7 +41,7 @@ class ReplayNeeds(Needs):
             yield "extra_loss is set, and it has no advantages to give that. Leave it out"
 
     def reuse(self, settings: Settings) -> Reuse:
-        return Reuse("samples_per_step", settings.samples_per_step / 2, 0.0)
+        return Reuse("samples_per_step", settings.samples_per_step / 2, 0.5)
 
     def use_for_idle_time(self, settings: Settings, *, sac_would_serve: bool) -> str:
         return f"The learner has time for --samples-per-step {2 * settings.samples_per_step:g}."

@@ -32,6 +32,8 @@ def test_a_typed_default_changes_nothing(env, asked):
             typed = complete(Config(env=env, **asked | {name: value}), facts(env))
             if name.endswith("_steps"):  # A size that is typed also stays when more actors join.
                 typed = dataclasses.replace(typed, max_envs=usual.max_envs)
+            if name.endswith("_steps") or name == "epochs":  # So do the passes, at any speed.
+                typed = dataclasses.replace(typed, fit_epochs=usual.fit_epochs)
             assert typed == usual, name
 
 

@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 import torch
 from parts import Rig, in_one_process
+from pronk.config.presets import resolve
+from pronk.config.settings import Config
 from pronk.learner.algorithms.extras.brake import Brake
 from pronk.learner.algorithms.extras.exploration import follow_band
 from pronk.learner.algorithms.ppo import PPO
@@ -156,3 +158,23 @@ def test_a_separate_critics_step_is_larger_by_the_factor(optimiser, autograd):
             factor = 3 if name.startswith("value_") else 1
             plain, faster = (x[name] - start for x in found)
             assert_close(faster, factor * plain, atol=1e-6, rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("asked", "hurried", "passes"),
+    [
+        ({"envs": 4096}, True, 2),
+        ({"envs": 512}, True, 4),
+        ({"envs": 4096, "steps": "1M"}, True, 5),
+        ({"envs": 4096}, False, 5),
+        ({}, True, 5),
+        ({"envs": 4096, "epochs": 5}, True, 5),
+        ({"envs": 4096, "deterministic": True}, True, 5),
+    ],
+)
+def test_a_wide_batch_gets_fewer_passes_only_while_the_learner_is_the_limit(asked, hurried, passes):
+    rig = Rig("CartPole-v1")
+    algorithm = rig.trainer().algorithm
+    algorithm.settings = resolve(Config(env="CartPole-v1", **{"steps": "20M"} | asked), "discrete")
+    unrolls = algorithm.prepare(rig.batch(), Budget(hurried=hurried), torch.default_generator)
+    assert len(unrolls.orders) == passes
