@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from ..config.resolved import Settings
+from ..policy.inference import Inference
 from ..policy.model import Model
 from ..policy.sampler import Sampler
 from ..protocol.wire.messages import Game
@@ -31,7 +32,6 @@ from ..system.timing import PhaseTimer
 from .envs.cuts import ShortStart, Stagger
 from .envs.group import BROKEN, GIVEN_UP, Departed, EnvGroup, stacked_finals
 from .goals import goal_reward, in_hindsight
-from .inference.plain import Inference
 from .networks import Networks
 
 

@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ..config.resolved import Settings
+from ..policy.inference import Inference, Observations
 from ..policy.model import Model
 from ..policy.sampler import Sampler
 from ..policy.weights import weights_layout
 from ..protocol.spaces.space import Agent
 from .inference.fastest import fastest_inference
-from .inference.plain import Inference, Observations
 
 
 class Networks:

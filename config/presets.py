@@ -95,7 +95,7 @@ _MUJOCO = _BASE | dict(
     epochs=10,
     max_lag=1,
 )
-_IMAGE = _BASE | dict(
+_PLAIN_IMAGE = _BASE | dict(
     lstm_size=256,
     gamma=0.99,
     gae_lambda=0.95,
@@ -106,35 +106,27 @@ _IMAGE = _BASE | dict(
     entropy_weight=0.01,
     max_grad_norm=1.0,
 )
-_NATURE = _IMAGE | dict(
-    steps=10_000_000,
-    envs=32,
-    frame_stack=4,
-    network="nature-cnn",
-    schedule="kl",
-    unroll_steps=64,
-    batch_steps=2048,
-    clip_rewards=True,
-)
-_ATARI = _NATURE | dict(
+_OF_ATARI: dict[str, Any] = dict(steps=10_000_000, frame_stack=4, clip_rewards=True)
+_NATURE = _PLAIN_IMAGE | _OF_ATARI
+_NATURE |= dict(envs=32, network="nature-cnn", schedule="kl", unroll_steps=64, batch_steps=2048)
+_IMAGE = _PLAIN_IMAGE | dict(
     envs=8,
     max_lag=1,
-    network="small-cnn",
-    gamma=0.98,
-    gae_lambda=0.8,
+    network="pooled-cnn",
+    gae_lambda=0.9,
     optimiser="muon",
-    learning_rate=7e-4,
-    schedule="linear",
+    learning_rate=1.2e-3,
     unroll_steps=128,
     batch_steps=1024,
-    epochs=1,
-    replay=2,
-    entropy_weight=0.02,
+    epochs=2,
     anneal_entropy=True,
+    anneal_std=True,
+    bounds_weight=0.2,
     attend_to_motion=True,
-    value_weight=4.0,
+    value_weight=2.0,
     max_kl=_MOST_KL,
 )
+_ATARI = _IMAGE | _OF_ATARI
 
 # These two have the published values for MuJoCo and for Atari. docs/parts.md gives the sources.
 TEXTBOOK: dict[str, dict[str, Any]] = {
@@ -175,7 +167,7 @@ TEXTBOOK: dict[str, dict[str, Any]] = {
 PRESETS: dict[str, dict[str, Any]] = TEXTBOOK | {
     "discrete": _DISCRETE,
     "continuous": _CONTINUOUS,
-    "image": _IMAGE | dict(optimiser="muon", max_kl=_MOST_KL),
+    "image": _IMAGE,
     "mujoco": _MUJOCO,
     "atari": _ATARI,
     "atari-fast": _ATARI | dict(steps=300_000),
@@ -192,6 +184,8 @@ PRESETS: dict[str, dict[str, Any]] = TEXTBOOK | {
 }
 
 RECIPES = {"a2c": A2C, "sac": SAC, "textbook-ppo": TEXTBOOK_PPO, "textbook-impala": TEXTBOOK_IMPALA}
+BY_BUDGET = "image", "atari"
+"""The presets whose sizes follow the budget and the machine."""
 _OF_IMAGES = ("image", "atari", "atari-fast", "atari-large", "reference")
 _PUBLISHED = (*TEXTBOOK, "reference")
 _SIZES = frozenset({"envs", "unroll_steps", "batch_steps", "minibatch_steps"})
@@ -263,16 +257,18 @@ def resolve(
     """
     chosen = given(config)
     chosen["preset"] = preset if config.preset == "auto" else config.preset
-    base: dict[str, Any] = PRESETS[chosen["preset"]] | dict(adapted)
+    base: dict[str, Any] = PRESETS[chosen["preset"]]
     recipe = recipe or RECIPES.get((base | chosen)["algo"], PPO)
-    if chosen["preset"] == "atari" and not recipe.atari_recipe:
-        base = dict(_NATURE)
+    if chosen["preset"] in BY_BUDGET and not recipe.image_recipe:
+        base = _NATURE if chosen["preset"] == "atari" else _PLAIN_IMAGE
+    base = base | dict(adapted)
     base |= recipe.for_images if chosen["preset"] in _OF_IMAGES else recipe.for_vectors
+    base |= {"network": adapted["network"]} if "network" in adapted else {}
     base |= recipe.for_goals if (base | chosen)["hindsight"] else {}
     endless = chosen.get("steps", 1) is None and config.seconds is None
     if endless and not recipe.reports_kl:
         base["schedule"] = "constant"
-    elif endless and chosen["preset"] in ("atari", "atari-fast"):
+    elif endless and chosen["preset"] in (*BY_BUDGET, "atari-fast"):
         base["schedule"] = "kl"
     if config.seconds is not None:
         base["steps"] = None

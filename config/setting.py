@@ -7,6 +7,8 @@ BUILT_IN_NETWORKS = (
     "auto",
     "structured",
     "mlp",
+    "pooled-cnn",
+    "pooled-resnet",
     "small-cnn",
     "nature-cnn",
     "impala-resnet",

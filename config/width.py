@@ -9,6 +9,7 @@ SHORTEST_UNROLL = 8
 _STEPS_FOR_WIDTH = 0.25
 _USUAL_MINIBATCHES = 8  # in one epoch, at the widths for which the presets were tuned
 _PASSES_IN_A_RUN = 500  # A run with fewer is short of steps, and not of time.
+_FEWEST_BATCHES, _LARGEST_BATCH, _MOST_BYTES = 200, 8192, 1 << 28
 _FEWEST_EPOCHS = 2  # With one, the pass for the targets would cost half as much as the learning.
 
 
@@ -29,6 +30,22 @@ def sizes_for(envs: int, sizes: Mapping[str, Any], fixed: Collection[str] = ()) 
     if "minibatch_steps" not in fixed:
         minibatch = round(minibatch * math.sqrt(batch / first_batch))
     return dict(unroll_steps=unroll, batch_steps=batch, minibatch_steps=minibatch)
+
+
+def sizes_for_budget(steps: float, step_bytes: int, sizes: Mapping[str, Any]) -> dict[str, int]:
+    """The `sizes` for images, grown as far as the budget still has enough batches.
+
+    A larger batch from more environments has less noise, and a short run cannot afford it.
+    """
+    batch = sizes["batch_steps"]
+    while 2 * batch <= min(steps / _FEWEST_BATCHES, _LARGEST_BATCH, _MOST_BYTES / step_bytes):
+        batch *= 2
+    return dict(
+        envs=batch // sizes["unroll_steps"],
+        unroll_steps=sizes["unroll_steps"],
+        batch_steps=batch,
+        minibatch_steps=max(sizes["minibatch_steps"], batch // _USUAL_MINIBATCHES),
+    )
 
 
 def epochs_in_a_hurry(epochs: int, minibatches: float, batches: float) -> int:

@@ -12,7 +12,7 @@ from sphinx.application import Sphinx
 NAVIGATION = {
     "Start": "tutorial migrating gpu",
     "Guides": "environments structures simulators objectives settings runs policies not-learning "
-    "tuning compiling experiments sac imitation agents atari steering parts remote failures "
+    "tuning compiling experiments sac imitation agents images steering parts remote failures "
     "sharing",
     "Reference": "api/commands api/settings api/presets api/metrics api/python",
     "Background": "learning performance architecture protocol",

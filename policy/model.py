@@ -98,6 +98,13 @@ class Model(nn.Module):
     def device(self) -> torch.device:
         return self.policy_head.bias.device
 
+    @property
+    def reads_one_box(self) -> bool:
+        """Whether the policy is a built-in MLP or CNN on one Box, apart from any identity."""
+        alone = len(self.policy_leaves) == 1 + bool(self.spaces.identity)
+        plain = self.built_in and not self.structured
+        return alone and plain and self.policy_leaves[0].leaf.kind == "box"
+
     def fix_shapes(self, unroll_steps: int) -> None:
         """Keep to few shapes from now on, since a GPU needs a graph and tuning for each."""
         self.fixed_shapes = True

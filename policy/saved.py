@@ -16,6 +16,7 @@ from ..protocol.spaces.space import Space, Spaces
 from ..protocol.spaces.texts import as_bytes
 from ..system.errors import ConfigError
 from .distribution import ILLEGAL
+from .in_numpy import NumpyInference, suits_numpy
 from .model import Model
 from .restoring import open_policy, restore_model, single_policy
 from .sampler import Sampler
@@ -121,6 +122,8 @@ class Policy:
     def _use(self, model: Model) -> None:
         self._model, self._sampler = model, Sampler(model.distribution)
         self._decoder = ActionDecoder(model.spaces.action)
+        fast = suits_numpy(model) and not model.spaces.identity
+        self._in_numpy: Any = NumpyInference(model) if fast else None
 
     def _fitted(self, masks: Any) -> Spaces:
         """The spaces, once a policy that picks from a sequence has as many options as the masks."""
@@ -141,12 +144,17 @@ class Policy:
         self, leaves: _Leaves, masks: np.ndarray | None, greedy: bool, rewards: Any
     ) -> tuple[np.ndarray, np.ndarray]:
         count, masks = _count(leaves), self._masks(leaves, masks)
+        noise = 0.0 if greedy else self._sampler.noise(self._rng, count)
+        if self._in_numpy and not self._model.state_size:  # This makes no call to torch.
+            return self._sampler.choose(self._in_numpy(leaves, None)[0], masks, noise)
         with torch.inference_mode():
             memory = self._memory(count, rewards)
-            outputs, self._state = self._model.act_on_floats(self._floats(leaves), memory)
-        noise = 0.0 if greedy else self._sampler.noise(self._rng, count)
-        chosen = self._sampler.choose(outputs.numpy(), masks, noise)
-        self._model.feedback.note(self._state, *chosen, np.ones(count))
+            if self._in_numpy:
+                outputs, state = self._in_numpy(leaves, memory)
+            else:
+                outputs, state = self._model.act_on_floats(self._floats(leaves), memory)
+        self._state, chosen = state, self._sampler.choose(np.asarray(outputs), masks, noise)
+        self._model.feedback.note(state, *chosen, np.ones(count))
         return chosen
 
     def _masks(self, leaves: _Leaves, given: np.ndarray | None) -> np.ndarray | None:

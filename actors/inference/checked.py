@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 from torch.distributions import kl_divergence
 
+from ...policy.inference import Inference, Observations
 from ...policy.model import Model
 from .int8 import Int8Inference
-from .plain import Inference, Observations
 
 CALLS_BETWEEN_CHECKS = 200
 # Over the first 88k steps of Pong, the error is about 0.04 and the KL stays under 0.001.

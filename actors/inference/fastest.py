@@ -4,11 +4,11 @@ import time
 from collections.abc import Callable
 
 from ...config.resolved import Settings
+from ...policy.in_numpy import NumpyInference, suits_numpy
+from ...policy.inference import Inference, Observations
 from ...policy.model import Model
 from .checked import CheckedInt8Inference
-from .int8 import Int8Inference, can_quantise
-from .numpy import NumpyInference
-from .plain import Inference, Observations
+from .int8 import Int8Inference
 
 
 def fastest_inference(
@@ -19,18 +19,16 @@ def fastest_inference(
     int8 then goes on checking itself during play.
     """
     plain, leaf = Inference(model), model.policy_leaves[0]
-    alone = len(model.policy_leaves) == 1 + bool(model.spaces.identity)
-    alone = alone and model.built_in and not model.structured and leaf.leaf.kind == "box"
     in_bytes = leaf.pixels and leaf.leaf.stored_dtype == "uint8"
-    if alone and not leaf.axes and not leaf.pixels:
+    if suits_numpy(model):
         kind = NumpyInference
     elif settings.precision != "auto" or settings.deterministic:
         return plain
-    elif alone and leaf.axes and in_bytes and can_quantise(model.encoder.cnns[0]):  # pyright: ignore
+    elif model.reads_one_box and leaf.axes and in_bytes:
         kind = Int8Inference
     else:
         if any(leaf.pixels for leaf in model.policy_leaves):
-            tell("Actors infer in float32: int8 covers small-cnn and nature-cnn on one image.")
+            tell("Actors infer in float32: int8 covers a built-in CNN on a lone image of bytes.")
         return plain
     try:
         fast = CheckedInt8Inference(model, tell) if kind is Int8Inference else kind(model)

@@ -20,5 +20,5 @@ A2C = Recipe(
     ),
     for_images=_ONE_STEP | dict(optimiser="adam", learning_rate=5e-4, batch_steps=512),
     reports_kl=False,
-    atari_recipe=False,
+    image_recipe=False,
 )

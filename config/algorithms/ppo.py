@@ -44,7 +44,7 @@ class PpoFields:
     """
     replay: int = _setting("recent steps that PPO reuses for each new one", least=0, most=15)
     """Each batch is joined by this many times as many unrolls, drawn from the last 16 batches.
-    Those stay on the learner's device (120 MB for the Atari recipe), and are not saved in
+    Those stay on the learner's device (120 MB for Atari's batches of 1,024), and are not saved in
     checkpoints.
 
     Step counts, `lag`, `lag_kl` and the observation statistics cover new steps only. A replayed

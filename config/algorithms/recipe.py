@@ -19,5 +19,5 @@ class Recipe:
     """Whether the schedule `kl` has anything to follow."""
     sizes_follow_width: bool = True
     """Whether more environments change its unrolls and minibatches, or only its batches."""
-    atari_recipe: bool = True
-    """Whether it starts from the preset `atari`, or else from plain sizes and the Nature CNN."""
+    image_recipe: bool = True
+    """Whether it starts from the presets `image` and `atari`, or else from plain sizes and CNNs."""

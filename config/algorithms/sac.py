@@ -93,6 +93,7 @@ _FOR_VECTORS: dict[str, Any] = WITHOUT_EXTRAS | dict(
 # A sample of images costs about 30 times the arithmetic and 100 times the memory.
 _FOR_IMAGES = _FOR_VECTORS | dict(
     steps=500_000,
+    network="auto",
     short_start=False,
     samples_per_step=6.0,
     recency=3.0,

@@ -14,10 +14,16 @@ class NetworkFields:
     network: str = _setting(f"{', '.join(BUILT_IN_NETWORKS)} or module:callable")
     """These are the choices.
 
-    - `auto`: `small-cnn` for each image, beside one MLP for everything else.
+    - `auto`: `small-cnn` for each image, beside one MLP for everything else. Any other CNN that
+      you name takes that place.
     - `structured`: the same, with [layers that suit](../structures.md) each table of things, graph,
       small grid, large Discrete and text. It is the default where the spaces hold one of those.
     - `mlp`: layers of the widths in `hidden`. An image is flattened.
+    - `pooled-cnn`, the default for images: 16 filters at a stride that leaves about 32 cells a
+      side, then 32, 32 and 64 filters 3x3 with a max-pool before each. LayerNorm and 256 dense
+      read each channel's maximum, and a map of at most 6x6 cells.
+    - `pooled-resnet`: the stages of `impala-resnet`, read in the same way. It is the default on a
+      GPU if you set `steps` to 20M or more.
     - `small-cnn`: 16 filters 8x8 at stride 4, 32 filters 4x4 at stride 2, and 256 dense.
     - `nature-cnn`: 32 filters 8x8 at stride 4, 64 filters 4x4 at stride 2, 64 filters 3x3, and 512
       dense.
@@ -25,8 +31,8 @@ class NetworkFields:
     - `impala-resnet`: three residual stages of 16, 32 and 32 filters, and 256 dense.
     - `module:callable`: your own torch module, as in docs/environments.md#networks.
 
-    On an image with a side under 36, `small-cnn` and `nature-cnn` become two 3x3 layers. Beyond
-    128x128 the plain CNNs gain strided layers.
+    On an image with a side under 36, `pooled-cnn`, `small-cnn` and `nature-cnn` become two 3x3
+    layers. Beyond 128x128 the last two gain strided layers.
 
     A Box is taken for an image if it has three or four axes and two neighbouring ones of 5 or more,
     or if it is a uint8 matrix of at least 16x16. Channels may come first or last. Height and width

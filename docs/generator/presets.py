@@ -22,7 +22,8 @@ def page() -> Iterator[str]:
         f"A preset fills every setting that you leave out. {setting_link('preset')} says what each "
         "is for. Sizes that you leave out give way to those that you set, and a run's "
         "`config.toml` shows the outcome. `discrete` and `continuous` have unrolls of 64 and "
-        "batches of 1,024 if you set a budget under 100k steps. The network `structured` has "
+        "batches of 1,024 if you set a budget under 100k steps, and the batches of `image` and "
+        "`atari` [grow with the budget](../images.md#the-recipe). The network `structured` has "
         "[some values of its own](../structures.md#what-the-spaces-lead-to)."
     )
     yield "## Values"
@@ -38,13 +39,13 @@ def page() -> Iterator[str]:
         for preset, kind in kinds.items()
     }
     yield _values(columns | {"`sac`, goals": _resolved("discrete", algo="sac", hindsight=0.8)})
-    yield "With the `atari` preset, A2C has Adam and `nature-cnn`."
+    yield "With the `atari` preset, A2C has `nature-cnn`."
 
     yield "## Sizes by width"
     yield "These are the unroll, the batch and the minibatch, by [one rule](../learning.md#width)."
     kinds = {
         "`discrete`": ("discrete", "ppo"),
-        "`atari`": ("atari", "ppo"),
+        "`image`, on a short budget": ("image", "ppo"),
         "SAC": ("discrete", "sac"),
     }
     rows = (

@@ -4,11 +4,11 @@ import math
 from typing import Any
 
 from ...actors.probing.probe import EnvFacts
-from ...config.algorithms.ppo import WITHOUT_EXTRAS
+from ...config.algorithms.ppo import PPO, WITHOUT_EXTRAS
 from ...config.fields import given
-from ...config.presets import PRESETS, TEXTBOOK
+from ...config.presets import BY_BUDGET, PRESETS, RECIPES, TEXTBOOK
 from ...config.settings import Config
-from ...config.width import sizes_for
+from ...config.width import sizes_for, sizes_for_budget
 from ...protocol.spaces.space import Spaces
 from ...protocol.spaces.structure import grid_axes, structure_of
 from ...system.machine import usable_cores
@@ -26,6 +26,8 @@ _SELF_PLAY = WITHOUT_EXTRAS | dict(
     hidden=(128, 128),
     optimiser="muon",
 )
+_SELF_PLAY_ON_IMAGES = dict(learning_rate=5e-4, epochs=3, value_weight=0.5)
+_LONG_BUDGET = 20_000_000
 _MOST_CELLS = 19 * 19
 # Shared layers learn from every row or cell of a step, and so need fewer passes.
 _STRUCTURED = dict(
@@ -56,6 +58,8 @@ def for_layout(
     if preset in TEXTBOOK:
         return {"envs": max(PRESETS[preset]["envs"], facts.seats)}
     by_spaces: dict[str, Any] = {}
+    if preset in BY_BUDGET and RECIPES.get(given(config).get("algo", ""), PPO).image_recipe:
+        by_spaces = _for_images(config, facts, preset, on_gpu)
     if preset == "continuous":
         by_spaces["initial_std"] = _initial_std(facts.spaces)
     if preset in ("discrete", "continuous", "image") and not config.self_play:
@@ -63,17 +67,35 @@ def for_layout(
     if facts.seats:
         batch = _AGENT_SIZES["batch_steps"] * min(4, len(facts.spaces.policies))
         batch = max(batch, facts.seats * _AGENT_SIZES["unroll_steps"])
-        self_play = _SELF_PLAY | ({"network": "board-cnn"} if _plays_on_a_board(facts) else {})
+        self_play = _SELF_PLAY | (_SELF_PLAY_ON_IMAGES if preset == "image" else {})
+        self_play |= {"network": "board-cnn"} if _plays_on_a_board(facts) else {}
         uneven = bool(facts.spaces.other_policies) and not config.self_play
         return (
-            _AGENT_SIZES
-            | by_spaces
+            by_spaces
+            | _AGENT_SIZES
             | {"batch_steps": batch, "uneven_start": uneven}
             | (self_play if config.self_play else {})
         )
-    if preset == "atari" and not config.deterministic and "envs" not in given(config):
-        return {"envs": (envs := _busy_envs(config, on_gpu))} | sizes_for(envs, PRESETS[preset])
     return by_spaces
+
+
+def _for_images(config: Config, facts: EnvFacts, preset: str, on_gpu: bool) -> dict[str, Any]:
+    chosen, spaces = given(config), facts.spaces
+    on_gpu = on_gpu if config.device == "auto" else config.device != "cpu"
+    values: dict[str, Any] = {}
+    if not all(any(leaf.image_axes for leaf in own.leaves) for own in spaces.policies):
+        values["network"] = "auto"
+    elif on_gpu and (chosen.get("steps") or 0) >= _LONG_BUDGET:
+        values["network"] = "pooled-resnet"
+    if facts.seats or not RECIPES.get(chosen.get("algo", ""), PPO).sizes_follow_width:
+        return values
+    steps = chosen.get("steps", 0 if config.seconds else PRESETS[preset]["steps"]) or 0
+    step_bytes = sum(leaf.size * leaf.stored_dtype.itemsize for leaf in spaces.leaves)
+    values |= sizes_for_budget(steps, step_bytes, PRESETS[preset])
+    if preset == "atari" and not config.deterministic and "envs" not in chosen:
+        envs = max(values["envs"], _busy_envs(config, on_gpu))
+        values |= sizes_for(envs, values) | {"envs": envs}
+    return values
 
 
 def _for_structure(config: Config, facts: EnvFacts, preset: str) -> dict[str, Any]:
@@ -119,7 +141,6 @@ def _plays_on_a_board(facts: EnvFacts) -> bool:
 
 def _busy_envs(config: Config, on_gpu: bool) -> int:
     """A learner on a CPU is the limit long before the cores are."""
-    on_gpu = on_gpu if config.device == "auto" else config.device != "cpu"
     cores = int(usable_cores()) * (1 + len(config.hosts))
     if not on_gpu:
         cores //= 4  # It needs the other three.

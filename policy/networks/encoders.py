@@ -12,21 +12,14 @@ from torch import Tensor, nn
 from ...protocol.spaces.space import Space
 from ...system.errors import ConfigError
 from ...system.imports import import_callable
+from .cnns import cnn
 from .entities import EntityEncoder, EntityInput
 from .inputs import LeafInput
 from .readers import Readers
 
 Layer = TypeVar("Layer", nn.Linear, nn.Conv2d)
 
-# Each convolution is (filters, kernel, stride, padding); a dense layer of the given width follows.
-_CNNS = {
-    "small-cnn": ([(16, 8, 4, 0), (32, 4, 2, 0)], 256),
-    "nature-cnn": ([(32, 8, 4, 0), (64, 4, 2, 0), (64, 3, 1, 0)], 512),
-    "board-cnn": ([(32, 3, 1, 1), (32, 3, 1, 1), (16, 3, 1, 1)], 128),
-}
 _ACTIVATIONS = {"tanh": nn.Tanh, "elu": nn.ELU, "silu": nn.SiLU}
-_SMALLEST_SIDE = 36  # Strided kernels do not fit on less.
-_LARGEST_SIDE = 128  # Beyond this, more strided layers keep the dense layer small.
 
 
 def orthogonal(layer: Layer, gain: float = math.sqrt(2)) -> Layer:
@@ -42,66 +35,6 @@ def mlp(inputs: int, widths: Sequence[int], activation: str, norm: bool) -> nn.S
     bend = nn.ReLU(True) if norm or activation == "relu" else _ACTIVATIONS[activation]()
     layers = ([nn.Linear(a, b), *[nn.LayerNorm(b)] * norm, bend] for a, b in pairs)
     return nn.Sequential(*itertools.chain(*layers))
-
-
-class FlattenChannelsLast(nn.Module):
-    """Flattens in memory order, which copies nothing."""
-
-    def forward(self, x: Tensor) -> Tensor:
-        return x.permute(0, 2, 3, 1).flatten(1)
-
-
-class FoldedConv2d(nn.Conv2d):
-    """In bf16 on a CPU, reads each stride's worth of columns as one column with more channels.
-
-    In channels-last memory that copies nothing, and oneDNN is faster without the stride.
-    """
-
-    def forward(self, input: Tensor) -> Tensor:
-        fold = self.stride[1]
-        if not (input.is_cpu and input.dtype == torch.bfloat16) or self.padding != (0, 0):
-            return super().forward(input)
-        if input.shape[3] % fold or self.kernel_size[1] % fold:
-            return super().forward(input)
-        x, weight = (
-            whole.permute(0, 2, 3, 1).unflatten(2, (-1, fold)).flatten(3).permute(0, 3, 1, 2)
-            for whole in (input, self.weight)
-        )
-        return nn.functional.conv2d(x, weight, self.bias, (self.stride[0], 1))
-
-
-class _Residual(nn.Module):
-    def __init__(self, channels: int) -> None:
-        super().__init__()
-        self.first = nn.Conv2d(channels, channels, 3, padding=1)
-        self.second = nn.Conv2d(channels, channels, 3, padding=1)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return x + self.second(self.first(x.relu()).relu_())
-
-
-def cnn(name: str, height: int, width: int, channels: int) -> tuple[nn.Sequential, int]:
-    """A convolutional network that fits the image, and its number of features."""
-    layers: list[nn.Module] = []
-    if name == "impala-resnet":
-        for filters in 16, 32, 32:
-            layers += [nn.Conv2d(channels, filters, 3, padding=1), nn.MaxPool2d(3, 2, 1)]
-            layers += [_Residual(filters), _Residual(filters)]
-            channels, height, width = filters, (height + 1) // 2, (width + 1) // 2
-        layers.append(nn.ReLU())
-        features = 256
-    else:
-        plan, features = _CNNS[name]
-        if min(height, width) < _SMALLEST_SIDE and name != "board-cnn":
-            stride = 2 if min(height, width) >= 16 else 1
-            plan, features = [(16, 3, stride, stride - 1), (32, 3, stride, stride - 1)], 128
-        extra = max(0, math.ceil(math.log2(math.sqrt(height * width) / _LARGEST_SIDE)))
-        for filters, kernel, stride, padding in [*plan, *[(64, 3, 2, 1)] * extra]:
-            layers += [FoldedConv2d(channels, filters, kernel, stride, padding), nn.ReLU(True)]
-            height, width = ((n + 2 * padding - kernel) // stride + 1 for n in (height, width))
-            channels = filters
-    dense = nn.Linear(channels * height * width, features)
-    return nn.Sequential(*layers, FlattenChannelsLast(), dense, nn.ReLU(True)), features
 
 
 class Gate(nn.Module):

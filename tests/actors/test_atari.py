@@ -13,8 +13,8 @@ from pronk.actors.groups import open_group
 from pronk.actors.inference import checked as _checked
 from pronk.actors.inference import int8 as _int8
 from pronk.actors.inference.int8 import Int8Inference
-from pronk.actors.inference.plain import Inference
 from pronk.learner.data.frames import stack_frames
+from pronk.policy.inference import Inference
 from pronk.protocol.wire.unroll import RESET, TERMINATED, TRUNCATED
 from pronk.system.errors import ConfigError
 
@@ -81,8 +81,8 @@ def test_an_action_that_would_hang_the_emulator_is_refused():
         Rig("ALE/Pong-v5", 1, preset="atari-fast").group.step(np.array([[6]]), np.zeros((1, 0)))
 
 
-def int8_error(preset):
-    rig = Rig("PongNoFrameskip-v4", 2, 40, preset=preset).with_opinions()
+def int8_error(preset, **more):
+    rig = Rig("PongNoFrameskip-v4", 2, 40, preset=preset, **more).with_opinions()
     with torch.inference_mode():
         fast = Int8Inference(rig.model)
         fast.refresh(rig.group.observations)
@@ -94,6 +94,21 @@ def int8_error(preset):
 @pytest.mark.parametrize("preset", ["atari-fast", "reference"])
 def test_int8_agrees_with_float32(preset):
     assert 0 < int8_error(preset) < 0.12
+
+
+@pytest.mark.parametrize("network", ["small-cnn", "pooled-resnet", "impala-resnet"])
+def test_int8_covers_each_built_in_cnn(network):
+    assert 0 < int8_error("atari-fast", network=network) < 0.12
+
+
+@pytest.mark.parametrize(
+    "pool", [torch.nn.MaxPool2d(2, ceil_mode=True), torch.nn.MaxPool2d(3, 2, 1)]
+)
+def test_bytes_are_pooled_as_floats_are(pool):
+    for sides in (1, 2), (7, 8), (14, 5):
+        x = torch.randint(256, (2, 3, *sides), dtype=torch.uint8)
+        expected = pool(x.float())
+        assert _int8._max_pooled(pool, expected.shape, x).float().equal(expected)
 
 
 def test_both_int8_dense_kernels_give_one_result(monkeypatch):

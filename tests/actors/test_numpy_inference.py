@@ -5,8 +5,8 @@ import pytest
 import torch
 from parts import Rig
 from pronk.actors.inference.fastest import fastest_inference
-from pronk.actors.inference.numpy import NumpyInference
-from pronk.actors.inference.plain import Inference
+from pronk.policy.in_numpy import NumpyInference
+from pronk.policy.inference import Inference
 
 
 @pytest.mark.parametrize("memory", ["none", "lstm", "gru", "transformer"])

@@ -81,9 +81,9 @@ def test_every_preset_is_complete_and_survives_a_file(preset, algo):
     assert Config(**from_file(settings_text(given(config)))) == Config(**given(config))
 
 
-def test_a_presets_replay_gives_way_to_a2c_only():
+def test_a_presets_epochs_give_way_to_a2c_only():
     configs = [resolve(Config(**x), "atari-fast") for x in ({}, {"lstm": True}, {"algo": "a2c"})]
-    assert [(config.replay, config.epochs) for config in configs] == [(2, 1), (2, 1), (0, 1)]
+    assert [config.epochs for config in configs] == [2, 2, 1]
 
 
 @pytest.mark.parametrize(

@@ -22,6 +22,8 @@ slow = pytest.mark.slow
         pytest.param("user_envs:MaskInObservation", {}, marks=slow),
         ("user_envs:MaskInObservation", dict(frame_stack=2)),
         pytest.param("PongNoFrameskip-v4", dict(preset="atari-fast"), marks=slow),
+        ("subtle_envs:Shapes", dict(network="pooled-cnn")),
+        pytest.param("subtle_envs:Shapes", dict(network="pooled-resnet"), marks=slow),
         pytest.param("awkward_envs:HybridAction", {}, marks=slow),
         pytest.param("awkward_envs:MultiDiscreteAction", {}, marks=slow),
         pytest.param("awkward_envs:TupleObservation", {}, marks=slow),

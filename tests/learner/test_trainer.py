@@ -13,7 +13,7 @@ from pronk.learner.device.encoding import Encoding
 from pronk.learner.device.graph import disagreement
 from pronk.learner.optim.schedule import follow_kl
 from pronk.learner.trainer import Trainer
-from pronk.policy.networks.encoders import FoldedConv2d
+from pronk.policy.networks.cnns import FoldedConv2d
 from pronk.policy.normalisers import ObservationNormaliser, ValueHead
 from pronk.protocol.wire.unroll import RESET, TERMINATED, TRUNCATED
 from torch.testing import assert_close

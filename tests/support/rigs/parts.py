@@ -10,7 +10,6 @@ import torch
 from pronk.actors.actor import collector_for
 from pronk.actors.collector import Collector
 from pronk.actors.groups import open_group
-from pronk.actors.inference.plain import Inference
 from pronk.actors.networks import Networks
 from pronk.actors.probing.probe import ProbeOrders
 from pronk.actors.probing.trial import examine
@@ -27,6 +26,7 @@ from pronk.learner.progress import Progress
 from pronk.learner.start import starting_models
 from pronk.learner.trainer import Trainer
 from pronk.policy.checkpoint import Checkpoint
+from pronk.policy.inference import Inference
 from pronk.policy.layouts import unroll_layouts
 from pronk.protocol.wire.messages import Unroll
 from pronk.system.imports import named

@@ -18,7 +18,10 @@ def _cut(steps):
 
 
 GRAPHED = {
-    "pong-muon-replay": (PONG, dict(preset="atari-fast", rows=2, unroll_steps=8)),
+    "pong-muon-replay": (
+        PONG,
+        dict(preset="atari-fast", replay=2, epochs=1, rows=2, unroll_steps=8),
+    ),
     "pong-adam-lagged": (
         PONG,
         dict(preset="atari-large", max_lag=8, epochs=1, rows=2, unroll_steps=4),

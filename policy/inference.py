@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...policy.model import Model
+from .model import Model
 
 Observations = Sequence[np.ndarray]
 

@@ -4,11 +4,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ...policy.model import Model
-from ...policy.networks.encoders import BuiltInEncoder
-from ...policy.networks.recurrent import Lstm
-from ...policy.normalisers import MOST_EXCESS
-from .plain import Inference, Observations
+from .inference import Inference, Observations
+from .model import Model
+from .networks.encoders import BuiltInEncoder
+from .networks.recurrent import Lstm
+from .normalisers import MOST_EXCESS
 
 _ACTIVATIONS = {
     "relu": lambda x: np.maximum(x, 0, out=x),
@@ -16,6 +16,11 @@ _ACTIVATIONS = {
     "elu": lambda x: np.maximum(x, np.expm1(np.minimum(x, 0)), out=x),
     "silu": lambda x: x * (0.5 + 0.5 * np.tanh(0.5 * x)),
 }
+
+
+def suits_numpy(model: Model) -> bool:
+    leaf = model.policy_leaves[0]
+    return model.reads_one_box and not leaf.axes and not leaf.pixels
 
 
 class _Lstm:
@@ -87,7 +92,8 @@ class NumpyInference(Inference):
         return torch.from_numpy(self._features(observations))
 
     def _features(self, observations: Observations) -> np.ndarray:
-        x = observations[self._place].reshape(len(observations[0]), -1)
+        x = observations[self._place]
+        x = x.reshape(len(x), -1)
         if self._statistics:
             origin, mean, scale, knee, tail, far = self._statistics
             x = (x.astype(origin.dtype, copy=False) - origin).astype(np.float32, copy=False)
