@@ -122,6 +122,7 @@ _IMAGE = _PLAIN_IMAGE | dict(
     anneal_entropy=True,
     anneal_std=True,
     bounds_weight=0.2,
+    stagger_episodes=True,
     attend_to_motion=True,
     value_weight=2.0,
     max_kl=_MOST_KL,

@@ -19,13 +19,13 @@ from pathlib import Path
 
 import numpy as np
 import onnxruntime
-import pronk
 import torch
 from dialling import Caller, free_port
 from gymnasium import spaces
 from gymnasium.vector.utils import concatenate, create_empty_array
 from pronk.actors.envs.make import find_env, make_env
 from pronk.learner.products import product
+from pronk.policy.saved import load_policy
 from pronk.system.machine import usable_cores
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -88,7 +88,7 @@ class Trial:
             size: command("train", *self.words, "--steps", n, "--run-dir", folder / size)[0]
             for size, n in (("small", steps), ("large", 10 * steps))
         }
-        self.policy = pronk.load_policy(self.run, allow=TRUST)
+        self.policy = load_policy(self.run, allow=TRUST)
         self.model, self.seen, self.simulating = self.policy._model, [], 0.0
         settings = self.model.settings
         self.env = make_env(settings.environment, find_env(settings.env))

@@ -92,6 +92,9 @@ def _for_images(config: Config, facts: EnvFacts, preset: str, on_gpu: bool) -> d
     steps = chosen.get("steps", 0 if config.seconds else PRESETS[preset]["steps"]) or 0
     step_bytes = sum(leaf.size * leaf.stored_dtype.itemsize for leaf in spaces.leaves)
     values |= sizes_for_budget(steps, step_bytes, PRESETS[preset])
+    if spaces.continuous_size:  # A Gaussian's mean drifts with any change of the features.
+        values["learning_rate"] = PRESETS[preset]["learning_rate"] / 2
+        values |= {name: values[name] // 4 for name in ("unroll_steps", "batch_steps")}
     if preset == "atari" and not config.deterministic and "envs" not in chosen:
         envs = max(values["envs"], _busy_envs(config, on_gpu))
         values |= sizes_for(envs, values) | {"envs": envs}

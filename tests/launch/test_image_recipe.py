@@ -11,8 +11,8 @@ from pronk.launch.run.prepare import complete
 from pronk.system.imports import named
 
 
-def settings_for(shape, on_gpu=False, **asked):
-    factory = filled_spaces_env(spaces.Box(0, 255, shape, np.uint8), spaces.Discrete(3))
+def settings_for(shape, on_gpu=False, action=None, **asked):
+    factory = filled_spaces_env(spaces.Box(0, 255, shape, np.uint8), action or spaces.Discrete(3))
     with named(factory) as name:
         sent, config = [], Config(env=name, **asked)
         examine(ProbeOrders(EnvSettings.of(config, None), 0, 20.0), sent.append)
@@ -32,6 +32,7 @@ def test_atari_differs_from_other_images_only_in_its_frames_rewards_and_budget()
         ((64, 64, 3), dict(steps=250_000), (8, 1024, 256)),
         ((64, 64, 3), dict(steps=500_000), (16, 2048, 256)),
         ((64, 64, 3), dict(steps=10**8), (64, 8192, 1024)),
+        ((64, 64, 3), dict(steps=500_000, action=spaces.Box(-1, 1, (2,))), (16, 512, 256)),
         ((64, 64, 3), dict(seconds=60), (8, 1024, 256)),
         ((200, 200, 3), dict(steps=10**8), (16, 2048, 256)),
     ],
