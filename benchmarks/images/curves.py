@@ -6,7 +6,7 @@ from operator import itemgetter
 import numpy as np
 from matplotlib.figure import Figure
 
-from benchmarks.atari.games import GAMES, PUBLISHED, iqm
+from benchmarks.images.games import GAMES, PUBLISHED, iqm
 
 # The final scores of other trainers' PPO on BreakoutNoFrameskip-v4, after 10M steps.
 BREAKOUT = {"CleanRL": 415, "Stable-Baselines3": 398}

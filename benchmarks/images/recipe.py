@@ -1,26 +1,28 @@
-"""The Atari recipe on default settings. A part takes from minutes to hours.
+"""The recipe for images on default settings. A part takes from minutes to hours.
 
 Further flags go to `pronk train`.
 """
 
 import argparse
+import math
 import statistics
 import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.atari.curves import plot_breakout, plot_games
-from benchmarks.atari.games import GAMES, iqm
 from benchmarks.harness import evaluate, machine, release, train, train_once
+from benchmarks.images.curves import plot_breakout, plot_games
+from benchmarks.images.games import GAMES, iqm
 
 TOGETHER = "Pong", "Breakout", "Boxing", "MsPacman"
-MANY = {16: "250k", 128: "400k", 512: "800k"}  # environments, and their budget of steps
-FIRST_RELEASE = "4395d64"
+MANY = {8: "250k", 16: "250k", 128: "400k", 512: "800k"}  # environments, and their budget of steps
+EARLIER_RELEASE = "4731c20"
 
 
 def described(run):
     taken = run["steps"] + run["dropped_steps"]
-    return f"{taken:,} steps taken, at {run['steps_per_second']:,.0f} steps/s"
+    kl = max(line.get("kl") or 0 for line in run["metrics"])
+    return f"{taken:,} steps taken in {run['seconds']:.0f} s, with a KL of at most {kl:.2f}"
 
 
 def eight_games(folder, flags, args):
@@ -57,6 +59,21 @@ def many_envs(folder, flags, args):
         print(f"{envs} environments: {evaluate(keep)['mean_return']:.1f}, {described(run)}")
 
 
+def of_envpool(name, task, steps):
+    def part(folder, flags, _):
+        run = train_once(f"envpool/{task}", "--steps", steps, *flags, keep=folder / name)
+        highest = max(line["mean_return"] or -math.inf for line in run["metrics"])
+        scores = f"{run['mean_return']:.1f} in the last 100 episodes, and {highest:.1f} at best"
+        print(f"{scores}, {described(run)}")
+
+    part.__name__ = name
+    return part
+
+
+starpilot = of_envpool("starpilot", "StarpilotEasy-v0", "1M")
+car_racing = of_envpool("car_racing", "CarRacing-v3", "500k")
+
+
 def one_agent(folder, flags, _):
     """Four games in one agent, against an agent for each, with 250k steps of each game."""
     names = [f"ALE/{game}-v5" for game in TOGETHER]
@@ -69,20 +86,20 @@ def one_agent(folder, flags, _):
 
 
 def speed(_, flags, __):
-    """The recipe's steps per second, against those of the first release's atari-fast."""
-    words, ratios = ("ALE/Breakout-v5", "--seconds", 20, *flags), []
-    with release(FIRST_RELEASE) as prefix:
+    """The recipe's steps per second, against those of an earlier release's."""
+    words, ratios = ("ALE/Breakout-v5", "--steps", "500k", *flags), []
+    with release(EARLIER_RELEASE) as prefix:
         for _ in range(3):
-            now = train(*words)["steps_per_second"]
-            then = train(*words, "--preset", "atari-fast", prefix=prefix)["steps_per_second"]
+            now = train(*words, stop_after=20)["steps_per_second"]
+            then = train(*words, stop_after=20, prefix=prefix)["steps_per_second"]
             ratios.append(now / then)
-            print(f"  {now:,.0f} steps/s, and {then:,.0f} in the first release")
-    print(f"The recipe has {statistics.median(ratios):.2f} times the first release's speed")
+            print(f"  {now:,.0f} steps/s, and {then:,.0f} in {EARLIER_RELEASE}")
+    print(f"The recipe has {statistics.median(ratios):.2f} times that release's speed")
 
 
 PARTS = {
     part.__name__.replace("_", "-"): part
-    for part in (eight_games, breakout, many_envs, one_agent, speed)
+    for part in (eight_games, breakout, many_envs, starpilot, car_racing, one_agent, speed)
 }
 parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
 parser.add_argument("part", choices=PARTS)
