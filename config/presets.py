@@ -119,6 +119,7 @@ _IMAGE = _PLAIN_IMAGE | dict(
     unroll_steps=128,
     batch_steps=1024,
     epochs=2,
+    replay=1,
     anneal_entropy=True,
     anneal_std=True,
     bounds_weight=0.2,

@@ -13,7 +13,7 @@ GAMES = {
     "BattleZone": (2360, 37187.5),
     "RoadRunner": (11.5, 7845),
 }
-# Scores by steps, in the order of GAMES. docs/atari.md names the sources.
+# Scores by steps, in the order of GAMES. docs/images.md names the sources.
 PUBLISHED = {
     "IQN, ResNet": {
         500_000: (-1.2, 30.9, 36.0, 705, 701, 1187, 13863, 6549),

@@ -97,7 +97,7 @@ def actors():
     cores = int(usable_cores())
     cases = {
         "nature-cnn": ("nature-cnn", "ALL"),
-        "small-cnn": ("small-cnn", "ALL"),
+        "pooled-cnn": ("pooled-cnn", "ALL"),
         "nature-cnn, oneDNN held to AVX2": ("nature-cnn", "AVX2"),
     }
     shares = {name: [] for name in cases}

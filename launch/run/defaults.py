@@ -27,7 +27,7 @@ _SELF_PLAY = WITHOUT_EXTRAS | dict(
     optimiser="muon",
 )
 _SELF_PLAY_ON_IMAGES = dict(learning_rate=5e-4, epochs=3, value_weight=0.5)
-_LONG_BUDGET = 20_000_000
+_BUDGET_WITHOUT_REPLAY, _LONG_BUDGET = 1_000_000, 20_000_000
 _MOST_CELLS = 19 * 19
 # Shared layers learn from every row or cell of a step, and so need fewer passes.
 _STRUCTURED = dict(
@@ -87,14 +87,17 @@ def _for_images(config: Config, facts: EnvFacts, preset: str, on_gpu: bool) -> d
         values["network"] = "auto"
     elif on_gpu and (chosen.get("steps") or 0) >= _LONG_BUDGET:
         values["network"] = "pooled-resnet"
+    steps = chosen.get("steps", 0 if config.seconds else PRESETS[preset]["steps"]) or 0
+    if facts.seats or spaces.continuous_size or steps >= _BUDGET_WITHOUT_REPLAY:
+        values["replay"] = 0
     if facts.seats or not RECIPES.get(chosen.get("algo", ""), PPO).sizes_follow_width:
         return values
-    steps = chosen.get("steps", 0 if config.seconds else PRESETS[preset]["steps"]) or 0
     step_bytes = sum(leaf.size * leaf.stored_dtype.itemsize for leaf in spaces.leaves)
     values |= sizes_for_budget(steps, step_bytes, PRESETS[preset])
     if spaces.continuous_size:  # A Gaussian's mean drifts with any change of the features.
         values["learning_rate"] = PRESETS[preset]["learning_rate"] / 2
         values |= {name: values[name] // 4 for name in ("unroll_steps", "batch_steps")}
+        values |= {name: PRESETS["continuous"][name] for name in ("gamma", "gae_lambda")}
     if preset == "atari" and not config.deterministic and "envs" not in chosen:
         envs = max(values["envs"], _busy_envs(config, on_gpu))
         values |= sizes_for(envs, values) | {"envs": envs}

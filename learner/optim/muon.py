@@ -16,7 +16,7 @@ _ROUNDS, _POLYNOMIAL = 5, (3.4445, -4.775, 2.0315)
 _MOMENTUM = 0.9
 _STEP_SIZE = 0.6  # the root mean square of a step, in learning rates
 _LEAST_SIDE = 16
-LARGEST_WEIGHTS = 0.16  # as a root mean square, which the Atari recipe nears after 500k steps
+LARGEST_WEIGHTS = 0.16  # as a root mean square, which small-cnn nears in 500k steps of Atari
 
 
 def suits(weight: Tensor) -> bool:

@@ -179,6 +179,7 @@ def test_ataris_sizes_follow_the_device_that_was_really_chosen(update_works, env
     monkeypatch.setattr(memory, "learner_device", lambda *_: contextlib.nullcontext(choice))
     monkeypatch.setattr(defaults, "usable_cores", lambda: 64)
     facts = EnvFacts(Rig("awkward_envs:Plain").checkpoint().spaces, True, None)
-    sized = functools.partial(prepare.complete, Config(env="any", network="mlp"), facts)
+    asked = Config(env="any", network="mlp", steps=500_000)
+    sized = functools.partial(prepare.complete, asked, facts)
     with memory.settings_and_device(sized, facts.spaces) as (settings, _):
         assert settings.envs == envs

@@ -43,6 +43,19 @@ def test_batches_of_images_grow_with_the_budget_as_far_as_memory_allows(shape, a
 
 
 @pytest.mark.parametrize(
+    ("asked", "replay", "gamma"),
+    [
+        (dict(steps=500_000), 1, 0.99),
+        (dict(steps=10**6), 0, 0.99),
+        (dict(steps=500_000, action=spaces.Box(-1, 1, (2,))), 0, 0.997),
+    ],
+)
+def test_a_short_budget_replays_and_continuous_actions_look_further_ahead(asked, replay, gamma):
+    found = settings_for((40, 40, 3), **asked)
+    assert (found.replay, found.gamma) == (replay, gamma)
+
+
+@pytest.mark.parametrize(
     ("on_gpu", "asked", "network"),
     [
         (True, dict(steps=10**8), "pooled-resnet"),
