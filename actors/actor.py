@@ -8,7 +8,6 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from ..config.setting import SOCKET
 from ..policy.layouts import unroll_layouts
 from ..policy.model import Model
 from ..protocol.wire import messages
@@ -116,7 +115,7 @@ class Actor:
 
     def _open(self, plan: messages.Group, *, repeatable: bool) -> None:
         spec, settings = self._spec, self._spec.settings
-        if settings.env_name.startswith(SOCKET):
+        if settings.dials_in:
             orders = spec.spaces, self._layouts[0], plan.envs, plan.seed, self._beat, spec.calls
             self._collectors[plan.id] = crowd = CrowdCollector(self._networks, *orders)
             self._groups[plan.id] = crowd.group

@@ -85,6 +85,11 @@ class Fields(
         return {name.partition(":")[0] for name in self.code_names if ":" in name}
 
     @property
+    def dials_in(self) -> bool:
+        """Whether the environment is simulators that connect to a socket."""
+        return self.env_name.startswith(SOCKET)
+
+    @property
     def has_remote_pools(self) -> bool:
         return bool(self.listen or self.hosts or self.cluster)
 

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 from ..config.fields import ARGUMENTS, TABLES, given
 from ..config.parsing import check_name, parse_setting
 from ..config.references import overridden
-from ..config.setting import SOCKET
 from ..config.settings import Config, with_stored
 from ..config.values import positive
 from ..system.errors import ConfigError
@@ -317,7 +316,7 @@ def export(
     with Display(), contextlib.ExitStack() as playing:
         checkpoint = single_policy(open_policy(run, best=best, allow=allow), agent, task)
         gap = dict
-        if count and not checkpoint.settings.env_name.startswith(SOCKET):
+        if count and not checkpoint.settings.dials_in:
             measuring = measuring_greedy_gap(run, count, best=best, task=task, allow=allow)
             gap = playing.enter_context(measuring)
         return write_model(checkpoint, Path(path).expanduser(), sampled=sampled, as_c=as_c) | gap()

@@ -16,8 +16,8 @@ import torch
 from torch import Tensor
 
 from ..config.fields import given
-from ..config.presets import stored_settings
 from ..config.resolved import Settings
+from ..config.resolving import stored_settings
 from ..config.storing import storable
 from ..config.upgrade import CHECKPOINT_FORMAT as FORMAT
 from ..config.upgrade import upgrade_checkpoint

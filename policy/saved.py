@@ -222,7 +222,7 @@ def _arrays(
     """An array [N, ...] for each leaf, from what a program passed."""
     try:
         if batched and space.children and isinstance(value, list):  # one tree for each row
-            parts: Any = list(zip(*map(space.flatten, value), strict=True))
+            parts: Any = space.flatten_each(value)
         else:
             parts = space.flatten(value)
     except KeyError as key:

@@ -15,8 +15,8 @@ from pathlib import Path
 
 import msgspec
 
-from ...config.presets import stored_settings
 from ...config.resolved import Settings
+from ...config.resolving import stored_settings
 from ...protocol.wire import messages
 from ...protocol.wire.addresses import Address
 from ...protocol.wire.keys import Key

@@ -18,7 +18,7 @@ from pathlib import Path
 import torch
 from parts import Rig
 from pronk.actors.groups import open_group
-from pronk.config.presets import resolve
+from pronk.config.resolving import resolve
 from pronk.config.settings import Config
 from pronk.launch.run.run import configure_torch
 from pronk.launch.tuning.measure import measure_learner

@@ -16,7 +16,7 @@ import torch
 from parts import Rig
 from pronk.actors.pool import pool
 from pronk.actors.pool.supervisor import ActorProcess, Supervisor
-from pronk.config.presets import resolve
+from pronk.config.resolving import resolve
 from pronk.config.settings import Config
 from pronk.launch.run.run import configure_torch
 from pronk.protocol.wire import messages

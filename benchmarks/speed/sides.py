@@ -17,7 +17,7 @@ import torch
 from light_client import LightClient, serve_all
 from parts import Rig
 from pronk.actors.groups import open_group
-from pronk.config.presets import resolve
+from pronk.config.resolving import resolve
 from pronk.config.settings import Config
 from pronk.launch.cluster.pools import LocalPool
 from pronk.launch.run.run import configure_torch
@@ -98,6 +98,7 @@ def actors():
     cases = {
         "nature-cnn": ("nature-cnn", "ALL"),
         "pooled-cnn": ("pooled-cnn", "ALL"),
+        "small-cnn": ("small-cnn", "ALL"),
         "nature-cnn, oneDNN held to AVX2": ("nature-cnn", "AVX2"),
     }
     shares = {name: [] for name in cases}

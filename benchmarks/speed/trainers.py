@@ -8,7 +8,7 @@ import statistics
 import subprocess
 import sys
 
-from pronk.config.presets import resolve
+from pronk.config.resolving import resolve
 from pronk.config.settings import Config
 from pronk.launch.run.run import configure_torch
 from pronk.system.machine import usable_cores

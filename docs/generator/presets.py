@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, get_args
 
 from pronk.config.fields import SETTINGS, given
-from pronk.config.presets import resolve
+from pronk.config.resolving import resolve
 from pronk.config.setting import FROM_PRESET
 from pronk.config.settings import Config
 from pronk.launch.run.defaults import _AGENT_SIZES, _SELF_PLAY

@@ -6,9 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from ...config.presets import widened
 from ...config.resolved import Settings
-from ...config.setting import SOCKET
+from ...config.resolving import widened
 from ...config.width import cost_of_width
 from ...learner.algorithms.named import needs_of
 from ...learner.server.placement import group_size, useful_actors
@@ -84,7 +83,7 @@ class _Case:
         if pipeline is None:
             if self.learner_wait < 0.5:
                 return Verdict("learner", "learner", "The learner limits this run.")
-            if self.settings.env_name.startswith(SOCKET):
+            if self.settings.dials_in:
                 return Verdict("actors", "simulator", "The run waits for simulators.")
             return self._actors_limit(Advice("More --actors would step environments side by side"))
         if self.learner_wait > _WAITING and self.actor_wait > _WAITING and not self._saturated():
@@ -137,7 +136,7 @@ class _Case:
     def _more_supply(self, pipeline: Pipeline) -> Advice:
         """More actors if these cores and this batch can use them; else what stands in the way."""
         window, settings, cores = self.window, self.settings, self.machine.cores
-        if settings.env_name.startswith(SOCKET):
+        if settings.dials_in:
             return Advice("More simulators, or more agents in each, would fill the learner")
         local = window.local.view.actors if window.local else 0
         remote_rate = sum(host["steps"] for host in window.remote) / window.seconds

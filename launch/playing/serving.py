@@ -35,7 +35,7 @@ def open_to_serve(run: str, address: str, *, best: bool, allow: frozenset[str]) 
             f"{settings.env_name} is a PettingZoo or ALE environment, for which no simulator can "
             "stand in. Use load_policy, or pronk export."
         )
-    wrappers = settings.wrappers if settings.env_name.startswith(SOCKET) else ()
+    wrappers = settings.wrappers if settings.dials_in else ()
     unread = dict(env_kwargs={}, log_info=(), limit=(), durations=None, goal_reward=None)
     policy = in_environment(policy, f"{SOCKET}{address}", wrappers=wrappers, **unread)
     check_stored(policy.settings.evaluation_environment, Trust.of(run, allow))

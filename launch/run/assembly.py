@@ -10,7 +10,6 @@ import torch
 from ...actors.envs.group import with_policies
 from ...actors.probing.probe import EnvFacts
 from ...config.resolved import Settings
-from ...config.setting import SOCKET
 from ...learner.checkpoints import resumed_progress
 from ...learner.learner import Learner
 from ...learner.progress import Progress
@@ -72,7 +71,7 @@ def assemble(
             cpu_share,
             weights_layout(settings, models).size,
             divisible=not facts.fixed_size and len(settings.tasks) == 1,
-            most_on_a_host=1 if settings.env_name.startswith(SOCKET) else MOST_ACTORS,
+            most_on_a_host=1 if settings.dials_in else MOST_ACTORS,
             one_by_default=facts.one_actor_a_host or settings.actors == settings.envs == 1,
         )
         yield Parts(Learner(trainers, progress, server, server, started), server, choice.why_no_gpu)

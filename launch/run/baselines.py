@@ -3,7 +3,6 @@
 from ...actors.probing.probe import ProbeOrders
 from ...actors.probing.trial import examine
 from ...config.resolved import EnvSettings
-from ...config.setting import SOCKET
 from ...config.settings import Config
 from ...policy.checkpoint import Checkpoint
 from ...system.errors import ConfigError
@@ -14,7 +13,7 @@ def without_policy(config: Config) -> Checkpoint:
     """A checkpoint with no weights, and the settings and spaces that a new run would have."""
     if not config.env:
         raise ConfigError("No run is named, so say where to play, as in --env CartPole-v1.")
-    if config.env_name.startswith(SOCKET):  # The connection that is looked at must also play.
+    if config.dials_in:  # The connection that is looked at must also play.
         facts = examine(ProbeOrders(EnvSettings.of(config, None), config.seed, 0), lambda _: None)
         return Checkpoint(prepare.complete(config, facts), facts.spaces, {}, {}, {"steps": 0})
     with prepare.start_probe(config, prepare.TRIAL_SECONDS) as probe:

@@ -9,8 +9,9 @@ from typing import Any
 
 from ...actors.probing.probe import EnvFacts, Probe, ProbeOrders, Trial
 from ...config.fields import given
-from ...config.presets import PRESETS, TEXTBOOK, most_steps_for, resolve
+from ...config.presets import PRESETS, TEXTBOOK
 from ...config.resolved import EnvSettings, Settings
+from ...config.resolving import most_steps_for, resolve
 from ...config.setting import SOCKET
 from ...config.settings import Config, chosen_by_user
 from ...learner.algorithms.named import needs_of
@@ -34,7 +35,7 @@ def require_env(config: Config) -> None:
 
 def require_own_copies(config: Config, purpose: str) -> None:
     require_env(config)
-    if config.env_name.startswith(SOCKET):
+    if config.dials_in:
         raise ConfigError(
             f"Simulators that dial in serve one run, and {purpose} needs several. Use pronk train."
         )
@@ -50,7 +51,7 @@ def require_fixed_length(config: Config) -> None:
 def start_probe(config: Config, seconds: float, **orders: Any) -> Probe:
     """A look at the environment, with the spaces that it will have in training."""
     require_env(config)
-    if config.env_name.startswith(SOCKET):
+    if config.dials_in:
         address = Address.parse(config.env_name.removeprefix(SOCKET))
         log.warning("Waiting for a simulator to connect to %s.", address)
     preset = {} if config.preset in TEXTBOOK else PRESETS.get(config.preset, {})
@@ -153,7 +154,7 @@ def complete(config: Config, facts: EnvFacts, on_gpu: bool = False) -> Settings:
         facts.seats or facts.fixed_size or len(config.tasks) > 1
     ):
         config = dataclasses.replace(config, envs_per_actor=config.envs_per_actor or 1)
-    if facts.fixed_size and not (config.env_name.startswith(SOCKET) and config.envs_per_actor):
+    if facts.fixed_size and not (config.dials_in and config.envs_per_actor):
         if config.envs_per_actor not in (None, facts.fixed_size):
             raise ConfigError(
                 f"envs_per_actor is {config.envs_per_actor}, but {config.env_name} always holds "

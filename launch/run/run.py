@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ...config.fields import given
-from ...config.presets import resolve
 from ...config.references import overridden, require_secrets
 from ...config.resolved import Settings
+from ...config.resolving import resolve
 from ...config.seal import Seal
 from ...config.settings import Config, chosen_by_user
 from ...system.imports import require_findable, shared

@@ -15,7 +15,6 @@ from ...actors.probing.probe import QUICK_STEPS
 from ...config.fields import given
 from ...config.references import hidden_arguments
 from ...config.resolved import Settings
-from ...config.setting import SOCKET
 from ...config.storing import without_secrets
 from ...learner.checkpoints import Checkpoints
 from ...learner.league import League
@@ -295,7 +294,7 @@ class Session:
 
 def _beyond_the_budget(settings: Settings, steps: int) -> str:
     extras = [f"up to {QUICK_STEPS} random steps that tried the environment"]
-    if settings.env_name.startswith(SOCKET):
+    if settings.dials_in:
         extras = ["the unrolls that simulators have under way at the end"]
     if rest := -steps % settings.batch_steps:
         extras.insert(0, f"{rest:,} steps that fill the last batch")

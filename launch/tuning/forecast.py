@@ -5,8 +5,8 @@ import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from ...config.presets import widened
 from ...config.resolved import Settings
+from ...config.resolving import widened
 from ...config.width import cost_of_width
 from ...learner.server.placement import group_size, useful_actors
 from ..monitoring.pipeline import UNROLL_CPU_SECONDS, Pipeline

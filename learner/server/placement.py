@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ...config.presets import widened
 from ...config.resolved import Settings
+from ...config.resolving import widened
 from ...protocol.wire.messages import Assignment, Group, Hello
 from .hosts import ActorState, Host
 from .ordered_credits import fixed_groups

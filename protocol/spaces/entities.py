@@ -32,12 +32,9 @@ def entity_rows(leaf: Space, value: Any, path: str) -> np.ndarray:
         elif isinstance(value, dict) or (leaf.stacks and feature.kind == "tuple"):
             parts = feature.flatten(value)
         else:
-            parts = list(zip(*map(feature.flatten, value), strict=True))
-        arrays = [np.asarray(part, leaf.stored_dtype) for part in parts]
-        pairs = list(zip(arrays, feature.leaves, strict=True))
-        if any(len(x) and _sides(x.shape[1:]) != _sides(part.shape) for x, part in pairs):
-            raise ValueError("an entity has another shape")
-        return np.concatenate([x.reshape(len(x), part.size) for x, part in pairs], 1)
+            parts = feature.flatten_each(value)
+        dtype, pairs = leaf.stored_dtype, zip(parts, feature.leaves, strict=True)
+        return np.concatenate([_column(np.asarray(x, dtype), part) for x, part in pairs], 1)
     except (KeyError, IndexError, TypeError, ValueError):
         raise ConfigError(
             f"The {path} is {value!r:.80}, which is not of the space {leaf}. Make the two agree."
@@ -86,6 +83,12 @@ def _entities(leaf: Space, array: np.ndarray) -> Any:
     if leaf.stacks:
         return feature.assemble(iter(parts))
     return tuple(feature.assemble(iter(entity)) for entity in zip(*parts, strict=True))
+
+
+def _column(x: np.ndarray, part: Space) -> np.ndarray:
+    if len(x) and x.shape[1:] != part.shape and _sides(x.shape[1:]) != _sides(part.shape):
+        raise ValueError("an entity has another shape")
+    return x.reshape(len(x), part.size)
 
 
 def _sides(shape: tuple[int, ...]) -> list[int]:

@@ -135,6 +135,15 @@ class Space:
         names = zip(self.keys or range(len(self.children)), self.children, strict=True)
         return [part for name, child in names for part in child.flatten(value[name])]
 
+    def flatten_each(self, values: Sequence[Any]) -> list[Any]:
+        """For each leaf, its parts in all of the `values`. The tree is walked only once."""
+        if self.kind not in ("dict", "tuple"):
+            return [values]
+        if self.reads == "graph":
+            return list(zip(*map(self.flatten, values), strict=True))
+        names = zip(self.keys or range(len(self.children)), self.children, strict=True)
+        return [x for name, child in names for x in child.flatten_each([v[name] for v in values])]
+
     def _graph_parts(self, graph: Any) -> list[Any]:
         if not hasattr(graph, "nodes"):  # A batch holds one graph for each row.
             return list(zip(*map(self._graph_parts, graph), strict=True))

@@ -14,7 +14,7 @@ from pronk.actors.envs.make import find_env
 from pronk.actors.groups import open_group
 from pronk.actors.networks import Networks
 from pronk.actors.weight_store import WeightStore
-from pronk.config.presets import resolve
+from pronk.config.resolving import resolve
 from pronk.launch import Config, ConfigError
 from pronk.learner.budget import Budget
 from pronk.learner.data.batch import Delivery, Stager

@@ -4,7 +4,7 @@ import pytest
 from pronk.actors.envs import blend_table as _blend_table
 from pronk.actors.envs.blend_table import without_blend_table
 from pronk.actors.groups import open_group
-from pronk.config.presets import resolve
+from pronk.config.resolving import resolve
 from pronk.config.settings import Config
 from pronk.system.linking import linked_pointer
 

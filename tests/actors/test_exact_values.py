@@ -11,7 +11,7 @@ from gymnasium.vector import SyncVectorEnv
 from parts import Rig
 from pronk.actors.envs.describe import describe_space
 from pronk.actors.groups import open_group
-from pronk.config.presets import resolve
+from pronk.config.resolving import resolve
 from pronk.config.settings import Config
 from pronk.protocol.spaces.actions import ActionDecoder
 

@@ -6,7 +6,7 @@ from gymnasium.envs.classic_control import CartPoleEnv
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from parts import Rig, in_one_process, saved
 from pronk.actors.groups import open_group
-from pronk.config.presets import resolve
+from pronk.config.resolving import resolve
 from pronk.config.settings import Config
 from pronk.launch import ConfigError, evaluate
 from pronk.protocol.wire.unroll import FILLER, RESET, TERMINATED, TRUNCATED, is_sound

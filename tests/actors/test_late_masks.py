@@ -8,7 +8,7 @@ from pronk.actors.groups import open_group
 from pronk.actors.probing.play import RandomPlay
 from pronk.actors.probing.probe import Probe, ProbeOrders
 from pronk.actors.probing.trial import examine
-from pronk.config.presets import resolve
+from pronk.config.resolving import resolve
 from pronk.launch import Config, ConfigError, evaluate
 from vector_envs import MaskedLater
 

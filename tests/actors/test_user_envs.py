@@ -14,7 +14,7 @@ from parts import Rig, filled_spaces_env
 from pronk.actors.envs.describe import describe_space
 from pronk.actors.groups import open_group
 from pronk.actors.probing.play import obeys_seed
-from pronk.config.presets import resolve
+from pronk.config.resolving import resolve
 from pronk.config.settings import Config
 from pronk.launch.playing.episodes import Plan
 from pronk.launch.playing.evaluate import score_policy

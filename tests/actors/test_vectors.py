@@ -13,7 +13,7 @@ from awkward_envs import Plain
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from parts import Rig, in_one_process, saved
 from pronk.actors.groups import open_group
-from pronk.config.presets import resolve
+from pronk.config.resolving import resolve
 from pronk.launch import Config, ConfigError
 from pronk.protocol.wire.unroll import FILLER
 from running import Command, wait_for

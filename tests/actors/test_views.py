@@ -7,8 +7,8 @@ import onnxruntime
 import pytest
 from parts import in_one_process, saved
 from pronk.actors.groups import open_group
-from pronk.config.presets import resolve
 from pronk.config.resolved import EnvSettings
+from pronk.config.resolving import resolve
 from pronk.config.settings import Config
 from pronk.launch import evaluate, export_onnx
 from pronk.learner.start import starting_models

@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 from guarded_envs import SECRET
 from parts import Rig
-from pronk.config.presets import resolve, stored_settings
 from pronk.config.redaction import HIDDEN, redacted
 from pronk.config.references import overridden, same_but_for_secrets
+from pronk.config.resolving import resolve, stored_settings
 from pronk.config.storing import without_secrets
 from pronk.config.values import keywords
 from pronk.launch import Config, ConfigError, evaluate, resume, train

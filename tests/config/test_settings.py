@@ -10,7 +10,8 @@ import pytest
 from pronk.config.fields import SETTINGS, given
 from pronk.config.files import read_settings, settings_text
 from pronk.config.parsing import parse_setting
-from pronk.config.presets import PRESETS, resolve, widened
+from pronk.config.presets import PRESETS
+from pronk.config.resolving import resolve, widened
 from pronk.config.storing import storable
 from pronk.launch import Config, ConfigError
 from pronk.launch.api import _asked

@@ -12,7 +12,7 @@ from parts import in_one_process
 from pronk.actors.envs.calls import call_env
 from pronk.actors.groups import open_group
 from pronk.config.files import read_settings
-from pronk.config.presets import resolve
+from pronk.config.resolving import resolve
 from pronk.launch import Config, ConfigError, evaluate, resume, train
 from pronk.launch.run.control import Steering
 from pronk.learner.progress import Progress

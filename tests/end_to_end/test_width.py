@@ -3,7 +3,7 @@
 import signal
 
 import pytest
-from pronk.config.presets import resolve, widened
+from pronk.config.resolving import resolve, widened
 from pronk.config.settings import Config
 from pronk.protocol.wire.keys import read_or_create_key
 from running import Command, latest, summary

@@ -5,7 +5,7 @@ import logging
 from pathlib import Path
 
 import pytest
-from pronk.config.presets import resolve
+from pronk.config.resolving import resolve
 from pronk.launch import Config
 from pronk.launch.display import display as _display
 from pronk.launch.display.numbers import size

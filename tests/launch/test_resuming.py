@@ -15,7 +15,7 @@ from gymnasium import spaces
 from parts import Rig
 from pronk.actors.envs.describe import describe_space
 from pronk.config.files import read_settings
-from pronk.config.presets import resolve, stored_settings
+from pronk.config.resolving import resolve, stored_settings
 from pronk.config.settings import Config
 from pronk.config.upgrade import upgraded_settings
 from pronk.launch import resume

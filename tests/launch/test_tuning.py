@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 from parts import Rig
-from pronk.config.presets import resolve
+from pronk.config.resolving import resolve
 from pronk.config.settings import Config
 from pronk.launch.monitoring.balancer import Balancer
 from pronk.launch.monitoring.window import Machine

@@ -3,7 +3,7 @@
 import heapq
 
 import pytest
-from pronk.config.presets import resolve
+from pronk.config.resolving import resolve
 from pronk.config.settings import Config
 from pronk.launch.monitoring.pipeline import Pipeline
 from pronk.launch.monitoring.steady import SteadyVerdict

@@ -9,7 +9,7 @@ from collections import Counter
 
 import pytest
 from parts import Rig
-from pronk.config.presets import resolve
+from pronk.config.resolving import resolve
 from pronk.config.settings import Config
 from pronk.learner.data.batch import Delivery
 from pronk.learner.progress import Progress

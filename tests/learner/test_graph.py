@@ -7,7 +7,7 @@ import pytest
 import torch
 from parts import Rig
 from pronk.actors.groups import open_group
-from pronk.config.presets import resolve
+from pronk.config.resolving import resolve
 from pronk.config.settings import Config
 from pronk.learner.data.batch import Delivery
 from pronk.learner.device import precision as _precision

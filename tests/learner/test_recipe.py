@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 from parts import Rig, in_one_process
-from pronk.config.presets import resolve
+from pronk.config.resolving import resolve
 from pronk.config.settings import Config
 from pronk.learner.algorithms.extras.brake import Brake
 from pronk.learner.algorithms.extras.exploration import follow_band

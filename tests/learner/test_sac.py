@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from parts import Rig, in_one_process
-from pronk.config.presets import resolve
+from pronk.config.resolving import resolve
 from pronk.config.settings import Config
 from pronk.launch import ConfigError
 from pronk.launch.monitoring.threads import first_threads

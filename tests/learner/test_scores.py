@@ -12,7 +12,7 @@ from pronk.actors import collector
 from pronk.actors.agents import collector as agent_collector
 from pronk.actors.groups import open_group
 from pronk.actors.networks import Networks
-from pronk.config.presets import resolve
+from pronk.config.resolving import resolve
 from pronk.config.settings import Config
 from pronk.learner.checkpoints import Checkpoints
 from pronk.learner.progress import Progress

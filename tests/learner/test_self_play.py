@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from parts import in_one_process
-from pronk.config.presets import resolve
+from pronk.config.resolving import resolve
 from pronk.config.settings import Config
 from pronk.learner.checkpoints import Checkpoints
 from pronk.learner.league import League

@@ -8,7 +8,7 @@ import torch
 import user_envs
 from parts import Rig, in_one_process, saved
 from pronk.actors.groups import open_group
-from pronk.config.presets import resolve
+from pronk.config.resolving import resolve
 from pronk.launch import Config, ConfigError, evaluate
 from pronk.launch.playing.episodes import Plan
 from pronk.launch.playing.evaluate import score_policy

@@ -4,7 +4,7 @@ import torch
 from gymnasium import spaces
 from parts import Rig, filled_spaces_env
 from pronk.actors.envs.describe import describe_space
-from pronk.config.presets import resolve
+from pronk.config.resolving import resolve
 from pronk.config.settings import Config
 from pronk.launch import ConfigError
 from pronk.policy import Policy

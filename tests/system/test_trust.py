@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from pronk.config.fields import given
-from pronk.config.presets import stored_settings
+from pronk.config.resolving import stored_settings
 from pronk.launch.cli.main import run
 from pronk.launch.folder import config_text
 from pronk.policy import load_policy

@@ -2,7 +2,7 @@
 
 import secrets
 
-from pronk.config.presets import stored_settings
+from pronk.config.resolving import stored_settings
 from pronk.learner.data.batch import random_unroll
 from pronk.protocol.wire import messages
 from pronk.protocol.wire.sockets import Client, wait

@@ -13,8 +13,8 @@ from pronk.actors.groups import open_group
 from pronk.actors.networks import Networks
 from pronk.actors.probing.probe import ProbeOrders
 from pronk.actors.probing.trial import examine
-from pronk.config.presets import resolve
 from pronk.config.resolved import EnvSettings
+from pronk.config.resolving import resolve
 from pronk.config.settings import Config
 from pronk.launch.folder import write_config
 from pronk.launch.run.prepare import complete
