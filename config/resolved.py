@@ -71,7 +71,7 @@ class EnvSettings:
 
 @dataclass(frozen=True, kw_only=True)
 class Settings(Fields):
-    """Made by `presets.resolve`."""
+    """Made by `resolving.resolve`."""
 
     def __post_init__(self) -> None:
         if left_open := SETTINGS.keys() - given(self).keys():

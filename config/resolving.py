@@ -91,8 +91,9 @@ def resolve(
     if chosen["preset"] in BY_BUDGET and not recipe.image_recipe:
         base = PLAIN_ATARI if chosen["preset"] == "atari" else PLAIN_IMAGE
     base = base | dict(adapted)
-    base |= recipe.for_images if chosen["preset"] in _OF_IMAGES else recipe.for_vectors
-    base |= {"network": adapted["network"]} if "network" in adapted else {}
+    # An algorithm's own network takes the place only of those that were tuned for PPO.
+    kept = {} if base["network"].startswith("pooled") else {"network": base["network"]}
+    base |= (recipe.for_images if chosen["preset"] in _OF_IMAGES else recipe.for_vectors) | kept
     base |= recipe.for_goals if (base | chosen)["hindsight"] else {}
     endless = chosen.get("steps", 1) is None and config.seconds is None
     if endless and not recipe.reports_kl:
@@ -104,7 +105,8 @@ def resolve(
     base["memory"] = "lstm" if config.lstm else "none"
     typed = chosen.keys() & {"epochs", "batch_steps", "minibatch_steps"}
     fits = chosen["preset"] not in _PUBLISHED and "fit_epochs" not in recipe.ignored
-    base["fit_epochs"] = fits and not typed
+    base["fit_epochs"] = fits and not typed and ":" not in (base | chosen)["algo"]
+    base["fit_horizon"] &= chosen.get("gamma", base["gamma"]) == base["gamma"]
     base |= _sizes(base, chosen, _fixed_sizes(base | chosen, recipe))
     unroll = chosen.get("unroll_steps", base["unroll_steps"])
     width = base["batch_steps"] // base["unroll_steps"]

@@ -32,13 +32,15 @@ def sizes_for(envs: int, sizes: Mapping[str, Any], fixed: Collection[str] = ()) 
     return dict(unroll_steps=unroll, batch_steps=batch, minibatch_steps=minibatch)
 
 
-def sizes_for_budget(steps: float, step_bytes: int, sizes: Mapping[str, Any]) -> dict[str, int]:
+def sizes_for_budget(
+    steps: float, step_bytes: int, most_envs: float, sizes: Mapping[str, Any]
+) -> dict[str, int]:
     """The `sizes` for images, grown as far as the budget still has enough batches.
 
     A larger batch from more environments has less noise, and a short run cannot afford it.
     """
-    batch = sizes["batch_steps"]
-    while 2 * batch <= min(steps / _FEWEST_BATCHES, _LARGEST_BATCH, _MOST_BYTES / step_bytes):
+    batch, room = sizes["batch_steps"], most_envs * sizes["unroll_steps"]
+    while 2 * batch <= min(steps / _FEWEST_BATCHES, _LARGEST_BATCH, _MOST_BYTES / step_bytes, room):
         batch *= 2
     return dict(
         envs=batch // sizes["unroll_steps"],

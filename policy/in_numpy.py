@@ -60,6 +60,7 @@ class NumpyInference(Inference):
     def __init__(self, model: Model) -> None:
         super().__init__(model)
         self._statistics, self._place = None, model.spaces.policy_leaves[0]
+        self._size = model.policy_leaves[0].leaf.size
         self._agents = model.leaves[-1].choice.numpy() if model.spaces.identity else None
         self.refresh(())
 
@@ -69,7 +70,6 @@ class NumpyInference(Inference):
             self._statistics = [getattr(normaliser, name).numpy() for name in names]
         encoder = self.model.encoder
         assert isinstance(encoder, BuiltInEncoder) and encoder.mlp is not None
-        self._bend = _ACTIVATIONS[self.model.settings.activation]
         *self._hidden, self._head = (
             (layer.weight.detach().numpy().T.copy(), layer.bias.detach().numpy())
             for layer in (*encoder.mlp, self.model.policy_head)
@@ -93,7 +93,7 @@ class NumpyInference(Inference):
 
     def _features(self, observations: Observations) -> np.ndarray:
         x = observations[self._place]
-        x = x.reshape(len(x), -1)
+        x = x.reshape(len(x), self._size)
         if self._statistics:
             origin, mean, scale, knee, tail, far = self._statistics
             x = (x.astype(origin.dtype, copy=False) - origin).astype(np.float32, copy=False)
@@ -108,5 +108,5 @@ class NumpyInference(Inference):
         for weight, bias in self._hidden:
             x = x.dot(weight)
             np.add(x, bias, out=x)
-            x = self._bend(x)
+            x = _ACTIVATIONS[self.model.settings.activation](x)
         return x

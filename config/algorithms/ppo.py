@@ -19,7 +19,7 @@ class PpoFields:
     fit_horizon: bool = _setting("discount more strongly where a time limit keeps episodes short")
     """If a time limit cuts an episode every T steps, the discount is 1 - 1 / T, kept between 0.95
     and `gamma`. That applies only if the observation shows nothing like a clock, and the run says
-    when it does. See docs/learning.md#the-horizon.
+    when it does. It is off by default if you change `gamma`. See docs/learning.md#the-horizon.
     """
     anneal_std: bool = _setting("keep a Gaussian's spread in a band that falls with the budget")
     """With s the square of the budget's share that is left, the standard deviation stays between s
@@ -40,7 +40,8 @@ class PpoFields:
     )
     """A batch that the learner did not have to wait for gets about 8 x `epochs` gradient steps, in
     at least two passes, and in more if the budget of `steps` would have under 500 in all. It is off
-    by default if you set `epochs`, `batch_steps` or `minibatch_steps`. See docs/learning.md#width.
+    by default if you set `epochs`, `batch_steps` or `minibatch_steps`, and for your own `algo`. See
+    docs/learning.md#width.
     """
     replay: int = _setting("recent steps that PPO reuses for each new one", least=0, most=15)
     """Each batch is joined by this many times as many unrolls, drawn from the last 16 batches.

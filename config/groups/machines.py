@@ -26,9 +26,9 @@ class MachineFields:
     most (`max_lag` + 1) x `batch_steps` / `unroll_steps` can be at work. With several agents, this
     counts seats.
 
-    The `atari` preset has four for each core with a GPU, and one for each core, 32 at most,
-    without. That number is rounded down to a power of two, and is at least 8. With `deterministic`
-    it is 8.
+    `image` and `atari` have 8 on a short budget, and [up to 64](../images.md#the-recipe). Unless
+    `deterministic` is set, `atari` raises that to four for each core with a GPU, or to one for each
+    core (32 at most) without, rounded down to a power of two.
     """
     max_envs: int | None = _setting(
         "widen the run up to this many environments as actors join", least=1, most=MOST_ENVS
@@ -53,7 +53,7 @@ class MachineFields:
     `dropped_steps`.
     """
     device: str = _setting("the learner's device: auto, cpu, cuda or cuda:N", "auto")
-    """Actors never use a GPU. See docs/gpu.md."""
+    """Actors run the policy on the CPU. See docs/gpu.md."""
     learner_threads: int | Literal["auto"] = _setting(
         "number of CPU threads for the learner", "auto", least=1, most=1024
     )

@@ -22,8 +22,9 @@ def page() -> Iterator[str]:
         f"A preset fills every setting that you leave out. {setting_link('preset')} says what each "
         "is for. Sizes that you leave out give way to those that you set, and a run's "
         "`config.toml` shows the outcome. `discrete` and `continuous` have unrolls of 64 and "
-        "batches of 1,024 if you set a budget under 100k steps, and the batches of `image` and "
-        "`atari` [grow with the budget](../images.md#the-recipe). The network `structured` has "
+        "batches of 1,024 if you set a budget under 100k steps. The sizes and the replay of "
+        "`image` and `atari` [follow the budget](../images.md#the-recipe), and are shown for one "
+        "under 410k steps. The network `structured` has "
         "[some values of its own](../structures.md#what-the-spaces-lead-to)."
     )
     yield "## Values"

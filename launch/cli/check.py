@@ -69,6 +69,7 @@ def _check_network(settings: Settings, spaces: Spaces) -> list[str]:
 
     torch.set_num_threads(1)
     spaces = dataclasses.replace(spaces, agents=(), other_policies=())
+    settings = dataclasses.replace(settings, imitate=None, init_from=None)  # SAC would hold still.
     with device_that_fits(settings, spaces) as choice:
         model = starting_models(settings, spaces, None)[0]
         before = [parameter.detach().clone() for parameter in model.encoder.parameters()]

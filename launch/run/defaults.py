@@ -5,8 +5,9 @@ from typing import Any
 
 from ...actors.probing.probe import EnvFacts
 from ...config.algorithms.ppo import PPO, WITHOUT_EXTRAS
+from ...config.algorithms.recipe import Recipe
 from ...config.fields import given
-from ...config.presets import BY_BUDGET, PRESETS, RECIPES, TEXTBOOK
+from ...config.presets import BY_BUDGET, PRESETS, TEXTBOOK
 from ...config.settings import Config
 from ...config.width import sizes_for, sizes_for_budget
 from ...protocol.spaces.space import Spaces
@@ -27,7 +28,8 @@ _SELF_PLAY = WITHOUT_EXTRAS | dict(
     optimiser="muon",
 )
 _SELF_PLAY_ON_IMAGES = dict(learning_rate=5e-4, epochs=3, value_weight=0.5)
-_BUDGET_WITHOUT_REPLAY, _LONG_BUDGET = 1_000_000, 20_000_000
+_BUDGET_WITHOUT_REPLAY, _LONG_BUDGET = 409_600, 20_000_000  # At the first, batches begin to grow.
+_MOST_BYTES_TO_REPLAY = 1 << 26  # in each of the batches that are kept
 _MOST_CELLS = 19 * 19
 # Shared layers learn from every row or cell of a step, and so need fewer passes.
 _STRUCTURED = dict(
@@ -52,14 +54,17 @@ def suitable_preset(spaces: Spaces, *, atari: bool, self_play: bool = False) -> 
 
 
 def for_layout(
-    config: Config, facts: EnvFacts, preset: str, on_gpu: bool = False
+    config: Config, facts: EnvFacts, preset: str, on_gpu: bool = False, recipe: Recipe = PPO
 ) -> dict[str, Any]:
     """Values to take the place of the preset's."""
     if preset in TEXTBOOK:
         return {"envs": max(PRESETS[preset]["envs"], facts.seats)}
     by_spaces: dict[str, Any] = {}
-    if preset in BY_BUDGET and RECIPES.get(given(config).get("algo", ""), PPO).image_recipe:
-        by_spaces = _for_images(config, facts, preset, on_gpu)
+    on_gpu = on_gpu if config.device == "auto" else config.device != "cpu"
+    if preset in BY_BUDGET and recipe.image_recipe:
+        by_spaces = _image_network(config, facts, on_gpu)
+        sized = recipe.sizes_follow_width and not facts.seats
+        by_spaces |= _image_sizes(config, facts, preset, on_gpu) if sized else {"replay": 0}
     if preset == "continuous":
         by_spaces["initial_std"] = _initial_std(facts.spaces)
     if preset in ("discrete", "continuous", "image") and not config.self_play:
@@ -79,27 +84,32 @@ def for_layout(
     return by_spaces
 
 
-def _for_images(config: Config, facts: EnvFacts, preset: str, on_gpu: bool) -> dict[str, Any]:
-    chosen, spaces = given(config), facts.spaces
-    on_gpu = on_gpu if config.device == "auto" else config.device != "cpu"
-    values: dict[str, Any] = {}
-    if not all(any(leaf.image_axes for leaf in own.leaves) for own in spaces.policies):
-        values["network"] = "auto"
-    elif on_gpu and (chosen.get("steps") or 0) >= _LONG_BUDGET:
-        values["network"] = "pooled-resnet"
-    steps = chosen.get("steps", 0 if config.seconds else PRESETS[preset]["steps"]) or 0
-    if facts.seats or spaces.continuous_size or steps >= _BUDGET_WITHOUT_REPLAY:
-        values["replay"] = 0
-    if facts.seats or not RECIPES.get(chosen.get("algo", ""), PPO).sizes_follow_width:
-        return values
+def _image_network(config: Config, facts: EnvFacts, on_gpu: bool) -> dict[str, Any]:
+    if not all(any(x.image_axes for x in own.observation.leaves) for own in facts.spaces.policies):
+        return {"network": "auto"}
+    long = (given(config).get("steps") or 0) >= _LONG_BUDGET
+    # A lesson comes before the device is known, and so has the network for a CPU.
+    return {"network": "pooled-resnet"} if on_gpu and long and not config.imitate else {}
+
+
+def _image_sizes(config: Config, facts: EnvFacts, preset: str, on_gpu: bool) -> dict[str, Any]:
+    chosen, spaces, usual = given(config), facts.spaces, PRESETS[preset]
+    steps = chosen.get("steps", 0 if config.seconds else usual["steps"]) or 0
     step_bytes = sum(leaf.size * leaf.stored_dtype.itemsize for leaf in spaces.leaves)
-    values |= sizes_for_budget(steps, step_bytes, PRESETS[preset])
+    typed, most = (
+        chosen.keys() & {"batch_steps", "unroll_steps"},
+        chosen.get("max_envs") or math.inf,
+    )
+    values: dict[str, Any] = sizes_for_budget(0 if typed else steps, step_bytes, most, usual)
+    large = chosen.get("batch_steps", values["batch_steps"]) * step_bytes > _MOST_BYTES_TO_REPLAY
+    if large or spaces.continuous_size or steps >= _BUDGET_WITHOUT_REPLAY:
+        values["replay"] = 0
     if spaces.continuous_size:  # A Gaussian's mean drifts with any change of the features.
-        values["learning_rate"] = PRESETS[preset]["learning_rate"] / 2
+        values["learning_rate"] = usual["learning_rate"] / 2
         values |= {name: values[name] // 4 for name in ("unroll_steps", "batch_steps")}
         values |= {name: PRESETS["continuous"][name] for name in ("gamma", "gae_lambda")}
     if preset == "atari" and not config.deterministic and "envs" not in chosen:
-        envs = max(values["envs"], _busy_envs(config, on_gpu))
+        envs = max(values["envs"], min(most, _busy_envs(config, on_gpu)))
         values |= sizes_for(envs, values) | {"envs": envs}
     return values
 

@@ -165,10 +165,10 @@ def complete(config: Config, facts: EnvFacts, on_gpu: bool = False) -> Settings:
     if "frame_stack" not in given(config) and config.preset in ("auto", *TEXTBOOK):
         config = dataclasses.replace(config, frame_stack=facts.spaces.stacked_frames or 1)
     preset = _preset(config, facts)
-    adapted = defaults.for_layout(config, facts, preset, on_gpu)
+    needs = needs_of((PRESETS[preset] | given(config))["algo"])
+    adapted = defaults.for_layout(config, facts, preset, on_gpu, needs.recipe)
     envs = int((PRESETS[preset] | adapted | given(config))["envs"])
     sizes = defaults.group_sizes(config, facts, envs)
-    needs = needs_of((PRESETS[preset] | given(config))["algo"])
     if facts.rewards_goals and needs.long_replay:
         adapted["hindsight"] = _HINDSIGHT
     elif facts.spaces.goal_leaves and needs.long_replay and given(config).get("hindsight"):

@@ -22,8 +22,6 @@ class Reuse(NamedTuple):
     cost: float
     """The share of an update's cost that is left then."""
 
-    """The part of an update's cost that stays, in the units of that setting."""
-
 
 def may_fit_horizon(settings: Settings, spaces: Spaces) -> bool:
     """Only a vector of numbers is searched for a clock. A memory can count, and so is one."""

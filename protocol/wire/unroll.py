@@ -28,10 +28,11 @@ RETURN, LENGTH, LABEL, BEGAN, ENDED, INFO = range(6)
 """The columns of the table of episodes.
 
 LABEL is the number of the task or role. BEGAN is the ticket of the unroll in which the episode
-began, plus the share of that unroll that was over by then. ENDED is 1 after a termination, 2 after
-a time limit, BROKE, or 0 for an episode that is still open. From INFO on come the last values of
+began, plus the share of that unroll that was over by then. ENDED is 1 after a termination,
+TIMED_OUT, BROKE, or 0 for an episode that is still open. From INFO on come the last values of
 the `log_info` keys, with NaN where there is none, and then the sum of each cost.
 """
+TIMED_OUT = 2
 BROKE = 3
 """The episode has ended, and one of its steps gave a NaN or an infinity."""
 LONG_EPISODE_STEPS = 27_000

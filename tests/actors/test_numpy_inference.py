@@ -1,5 +1,7 @@
 """NumPy inference against the policy in torch."""
 
+import pickle
+
 import numpy as np
 import pytest
 import torch
@@ -7,6 +9,7 @@ from parts import Rig
 from pronk.actors.inference.fastest import fastest_inference
 from pronk.policy.in_numpy import NumpyInference
 from pronk.policy.inference import Inference
+from pronk.policy.saved import Policy
 
 
 @pytest.mark.parametrize("memory", ["none", "lstm", "gru", "transformer"])
@@ -26,6 +29,14 @@ def test_it_gives_torchs_outputs_and_states_as_the_weights_change(env, memory):
             (found, ours), (expected, theirs) = fast(seen, ours), plain(seen, theirs)
             np.testing.assert_allclose(found, expected, atol=1e-4)
             torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=0)
+
+
+def test_a_policy_that_uses_it_can_be_pickled_and_takes_an_empty_batch():
+    model, seen = Rig("Pendulum-v1").model.requires_grad_(False), np.float32([[1, 0, 0.5]])
+    policy = pickle.loads(pickle.dumps(Policy(model)))
+    means = model.act([torch.from_numpy(seen)], torch.zeros(1, 0))[0]
+    np.testing.assert_allclose(policy.act_batch(seen, greedy=True), 2 * means, atol=1e-5)
+    assert policy.act_batch(seen[:0]).shape == (0, 1)
 
 
 @torch.inference_mode()

@@ -142,6 +142,11 @@ def test_a_run_starts_from_its_lesson_and_a_resumed_one_does_not_repeat_it(capsy
 
 
 @pytest.mark.slow
+def test_the_check_takes_no_policy_that_sac_holds_still_for_a_dead_one():
+    assert "Ready to train" in pronk("check CartPole-v1 --algo sac --imitate teachers:one")
+
+
+@pytest.mark.slow
 def test_an_illegal_action_is_refused_before_anything_is_written():
     said = pronk("train games:Nim --opponent teachers:one --run-dir run", status=2)
     assert "teachers:one returned 1, an illegal action: the mask was [1, 0]" in said

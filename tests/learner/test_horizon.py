@@ -22,8 +22,8 @@ class Limited(gym.Env):
 
     observation_space, action_space = gym.spaces.Box(-99, 99, (3,)), gym.spaces.Discrete(2)
 
-    def __init__(self, clock="none", length=50):
-        self.clock, self.length = CLOCKS[clock], length
+    def __init__(self, clock="none", length=50, cut=True):
+        self.clock, self.length, self.cut = CLOCKS[clock], length, cut
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -33,16 +33,17 @@ class Limited(gym.Env):
     def step(self, action):
         self.t, self.saved = self.t + 1, self.saved + action
         over = self.t == self.length
-        return self.seen(), float(1 - action + over * 1.25 * self.saved), False, over, {}
+        reward = float(1 - action + over * 1.25 * self.saved)
+        return self.seen(), reward, over and not self.cut, over and self.cut, {}
 
     def seen(self):
         rng = self.np_random
         return np.float32([self.clock(self.t, rng), rng.normal(), 7])
 
 
-def last_gamma(clock="none", length=50, **asked):
-    options = {"clock": clock, "length": length}
-    learner = in_one_process("test_horizon:Limited", env_kwargs=options, steps=12_000, **asked)
+def last_gamma(clock="none", length=50, cut=True, steps=12_000, **asked):
+    options = {"clock": clock, "length": length, "cut": cut}
+    learner = in_one_process("test_horizon:Limited", env_kwargs=options, steps=steps, **asked)
     learner.take_averages()
     learner.step()
     return learner.take_averages().get("gamma")
@@ -52,9 +53,9 @@ def last_gamma(clock="none", length=50, **asked):
     ("asked", "gamma"),
     [
         ({}, 0.98),
-        ({"envs": 256}, 0.98),
+        ({"envs": 256, "steps": 150_000, "epochs": 1}, 0.98),
         ({"length": 5}, 0.95),
-        ({"gamma": 0.9}, 0.9),
+        ({"gamma": 0.9, "fit_horizon": True}, 0.9),
         ({"length": 500}, 0.997),
     ],
 )
@@ -70,6 +71,10 @@ def test_a_clock_keeps_the_long_horizon(clock, length):
     assert last_gamma(clock, length) == pytest.approx(0.997)
 
 
-@pytest.mark.parametrize("asked", [{"fit_horizon": False}, {"memory": "gru"}])
+def test_the_cuts_that_stagger_episodes_are_no_time_limit():
+    assert last_gamma(cut=False, envs=256, steps=26_000) == pytest.approx(0.997)
+
+
+@pytest.mark.parametrize("asked", [{"fit_horizon": False}, {"gamma": 0.999}, {"memory": "gru"}])
 def test_it_can_be_turned_off_and_a_memory_counts_as_a_clock(asked):
     assert last_gamma(**asked) is None

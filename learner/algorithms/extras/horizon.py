@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from ....config.resolved import Settings
 from ....policy.model import Model
 from ....policy.networks.inputs import LeafInput
+from ....protocol.wire.unroll import ENDED, TIMED_OUT
 from ...data.batch import Batch
 
 _LEAST_GAMMA = 0.95
@@ -46,10 +47,12 @@ class Horizon(nn.Module):
     def follow(self, batch: Batch) -> None:
         """Move `gamma`. The observation statistics must already cover the batch."""
         endings, flags = len(batch.final_steps), batch.rows.flags
+        # An episode that pronk has cut is not listed. It ends at any time, and would hide a clock.
+        limits = int((batch.episodes[:, ENDED] == TIMED_OUT).sum())
         self.totals.mul_(1 - min(0.1, flags.shape[1] / _REMEMBERED_STEPS))
-        self.totals[0] += endings
+        self.totals[0] += limits
         self.totals[1] += flags.numel()
-        if endings > 1:
+        if 1 < endings <= limits:
             near = torch.cat([*map(self._pairs_near, self._leaves, batch.finals)])
             counts = self.compared < _ENDINGS_COMPARED
             self.near.add_(near * counts)
