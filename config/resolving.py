@@ -93,7 +93,8 @@ def resolve(
     base = base | dict(adapted)
     # An algorithm's own network takes the place only of those that were tuned for PPO.
     kept = {} if base["network"].startswith("pooled") else {"network": base["network"]}
-    base |= (recipe.for_images if chosen["preset"] in _OF_IMAGES else recipe.for_vectors) | kept
+    base |= recipe.for_images if chosen["preset"] in _OF_IMAGES else recipe.for_vectors
+    base |= kept
     base |= recipe.for_goals if (base | chosen)["hindsight"] else {}
     endless = chosen.get("steps", 1) is None and config.seconds is None
     if endless and not recipe.reports_kl:
