@@ -218,7 +218,8 @@ def test_light_clients_are_served_fairly_in_flat_memory(count):
 
     limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(limit, 65536), limit))
-    cheap = "--epochs 1 --hidden 8 --unroll-steps 16 --max-lag 2"
+    # On a slow machine the run would get as far as compiling, which takes 200 MB once.
+    cheap = "--epochs 1 --hidden 8 --unroll-steps 16 --max-lag 2 --compile off"
     learner = Command(f"train CartPole-v1 --listen 127.0.0.1:0 {ALONE} --steps 1B {cheap}")
     address, key = Address.parse(learner.address()), read_key("key")
     clients = [LightClient(address, key) for _ in range(count)]
