@@ -32,6 +32,11 @@ def sizes_for(envs: int, sizes: Mapping[str, Any], fixed: Collection[str] = ()) 
     return dict(unroll_steps=unroll, batch_steps=batch, minibatch_steps=minibatch)
 
 
+def too_short_to_grow(steps: float, sizes: Mapping[str, Any]) -> bool:
+    """Whether the budget would have too few batches of twice the size."""
+    return 2 * sizes["batch_steps"] > steps / _FEWEST_BATCHES
+
+
 def sizes_for_budget(
     steps: float, step_bytes: int, most_envs: float, sizes: Mapping[str, Any]
 ) -> dict[str, int]:

@@ -4,12 +4,12 @@ import math
 from typing import Any
 
 from ...actors.probing.probe import EnvFacts
-from ...config.algorithms.ppo import PPO, WITHOUT_EXTRAS
+from ...config.algorithms.ppo import WITHOUT_EXTRAS
 from ...config.algorithms.recipe import Recipe
 from ...config.fields import given
 from ...config.presets import BY_BUDGET, PRESETS, TEXTBOOK
 from ...config.settings import Config
-from ...config.width import sizes_for, sizes_for_budget
+from ...config.width import sizes_for, sizes_for_budget, too_short_to_grow
 from ...protocol.spaces.space import Spaces
 from ...protocol.spaces.structure import grid_axes, structure_of
 from ...system.machine import usable_cores
@@ -28,7 +28,7 @@ _SELF_PLAY = WITHOUT_EXTRAS | dict(
     optimiser="muon",
 )
 _SELF_PLAY_ON_IMAGES = dict(learning_rate=5e-4, epochs=3, value_weight=0.5)
-_BUDGET_WITHOUT_REPLAY, _LONG_BUDGET = 409_600, 20_000_000  # At the first, batches begin to grow.
+_LONG_BUDGET = 20_000_000
 _MOST_BYTES_TO_REPLAY = 1 << 26  # in each of the batches that are kept
 _MOST_CELLS = 19 * 19
 # Shared layers learn from every row or cell of a step, and so need fewer passes.
@@ -54,7 +54,7 @@ def suitable_preset(spaces: Spaces, *, atari: bool, self_play: bool = False) -> 
 
 
 def for_layout(
-    config: Config, facts: EnvFacts, preset: str, on_gpu: bool = False, recipe: Recipe = PPO
+    config: Config, facts: EnvFacts, preset: str, on_gpu: bool, recipe: Recipe
 ) -> dict[str, Any]:
     """Values to take the place of the preset's."""
     if preset in TEXTBOOK:
@@ -96,13 +96,11 @@ def _image_sizes(config: Config, facts: EnvFacts, preset: str, on_gpu: bool) -> 
     chosen, spaces, usual = given(config), facts.spaces, PRESETS[preset]
     steps = chosen.get("steps", 0 if config.seconds else usual["steps"]) or 0
     step_bytes = sum(leaf.size * leaf.stored_dtype.itemsize for leaf in spaces.leaves)
-    typed, most = (
-        chosen.keys() & {"batch_steps", "unroll_steps"},
-        chosen.get("max_envs") or math.inf,
-    )
+    typed = chosen.keys() & {"batch_steps", "unroll_steps"}
+    most = chosen.get("max_envs") or math.inf
     values: dict[str, Any] = sizes_for_budget(0 if typed else steps, step_bytes, most, usual)
     large = chosen.get("batch_steps", values["batch_steps"]) * step_bytes > _MOST_BYTES_TO_REPLAY
-    if large or spaces.continuous_size or steps >= _BUDGET_WITHOUT_REPLAY:
+    if large or spaces.continuous_size or not too_short_to_grow(steps, usual):
         values["replay"] = 0
     if spaces.continuous_size:  # A Gaussian's mean drifts with any change of the features.
         values["learning_rate"] = usual["learning_rate"] / 2
