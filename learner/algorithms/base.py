@@ -24,7 +24,7 @@ from ..device.graph import Graphs
 from ..optim.motion import first_filters
 from ..optim.optimiser import Optimiser
 from ..optim.schedule import entropy_weight, follow_budget, follow_kl
-from .extras.exploration import follow_band, loosen
+from .extras.exploration import follow_band, loosen, suit_rate
 from .extras.limits import Limits
 from .maths.vtrace import Trace, divergences, moments, vtrace
 from .needs import Needs
@@ -107,6 +107,7 @@ class Algorithm(nn.Module):
 
     def follow_schedules(self, budget: Budget, overrides: Mapping[str, float]) -> None:
         follow_budget(self.optimiser.learning_rate, self.settings, budget.done)
+        suit_rate(self.optimiser.learning_rate, self.model, self.settings)
         if "learning_rate" in overrides:
             self.optimiser.learning_rate.fill_(overrides["learning_rate"])
         weight = overrides.get("entropy_weight", entropy_weight(self.settings, budget.done))

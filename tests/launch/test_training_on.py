@@ -1,10 +1,13 @@
 """Training on from an earlier policy keeps what works, and explores once that has stopped."""
 
+import csv
+import statistics
+from pathlib import Path
+
 import pytest
 import subtle_envs
 from pronk.launch import evaluate, resume, train
 from pronk.policy import load_policy
-from running import read_metrics
 
 QUIET = dict(deterministic=True, envs=16, actors=1)
 
@@ -32,8 +35,10 @@ def test_a_policy_that_still_earns_keeps_its_small_spread(settled, caplog):
     before = evaluate(settled, episodes=20)["mean_return"]
     train("subtle_envs:Setpoint", init_from=settled, steps="8k", run_dir="same", **QUIET)
     resume("same", steps="24k")
-    returns = [x["mean_return"] for x in read_metrics("same") if x.get("mean_return")]
-    assert before > 7 and min(returns) > before - 1 and "fitted" not in caplog.text
+    rows = csv.DictReader(Path("same/episodes.csv").read_text().splitlines())
+    returns = [float(row["return"]) for row in rows]
+    worst = min(statistics.fmean(returns[i : i + 100]) for i in range(len(returns) - 100))
+    assert before > 7 and worst > before - 0.3 and "fitted" not in caplog.text
 
 
 def test_sac_starts_from_a_gaussian_policy(settled):

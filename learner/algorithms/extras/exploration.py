@@ -16,10 +16,19 @@ _LOOSE_LOGITS = 0.5  # With this standard deviation, the best of a few options i
 def follow_band(model: Model, settings: Settings, budget: Budget) -> None:
     """Call after each update. Left alone, a Gaussian's spread collapses early on some tasks, which
     ends exploration, and on others is still wide at the end, which costs return."""
-    applies = settings.anneal_std and settings.schedule == "linear"
-    if applies and isinstance(model.distribution, Gaussian):
+    if (log_std := _banded(model, settings)) is not None:
         low, high = _left(budget.explored) / 2, _left(budget.done) + _LAST_STD
-        model.distribution.log_std.data.clamp_(_log_std(settings, low), _log_std(settings, high))
+        log_std.clamp_(_log_std(settings, low), _log_std(settings, high))
+
+
+def suit_rate(rate: Tensor, model: Model, settings: Settings) -> None:
+    """Lower the rate to the most that a new run has once its spread is as small.
+
+    That only affects a policy that is trained on, whose first updates would otherwise wreck it.
+    """
+    if (log_std := _banded(model, settings)) is not None:
+        spread = log_std.mean().exp() / settings.initial_std
+        rate.clamp_(max=settings.learning_rate * (2 * spread).sqrt())
 
 
 def loosen(model: Model, settings: Settings, outputs: Tensor, budget: Budget) -> None:
@@ -33,6 +42,13 @@ def loosen(model: Model, settings: Settings, outputs: Tensor, budget: Budget) ->
         factor = (_LOOSE_LOGITS / logits.std(1, correction=0).mean()).clamp(max=1)
         head.weight.data[rows + queries] *= factor
         head.bias.data[rows + queries] *= factor
+
+
+def _banded(model: Model, settings: Settings) -> Tensor | None:
+    applies = settings.anneal_std and settings.schedule == "linear"
+    if applies and isinstance(model.distribution, Gaussian) and model.distribution.numbers:
+        return model.distribution.log_std.data
+    return None
 
 
 def _left(share: float) -> float:
