@@ -1,5 +1,6 @@
 """One policy's model and algorithm on their device, with the CUDA graph and the saved state."""
 
+import contextlib
 import functools
 import time
 from collections.abc import Mapping
@@ -9,6 +10,7 @@ from torch import Tensor
 
 from ..config.resolved import Settings
 from ..policy.model import Model
+from ..policy.networks.transformer import Transformer
 from ..system.errors import RunError
 from .algorithms.named import build_algorithm, needs_of
 from .budget import Budget
@@ -16,6 +18,7 @@ from .data.batch import Batch
 from .device.choice import threads_help
 from .device.graph import Capture, Graphs, capture_cuda_graph
 from .dormant import silence_dormant_inputs
+from .products import all_by_onednn, onednn_is_faster
 
 STATISTICS = (
     "policy_loss",
@@ -46,6 +49,12 @@ def why_no_graph(settings: Settings) -> str | None:
 def is_heavy(settings: Settings, model: Model) -> bool:
     """Whether the update gains from a GPU. Many small steps do, though not from more threads."""
     return threads_help(model) or needs_of(settings.algo).long_replay
+
+
+def _has_large_products(settings: Settings, model: Model) -> bool:
+    """Whether a product mostly covers several things for each step: entities, or a window."""
+    several = model.structured if model.memory is None else isinstance(model.memory, Transformer)
+    return several and not settings.own_parts
 
 
 def remedy_for_overflow(settings: Settings) -> str:
@@ -86,6 +95,8 @@ class Trainer:
         """Those of the OVERRIDABLE settings that hold whatever the schedule says."""
         self._generator = torch.Generator()  # On the CPU, so that every device draws alike.
         self._updates, self.graph = 0, None
+        gains = device.type == "cpu" and _has_large_products(settings, model) and onednn_is_faster()
+        self._products = all_by_onednn if gains else contextlib.nullcontext
         if graph and (stands_in or device.type == "cuda") and not why_no_graph(settings):
             self.graph = Graphs([*model.state_dict().values(), *self.state.values()], capture)
 
@@ -132,7 +143,8 @@ class Trainer:
         if compiling.untried:
             found = compiling.first_try(learn)
         else:
-            found = learn()
+            with self._products():
+                found = learn()
             compiling.note(time.perf_counter() - start, budget.done)
         self.statistics = [name if name in STATISTICS else f"algo/{name}" for name in found]
         return torch.stack([*found.values()])

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from ...config.resolved import Settings
 from ...policy.distribution import HALF_LOG_TAU, ILLEGAL, Gaussian
 from ...policy.model import Model
-from ..products import product
+from ..products import product, tanh_
 from .choice import threads_help
 
 _WORTH_A_THREAD = 8e6  # multiplications in a forward pass of the value tower
@@ -70,7 +70,7 @@ class _Tower:
         for index, (bias, weight) in enumerate(self._forward):
             if index and self._norms:
                 x = self._normalise(index - 1, x.T).T
-            self._inputs.append(x if not index else x.tanh_() if self._tanh else x.relu_())
+            self._inputs.append(x if not index else tanh_(x) if self._tanh else x.relu_())
             if index < len(self._norms):  # LayerNorm needs each step's numbers side by side.
                 x = product(x.T, weight.T, plus=bias.T).T
             else:
