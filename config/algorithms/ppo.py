@@ -66,8 +66,8 @@ class PpoFields:
     docs/steering.md#your-own-loss.
     """
     max_kl: float | None = _setting("slow down while an update's KL is above this", above=0)
-    """After a batch whose metric `kl` is larger, the learning rate is lowered by the square root of
-    the excess. It recovers by 5% for each batch, up to what the schedule says. See
+    """After a batch whose metric `kl` is larger, the learning rate is multiplied by √(`max_kl` /
+    `kl`). It recovers by 5% for each batch, up to what the schedule says. See
     docs/learning.md#updates-that-run-away.
     """
     novelty_weight: float = _setting(
