@@ -17,6 +17,7 @@ from benchmarks import ROOT
 from benchmarks.harness import machine, release, train
 
 TORCH, ALE, OPENCV = "torch==2.13.0", "ale-py==0.12.1", "opencv-python-headless"
+GYMNASIUM = "gymnasium==1.4.0"
 PEERS = {
     # Sample Factory pins an older Gymnasium than ale-py asks for; only ALE's core is used.
     "Sample Factory": (
@@ -25,7 +26,9 @@ PEERS = {
     ),
     "Stable-Baselines3": ("sb3_run.py", [[TORCH, "stable-baselines3==2.9.2", ALE, OPENCV]]),
     "RLlib": ("rllib_run.py", [[TORCH, "ray[rllib]==2.61.0", ALE, OPENCV]]),
-    "rsl_rl": ("rsl_carts.py", [[TORCH, "rsl-rl-lib==6.1.0", "gymnasium==1.4.0"]]),
+    "rsl_rl": ("rsl_run.py", [[TORCH, "rsl-rl-lib==6.1.0", GYMNASIUM]]),
+    # PufferLib's extension links to the CUDA build of this torch, even with no GPU.
+    "PufferLib": ("puffer_run.py", [["torch==2.9.0", "pufferlib-core==3.0.23", GYMNASIUM]]),
     "rejax": ("rejax_run.py", [["rejax==0.1.3", "gymnax==0.0.9"]]),  # A later gymnax breaks rejax.
 }
 OFFLINE = ["unshare", "--net", "--map-root-user", "sh", "-c", 'ip link set lo up && "$0" "$@"']
@@ -42,11 +45,11 @@ WORKLOADS = {
     ),
     "cheap": (
         f"{CARTPOLES} --envs 64 --batch-steps 2048 --minibatch-steps 256",
-        ["rejax", "Stable-Baselines3", "Sample Factory"],
+        ["rejax", "rsl_rl", "PufferLib", "Stable-Baselines3", "Sample Factory"],
     ),
     "cheap-wide": (
         f"{CARTPOLES} --envs 1024 --batch-steps 32768 --minibatch-steps 4096",
-        ["rejax"],
+        ["rejax", "rsl_rl", "PufferLib"],
     ),
 }
 
