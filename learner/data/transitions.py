@@ -199,15 +199,12 @@ class LongReplay:
     ) -> Transitions:
         """The transitions from these steps of these rows, each over at most `reach` steps.
 
-        A `course` has flags and rewards [N, T] to use in place of the rows' own.
+        A `course` has flags and rewards for `_window`, to use in place of the rows' own.
         """
         settings, rings, length = self._settings, self._rings, self._length
         offsets = torch.arange(MOST_STEPS_AHEAD, device=self.device)
-        ahead = steps[:, None] + offsets
-        window = rows[:, None], ahead.clamp(max=length - 1)
-        flags, rewards = rings["flags"][window], rings["rewards"][window]
-        if course:
-            flags, rewards = (x.gather(1, window[1]) for x in course)
+        ahead, window = steps[:, None] + offsets, self._window(rows, steps)
+        flags, rewards = course or (rings["flags"][window], rings["rewards"][window])
         stops = (flags > 0).long()
         taken = (stops.cumsum(1) == stops) & (ahead < length) & (offsets < reach[:, None])
         rewards = rewards.clamp(-1, 1) if settings.clip_rewards else rewards
@@ -228,6 +225,11 @@ class LongReplay:
             observations=self.observations(rows, steps),
             next_observations=self.after(rows, last),
         )
+
+    def _window(self, rows: Tensor, steps: Tensor) -> tuple[Tensor, Tensor]:
+        """The index [N, MOST_STEPS_AHEAD] of all that a transition from each step may reach."""
+        ahead = steps[:, None] + torch.arange(MOST_STEPS_AHEAD, device=self.device)
+        return rows[:, None], ahead.clamp_(max=self._length - 1)
 
     def after(self, rows: Tensor, steps: Tensor) -> list[Tensor]:
         """What those steps led to, which at a time limit is the final observation."""
