@@ -126,6 +126,16 @@ def test_a_limit_is_kept_in_any_unit_and_a_slack_one_costs_nothing():
     assert "over its limit of 5000; 100% of episodes are over" in text
 
 
+def test_one_costly_batch_leaves_a_price_near_the_size_of_the_rewards():
+    rig = Rig(PUMP, limit="wear=5")
+    algorithm, budget = rig.trainer().algorithm, Budget(episode_steps=1000, cost_aims=[5])
+    unrolls = algorithm.prepare(rig.batch(), budget, torch.default_generator)
+    for cost in 1e-4, 1.0:
+        unrolls.costs.fill_(cost)
+        algorithm.limits.follow(unrolls, torch.ones_like(unrolls.rewards), 4, budget)
+    assert 1 < algorithm.limits.prices[0] < 10
+
+
 def test_a_limit_out_of_reach_is_named_and_never_lets_a_run_stop():
     asked = dict(limit="rent=10", stop_at_return=-1, hidden=(8,), batch_steps=256, epochs=1)
     learner = in_one_process(PUMP, steps=12_000, **asked)

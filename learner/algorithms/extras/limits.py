@@ -18,6 +18,7 @@ from ..maths.vtrace import moments
 # The summed gain is for each batch. A run with few batches needs more, to get there in time.
 _SUMMED_GAINS, _GAIN_OF_A_RUN = (0.09, 0.25), 4.5
 _PRESENT_GAIN, _RISE_GAIN = 1.5, 4.0
+_MOST_KICK = 1.5  # One costly batch would otherwise raise a price a thousandfold.
 _QUICK, _SLOW = 0.5, 0.1  # the rates of two running means of the cost
 _HIGHEST = 7.0  # A cost then outweighs the rewards 500 times.
 
@@ -59,7 +60,8 @@ class Limits(nn.Module):
         gaps = torch.stack([quick - aims, now - quick])
         error, rise = (2 * gaps / (slow.abs() + aims.abs())).nan_to_num(0, 0, 0)
         self.summed.add_(error, alpha=self._gain).clamp_(0, _HIGHEST)
+        kick = (_PRESENT_GAIN * error + _RISE_GAIN * rise).clamp(max=_MOST_KICK)
         # sinh is a straight line near 0, from which a price returns quickly, and then multiplies.
-        level = (self.summed + _PRESENT_GAIN * error + _RISE_GAIN * rise).clamp(0, _HIGHEST).sinh()
+        level = (self.summed + kick).clamp(0, _HIGHEST).sinh()
         unit = torch.where(self.sizes[0] > 0, self.sizes[0], 1.0) / self.sizes[1:]
         self.prices.copy_((level * unit).nan_to_num(0, 0, 0))
