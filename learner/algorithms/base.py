@@ -18,7 +18,6 @@ from ..budget import Budget
 from ..data.batch import Batch
 from ..data.passes import Minibatch, Passes, Prediction
 from ..data.unrolls import Unrolls
-from ..device import towers
 from ..device.compiling import Compiling
 from ..device.graph import Graphs
 from ..optim.motion import first_filters
@@ -83,13 +82,15 @@ class Algorithm(nn.Module):
         named = dict([*model.named_parameters(), *self.named_parameters("algorithm")])
         apart = model.value_encoder is not None and settings.critic_rate_factor != 1
         critic = (name for name in named if apart and name.startswith("value_"))
+        # Many small tensors make a step slow on a CPU. Convolutions keep their own memory order.
+        flat = not (settings.own_parts or model.convolutional or model.fixed_shapes)
         return Optimiser(
             named,
             settings.learning_rate,
             settings.max_grad_norm,
             muon=settings.optimiser == "muon",
             rmsprop=settings.optimiser == "rmsprop",
-            flat=towers.suits(settings, model),
+            flat=flat and settings.optimiser != "rmsprop",
             frame_filters=first_filters(settings, model),
             rate_factors=dict.fromkeys(critic, settings.critic_rate_factor),
         )

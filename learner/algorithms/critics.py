@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -56,7 +57,7 @@ class TwinCritics(nn.Module):
 
     def layers(self) -> list[tuple[Tensor, Tensor]]:
         """Each one's weights [2, inputs, outputs] and biases [2, 1, outputs]."""
-        tensors = list(self.parameters())
+        tensors: list[Any] = list(self._parameters.values())  # `parameters` is ten times slower.
         return list(zip(tensors[::2], tensors[1::2], strict=True))
 
     @torch.no_grad()
@@ -66,10 +67,10 @@ class TwinCritics(nn.Module):
         That changes no output. Weights that were left to grow would learn ever more slowly.
         """
         for weight, bias in self.layers()[:-1] if self._norm else ():
-            squares = weight.square().sum(1, keepdim=True) + bias.square()
-            factor = squares.mean(2, keepdim=True).rsqrt()
-            weight.mul_(factor)
-            bias.mul_(factor)
+            norms = (torch.linalg.vector_norm(x, dim=(1, 2), keepdim=True) for x in (weight, bias))
+            size = torch.hypot(*norms).div_(math.sqrt(bias.shape[2]))
+            weight.div_(size)
+            bias.div_(size)
 
     def values(self, outputs: Tensor) -> Tensor:
         """[2, N, options], or [2, N, 1] if there are none."""

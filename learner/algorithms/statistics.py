@@ -18,6 +18,8 @@ class Statistics:
     def take(self) -> dict[str, Tensor]:
         """All by name. The log is then empty."""
         steps, batch, self.steps, self.batch = self.steps, self.batch, [], {}
+        if len(steps) == 1:
+            return steps[0] | batch
         names = dict.fromkeys(name for step in steps for name in step)
         means = {x: torch.stack([step[x] for step in steps if x in step]).mean() for x in names}
         return means | batch
