@@ -112,8 +112,9 @@ class Learner:
         timed = settings.seconds and not (settings.deterministic and settings.steps)
         by_time = progress.seconds / settings.seconds if settings.seconds and timed else 0.0
         done = max(by_steps, by_time)
-        aims = [aim_under(x, progress.costs[key]) for key, x in settings.limits.items()]
-        length = fmean(progress.lengths[-RECENT_EPISODES:] or [0]) if aims else 0.0
+        length = fmean(progress.lengths[-RECENT_EPISODES:] or [0]) if settings.limit else 0.0
+        episodes = settings.batch_steps / max(1, length)
+        aims = [aim_under(x, progress.costs[key], episodes) for key, x in settings.limits.items()]
         began, ended = self._last_update
         hurried = now - ended < _NO_WAIT * (ended - began)
         return Budget(done, max(done, progress.exploration.explored), length, aims, hurried)

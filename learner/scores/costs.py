@@ -1,5 +1,6 @@
 """What episodes cost, beside the limits."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -31,7 +32,11 @@ def excess_in(figures: Mapping[str, Any]) -> float:
     return excess(figures.get("costs", {}), limits)
 
 
-def aim_under(limit: float, costs: Sequence[float]) -> float:
-    """Training at the limit itself would end over it in one run of two."""
-    noise = Sums.of(costs).error if costs else 0.0
+def aim_under(limit: float, costs: Sequence[float], episodes_in_a_batch: float) -> float:
+    """Training at the limit itself would end over it in one run of two.
+
+    The price follows each batch's cost, so the policy's own cost wanders by that estimate's error.
+    """
+    batches = max(1.0, len(costs) / episodes_in_a_batch)
+    noise = Sums.of(costs).error * math.sqrt(batches) if costs else 0.0
     return limit - min(max(noise, _LEAST_MARGIN * abs(limit)), _MOST_MARGIN * abs(limit))

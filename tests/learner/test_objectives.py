@@ -19,6 +19,7 @@ from pronk.learner.budget import Budget
 from pronk.learner.data.hindsight import HindsightReplay
 from pronk.learner.data.transitions import LongReplay
 from pronk.learner.scores.contest import Contest
+from pronk.learner.scores.costs import aim_under
 from pronk.learner.scores.curve import Curve
 from pronk.learner.scores.evaluation import Evaluation
 from pronk.protocol.wire.unroll import FILLER, TERMINATED, TRUNCATED
@@ -134,6 +135,11 @@ def test_one_costly_batch_leaves_a_price_near_the_size_of_the_rewards():
         unrolls.costs.fill_(cost)
         algorithm.limits.follow(unrolls, torch.ones_like(unrolls.rewards), 4, budget)
     assert 1 < algorithm.limits.prices[0] < 10
+
+
+@pytest.mark.parametrize(("episodes", "margin"), [(400, 1), (100, 1), (4, 5), (0.1, 20)])
+def test_the_aim_is_under_the_limit_by_the_error_of_a_batch_s_cost(episodes, margin):
+    assert aim_under(100, [90, 110] * 50, episodes) == pytest.approx(100 - margin, abs=0.03)
 
 
 def test_a_limit_out_of_reach_is_named_and_never_lets_a_run_stop():
