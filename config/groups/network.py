@@ -119,7 +119,8 @@ class NetworkFields:
     compressed, so that it keeps its order and stays under 25. A typical observation is subtracted
     first, in the observation's own type, so a small signal on a large offset survives float32.
     Pixels get a variance floor of 1 on the 0-255 scale, and their statistics come from every fifth
-    step. A built-in CNN's are clipped at 5.
+    step. A built-in CNN's are clipped at 5. Without a long replay, the statistics stay still for
+    the last 5% of a linear `schedule`, where learning is too slow to make up for their drift.
 
     An element that has never varied is read as 0, and the weights that read only it are set to 0.
     So the network computes the same when it begins to vary. Where no weights are its own, as in a

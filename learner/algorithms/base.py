@@ -22,7 +22,7 @@ from ..device.compiling import Compiling
 from ..device.graph import Graphs
 from ..optim.motion import first_filters
 from ..optim.optimiser import Optimiser
-from ..optim.schedule import entropy_weight, follow_budget, follow_kl
+from ..optim.schedule import entropy_weight, follow_budget, follow_kl, is_fading_out
 from .extras.exploration import follow_band, loosen, suit_rate
 from .extras.limits import Limits
 from .maths.vtrace import Trace, divergences, moments, vtrace
@@ -149,7 +149,8 @@ class Algorithm(nn.Module):
         loosen(self.model, self.settings, self.passes.latest_outputs(batch), budget)
 
     def prepare(self, batch: Batch, budget: Budget, generator: torch.Generator) -> Unrolls:
-        return self.passes.prepare(batch, generator)
+        observe = not is_fading_out(self.settings, budget.done)
+        return self.passes.prepare(batch, generator, observe=observe)
 
     def _run(
         self, work: Callable[[list[Tensor]], None], inputs: list[Tensor], graph: Graphs | None

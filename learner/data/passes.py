@@ -104,8 +104,8 @@ class Passes:
         self._replay = Replay(settings.replay, settings.batch_unrolls)
 
     @torch.no_grad()
-    def prepare(self, batch: Batch, generator: torch.Generator) -> Unrolls:
-        """Do all that has a varying shape or draws at random. Moves the observation statistics."""
+    def prepare(self, batch: Batch, generator: torch.Generator, *, observe: bool = True) -> Unrolls:
+        """Do all that has a varying shape or draws at random, and move the inputs' statistics."""
         model, fresh, steps = self._model, len(batch.rows.flags), batch.final_steps
         self._replay.draw(fresh, generator, steps.device)
         rows, observations = Rows.of(self._replay.extend("rows", batch.rows.arrays())), []
@@ -113,7 +113,8 @@ class Passes:
             if model.spaces.stacked_frames:
                 raw = stack_frames(raw, rows.flags, model.spaces.stacked_frames)
             observations.append(leaf.arrange(raw.flatten(0, 1)))
-            leaf.observe(observations[-1][: fresh * (self._length + 1)])
+            if observe:
+                leaf.observe(observations[-1][: fresh * (self._length + 1)])
         filled = _filled_up(fresh, self._settings.batch_unrolls) if model.fixed_shapes else fresh
         units = len(rows.flags) * filled // fresh * (1 if model.memory else self._length)
         orders = [torch.randperm(units, generator=generator) for _ in range(self._settings.epochs)]

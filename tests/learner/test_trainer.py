@@ -192,3 +192,15 @@ def test_a_folded_convolution_has_the_plain_ones_output_and_gradients(width, ker
         [y, *torch.autograd.grad(y.square().mean(), [x, layer.weight])] for y in outputs
     )
     assert all((a - b).norm() < 0.02 * b.norm() for a, b in zip(found, expected, strict=True))
+
+
+@pytest.mark.parametrize(
+    ("schedule", "done", "moves"), [("linear", 0.9, True), ("linear", 1, False), ("kl", 1, True)]
+)
+def test_the_policy_comes_to_rest_with_the_learning_rate(schedule, done, moves):
+    rig = Rig("CartPole-v1", schedule=schedule)
+    trainer, probe, outputs = rig.trainer(), torch.linspace(-0.1, 0.1, 8).view(2, 4), []
+    for version, share in enumerate([0, 0, done]):
+        trainer.update(rig.batch(), version, Budget(share, share))
+        outputs.append(rig.model.encode([probe])[0])
+    assert outputs[1].equal(outputs[2]) != moves
