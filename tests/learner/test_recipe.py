@@ -7,6 +7,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
+from gymnasium.envs.classic_control import PendulumEnv
 from parts import Rig, in_one_process
 from pronk.config.resolving import resolve
 from pronk.config.settings import Config
@@ -99,11 +100,27 @@ def test_a_subclass_makes_the_predictions():
     assert trainer.algorithm.predictions == 1
 
 
+class SeenPendulum(PendulumEnv):
+    def __init__(self):
+        super().__init__()
+        self.observation_space = gym.spaces.Box(0, 255, (64, 64, 3), np.uint8)
+
+    def _get_obs(self):
+        return self.observation_space.sample()
+
+
 @pytest.mark.parametrize(
-    ("done", "low", "high"), [(0, 0.5, 1.05), (0.5, 0.125, 0.3), (1, 0.001, 0.05)]
+    ("env", "done", "low", "high"),
+    [
+        ("Pendulum-v1", 0, 0.5, 1.05),
+        ("Pendulum-v1", 0.5, 0.125, 0.3),
+        ("Pendulum-v1", 1, 0.001, 0.05),
+        (f"{__name__}:SeenPendulum", 0.5, 0.125, 0.3),
+        (f"{__name__}:SeenPendulum", 1, 0.001, 0.25),
+    ],
 )
-def test_a_gaussians_spread_stays_in_a_falling_band(done, low, high):
-    rig = Rig("Pendulum-v1", preset="continuous")
+def test_a_gaussians_spread_stays_in_a_falling_band(env, done, low, high):
+    rig = Rig(env, preset="continuous")
     for start, end in (-20, low), (5, high):
         rig.model.distribution.log_std.data.fill_(start)
         follow_band(rig.model, rig.settings, Budget(done, done))

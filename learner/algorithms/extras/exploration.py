@@ -10,6 +10,7 @@ from ....policy.model import Model
 from ...budget import Budget
 
 _LAST_STD = 0.05  # times initial_std
+_LAST_STD_OF_A_CNN = 0.25  # Its means are noisy, and drift. Pressed further, its return falls.
 _LOOSE_LOGITS = 0.5  # With this standard deviation, the best of a few options is twice as likely.
 
 
@@ -18,6 +19,7 @@ def follow_band(model: Model, settings: Settings, budget: Budget) -> None:
     ends exploration, and on others is still wide at the end, which costs return."""
     if (log_std := _banded(model, settings)) is not None:
         low, high = _left(budget.explored) / 2, _left(budget.done) + _LAST_STD
+        high = max(high, _LAST_STD_OF_A_CNN) if model.convolutional else high
         log_std.clamp_(_log_std(settings, low), _log_std(settings, high))
 
 
