@@ -11,7 +11,7 @@ from manual import DOCS, EXAMPLES, ROOT, blocks, commands, generator, python_of
 from parts import Rig, filled_spaces_env, in_one_process, saved
 from pronk.config.files import read_settings
 from pronk.config.settings import Config
-from pronk.launch import evaluate
+from pronk.launch import evaluate, train
 from pronk.launch.cli.flags import chosen_settings
 from pronk.launch.cli.main import run
 from running import read_metrics, summary
@@ -72,8 +72,8 @@ def test_the_tutorial(capfd, monkeypatch):
 @pytest.mark.slow
 def test_the_tutorials_policy_beats_its_baseline(monkeypatch):
     monkeypatch.syspath_prepend(EXAMPLES)
-    folder = saved(in_one_process("house:House", steps=100_000))
-    (lead,) = evaluate(["house:thermostat", folder], greedy=True, episodes=100)["differences"]
+    train("house:House", steps="100k", deterministic=True, run_dir="run")
+    (lead,) = evaluate(["house:thermostat", "run"], greedy=True, episodes=100)["differences"]
     assert lead["confidence_interval"][0] > 5
 
 

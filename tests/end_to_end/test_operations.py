@@ -103,11 +103,11 @@ def test_after_sigkill_nothing_is_left_and_a_damaged_checkpoint_is_passed_over()
 
 @pytest.mark.slow
 def test_a_failed_write_names_the_file_and_spoils_no_checkpoint():
-    run = Command(f"train awkward_envs:Plain {ENDLESS} --checkpoint-seconds 0.2")
+    run = Command(f"train CartPole-v1 {ENDLESS} --checkpoint-seconds 0.2")
     run.until_it_trains()
     run.until_it_trains()
-    # As on a full disk, a write now gets part of the way and fails.
-    psutil.Process(run.process.pid).rlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))
+    # As on a full disk, a write now gets part of the way and fails. The logs are far smaller.
+    psutil.Process(run.process.pid).rlimit(resource.RLIMIT_FSIZE, (300_000, 300_000))
     said = run.finish(1)
     assert "Cannot write run/checkpoints/" in said and "Traceback" not in said
     assert load_checkpoint(checkpoint_paths(Path("run"))[0]).progress["steps"] > 0

@@ -127,7 +127,8 @@ def test_rare_values_far_out_keep_their_order_and_move_apart():
 
 @pytest.mark.slow
 def test_a_rare_signal_is_learned():
-    assert in_one_process("subtle_envs:RareOrders", steps="150k").progress.mean_return > 1.4
+    runs = (in_one_process("subtle_envs:RareOrders", steps="150k", seed=x) for x in range(3))
+    assert np.median([x.progress.mean_return for x in runs]) > 1.4
 
 
 def small_network():
