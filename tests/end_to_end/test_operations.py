@@ -52,7 +52,8 @@ def test_stop_and_resume_keep_everything():
     assert summary()["recent_return"] > 8
     assert after.trainer["n/policy_head.bias"] == before.trainer["n/policy_head.bias"] + 3 * 16
     assert after.trainer["learning_rate"] == pytest.approx(1e-3 * 1024 / total)
-    assert after.model["inputs.0.normaliser.batches"] == total / 1024
+    fading = sum(20 * left * 1024 < total for left in (3, 2, 1))  # They begin in the last 5%.
+    assert after.model["inputs.0.normaliser.batches"] == total / 1024 - fading
     assert read_metrics(Path("run"))[: len(lines)] == lines
 
     warm = train("awkward_envs:Plain", init_from="run", steps=1024, run_dir="next")
