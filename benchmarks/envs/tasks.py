@@ -74,17 +74,23 @@ def door_key():
     return ImgObsWrapper(gym.make("MiniGrid-DoorKey-8x8-v0"))
 
 
-def minatar_breakout():
+def _minatar(game):
     """With its minimal set of actions. It needs `pip install MinAtar`."""
     from minatar.gym import BaseEnv
 
-    return BaseEnv("breakout", use_minimal_action_set=True)
+    return BaseEnv(game, use_minimal_action_set=True)
+
+
+def minatar_breakout():
+    return _minatar("breakout")
+
+
+def minatar_freeway():
+    return _minatar("freeway")
 
 
 def minatar_space_invaders():
-    from minatar.gym import BaseEnv
-
-    return BaseEnv("space_invaders", use_minimal_action_set=True)
+    return _minatar("space_invaders")
 
 
 class Savings(gym.Env):

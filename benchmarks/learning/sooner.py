@@ -15,7 +15,7 @@ from benchmarks.harness import machine
 from benchmarks.learning.suite import chosen_tasks, good_return, results_of, run_pronk, suite_parser
 
 LIBRARIES = "sbx", "stable_baselines3"
-MOST_RATIO = 8
+MOST_RATIO = 20
 """A peer is cut off at this many times pronk's time, and counts as having taken that long. If
 pronk never gets there, it counts as this many times slower."""
 
