@@ -1,7 +1,7 @@
 """What the breadth suite loses without each mechanism of the default recipe.
 
 It shares the file `--results` with the breadth suite, and needs what that needs. Further flags go
-to `pronk train`, so `--envs 256` repeats it at another width.
+to `pronk train`, so `--envs 256 --times 2` repeats it at another width.
 """
 
 from statistics import fmean
@@ -24,11 +24,9 @@ WITHOUT = {
 
 def scores(actions, flags, args):
     """Each task's mean score over the seeds."""
-    tasks = [
-        task
-        for task in chosen_tasks(args.only)
-        if actions in ("any", "discrete" if task in chosen_tasks(DISCRETE) else "continuous")
-    ]
+    tasks = chosen_tasks(args.only, times=args.times)
+    if actions == "continuous":
+        tasks = [task for task in tasks if not any(word in task["env"] for word in DISCRETE)]
     jobs = [("pronk", task, seed) for seed in args.seeds for task in tasks]
     return mean_scores(results_of(run_pronk, jobs, flags, args.results))
 

@@ -12,8 +12,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-from pronk.config.parsing import parse_setting
-
 from benchmarks import ROOT
 from benchmarks.harness import machine
 from benchmarks.learning.suite import (
@@ -31,7 +29,7 @@ from benchmarks.learning.suite import (
 def run(trainer, task, seed, pinned, flags):
     if trainer != "sb3":
         return run_pronk(trainer, task, seed, pinned, flags)
-    words = task["env"], parse_setting("steps", task["steps"]), seed, task.get("episodes", EPISODES)
+    words = task["env"], task["steps"], seed, task.get("episodes", EPISODES)
     script = ROOT / "benchmarks" / "peers" / "sb3_breadth.py"
     said = subprocess.check_output([*pinned, sys.executable, script, *map(str, words)])
     return json.loads(said.splitlines()[-1])
@@ -72,7 +70,7 @@ def main():
     parser.add_argument("--suite", choices=SUITES, default="breadth")
     args, flags = parser.parse_known_args()
     print(machine(), *flags, flush=True)
-    tasks = chosen_tasks(args.only, args.suite)
+    tasks = chosen_tasks(args.only, args.suite, args.times)
     jobs = [(x, task, seed) for seed in args.seeds for x in args.trainers for task in tasks]
     # Stable-Baselines3 takes no Sequence, Graph or Text, which are what those modules' tasks have.
     # It fails on Snake, whose count of steps leaves its space, and it has no several agents.

@@ -36,7 +36,7 @@ def peer_seconds(library, task, seed, pinned, limit):
 def main():
     args, flags = suite_parser(__doc__).parse_known_args()
     print(machine(), *flags, flush=True)
-    tasks = [task for task in chosen_tasks(args.only) if "zoo" in task]
+    tasks = [task for task in chosen_tasks(args.only, times=args.times) if "zoo" in task]
     jobs = [("pronk", task, seed) for seed in args.seeds for task in tasks]
     ours = results_of(run_pronk, jobs, flags, args.results)
     seconds = {(x["env"], x["seed"]): x["good_seconds"] for x in ours}

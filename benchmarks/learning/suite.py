@@ -14,6 +14,8 @@ from pathlib import Path
 from queue import SimpleQueue
 from statistics import fmean
 
+from pronk.config.parsing import parse_setting
+
 from benchmarks.harness import evaluate, release, train
 
 SUITES = {
@@ -46,11 +48,16 @@ def suite_parser(description):
     parser.add_argument("--results", type=Path, default=Path("breadth.jsonl"))
     parser.add_argument("--seeds", nargs="+", type=int, default=[101, 102, 103])
     parser.add_argument("--only", nargs="+", default=[""], help="tasks whose names hold these")
+    parser.add_argument("--times", type=int, default=1, help="multiplies each task's budget")
     return parser
 
 
-def chosen_tasks(words, suite="breadth"):
-    return [task for task in SUITES[suite] if any(word in task["env"] for word in words)]
+def chosen_tasks(words, suite="breadth", times=1):
+    return [
+        task | {"steps": times * parse_setting("steps", task["steps"])}
+        for task in SUITES[suite]
+        if any(word in task["env"] for word in words)
+    ]
 
 
 def run_pronk(trainer, task, seed, pinned, flags):
@@ -89,7 +96,7 @@ def results_of(run, jobs, flags, path):
 
     def result_of(job):
         trainer, task, seed = job
-        name = {"trainer": trainer, "env": task["env"], "seed": seed, "flags": flags}
+        name = dict(trainer=trainer, env=task["env"], steps=task["steps"], seed=seed, flags=flags)
         if found := next((x for x in known if name.items() <= x.items()), None):
             return found
         core = free.get()

@@ -12,7 +12,6 @@ import time
 from collections import defaultdict
 from pathlib import Path
 
-from pronk.config.parsing import parse_setting
 from pronk.learner.logs import metric_lines
 
 from benchmarks import ROOT
@@ -21,7 +20,6 @@ from benchmarks.learning.suite import chosen_tasks, good_return, suite_parser
 from benchmarks.speed.trainers import peer_python
 
 MOST_RATIO = 3
-_OVERHEAD = 2  # The budget is this many times the suite's, so that a wide run gets there too.
 
 
 def pronk_seconds(task, actors, seed):
@@ -30,18 +28,8 @@ def pronk_seconds(task, actors, seed):
     def reached(run):
         return any((x["recent_return"] or -1e9) >= good_return(task) for x in metrics_of(run))
 
-    steps = _OVERHEAD * parse_setting("steps", task["steps"])
-    words = (
-        "--wrappers",
-        "tasks:SlowSimulator",
-        "--steps",
-        steps,
-        "--actors",
-        actors,
-        "--seed",
-        seed,
-    )
-    lines = train(task["env"], *words, until=reached)["metrics"]
+    words = "--wrappers", "tasks:SlowSimulator", "--steps", task["steps"], "--seed", seed
+    lines = train(task["env"], *words, "--actors", actors, until=reached)["metrics"]
     good = (x for x in lines if (x["recent_return"] or -1e9) >= good_return(task))
     return next((x["seconds"] for x in good), None)
 
@@ -72,13 +60,15 @@ def draw(times, path):
 
 def main():
     parser = suite_parser(__doc__)
-    parser.set_defaults(only=["Acrobot", "Pendulum", "MountainCarContinuous"])
+    # The budget is twice the suite's, so that a wide run gets there too.
+    parser.set_defaults(only=["Acrobot", "Pendulum", "MountainCarContinuous"], times=2)
     parser.add_argument("--actors", nargs="+", type=int, default=[8, 32, 128])
     parser.add_argument("--no-peer", action="store_true", help="each worker needs 300 MB")
     parser.add_argument("--plot", type=Path, default=Path("width.png"))
     args, times = parser.parse_args(), defaultdict(lambda: defaultdict(list))
     print(machine(), flush=True)
-    for task, actors, seed in itertools.product(chosen_tasks(args.only), args.actors, args.seeds):
+    tasks = chosen_tasks(args.only, times=args.times)
+    for task, actors, seed in itertools.product(tasks, args.actors, args.seeds):
         found = {"pronk": (own := pronk_seconds(task, actors, seed))}
         if own and not args.no_peer:
             found["Sample Factory"] = peer_seconds(task, actors, seed, MOST_RATIO * own)
