@@ -44,7 +44,7 @@ def test_a_task_that_pays_gets_the_bonus_only_early_in_the_run(asked):
 
 
 def test_a_standstill_ends_for_good_once_the_rewards_or_the_terminations_change():
-    rig = Rig("awkward_envs:Plain")
+    rig = Rig("awkward_envs:Plain", unroll_steps=128)
     usual = rig.trainer().algorithm.passes.prepare(rig.batch(), torch.default_generator)
     endless = usual.holding([x * 0 if x is usual.rows.flags else x for x in usual.tensors()])
     constant = usual.with_rewards(torch.full_like(usual.rewards, -0.1))
@@ -56,6 +56,17 @@ def test_a_standstill_ends_for_good_once_the_rewards_or_the_terminations_change(
         standstill = Standstill(torch.device("cpu"), 1)
         shares = [standstill.observe(x).item() for x in [first] * 3 + [changed] * 20 + [first] * 20]
         assert shares[:3] == [1] * 3 and shares[22:] == [0] * 21
+
+
+def test_short_unrolls_do_not_take_the_opening_of_an_episode_for_the_first_rewards():
+    rig = Rig("awkward_envs:Plain", unroll_steps=8)
+    usual = rig.trainer().algorithm.passes.prepare(rig.batch(), torch.default_generator)
+    opening, better = (
+        usual.with_rewards(usual.rewards + x * usual.rewards.std()) for x in (-0.5, 1)
+    )
+    standstill = Standstill(torch.device("cpu"), 1)
+    shares = [standstill.observe(x).item() for x in [opening] * 3 + [usual] * 60 + [better] * 30]
+    assert shares[:63] == [1] * 63 and shares[-1] == 0
 
 
 class Corridor(gym.Env):

@@ -7,6 +7,8 @@ from ...data.unrolls import Unrolls
 from ..maths.vtrace import moments
 
 _FIRST_BATCHES, _RECENT_BATCHES = 3, 8
+# Of each environment. A wide run's short unrolls would otherwise show only how episodes open.
+_FIRST_STEPS = 128
 _CLEAR_GAIN = 0.25  # in standard deviations of one step's reward
 _CLEAR_CHANGE, _RARE = 0.5, 1e-3  # the first as a share of both rates of terminations together
 
@@ -27,8 +29,9 @@ class Standstill:
         ends, _ = moments(unrolls.terminated.float(), live)
         now = torch.stack([mean, variance.sqrt(), ends]).nan_to_num(0, 0, 0)
         batches = self._batches.add_(seen := live.sum((1, 2)) > 0).clamp(min=1)
-        self._first.lerp_(now, seen * (batches <= _FIRST_BATCHES) / batches)
-        self._recent.lerp_(now, seen / batches.clamp(max=_RECENT_BATCHES))
+        longer = max(1.0, _FIRST_STEPS / (_FIRST_BATCHES * live.shape[2]))
+        self._first.lerp_(now, seen * (batches <= round(longer * _FIRST_BATCHES)) / batches)
+        self._recent.lerp_(now, seen / batches.clamp(max=longer * _RECENT_BATCHES))
 
         moved = (self._recent - self._first).abs()
         # The small term keeps the rounding of a constant reward from counting as a gain.
