@@ -23,9 +23,10 @@ class PpoFields:
     """
     anneal_std: bool = _setting("keep a Gaussian's spread in a band that falls with the budget")
     """With s the square of the budget's share that is left, the standard deviation stays between s
-    / 2 and s + 0.05, in units of `initial_std`. For a network that sees an image, the upper edge
-    stops at 0.25. It needs the `linear` schedule. The lower edge never rises for a policy that
-    still works: see docs/learning.md#training-on.
+    / 2 and s + 0.05, in units of `initial_std`. The upper edge rests at 0.25, and falls on to 0.05
+    in the last fifth of the budget, unless the network sees an image. It needs the `linear`
+    schedule. The lower edge never rises for a policy that still works: see
+    docs/learning.md#training-on.
     """
     bounds_weight: float = _setting(
         "weight of PPO's penalty on a Gaussian's mean beyond the bounds", least=0

@@ -114,6 +114,8 @@ class SeenPendulum(PendulumEnv):
     [
         ("Pendulum-v1", 0, 0.5, 1.05),
         ("Pendulum-v1", 0.5, 0.125, 0.3),
+        ("Pendulum-v1", 0.75, 0.03125, 0.25),
+        ("Pendulum-v1", 0.9, 0.005, 0.15),
         ("Pendulum-v1", 1, 0.001, 0.05),
         (f"{__name__}:SeenPendulum", 0.5, 0.125, 0.3),
         (f"{__name__}:SeenPendulum", 1, 0.001, 0.25),

@@ -10,7 +10,7 @@ from ....policy.model import Model
 from ...budget import Budget
 
 _LAST_STD = 0.05  # times initial_std
-_LAST_STD_OF_A_CNN = 0.25  # Its means are noisy, and drift. Pressed further, its return falls.
+_LEAST_EDGE = 0.25  # Until the last fifth. With less noise than this, gaits stop improving.
 _LOOSE_LOGITS = 0.5  # With this standard deviation, the best of a few options is twice as likely.
 
 
@@ -18,8 +18,9 @@ def follow_band(model: Model, settings: Settings, budget: Budget) -> None:
     """Call after each update. Left alone, a Gaussian's spread collapses early on some tasks, which
     ends exploration, and on others is still wide at the end, which costs return."""
     if (log_std := _banded(model, settings)) is not None:
-        low, high = _left(budget.explored) / 2, _left(budget.done) + _LAST_STD
-        high = max(high, _LAST_STD_OF_A_CNN) if model.convolutional else high
+        low, high = _left(budget.explored) / 2, max(_left(budget.done) + _LAST_STD, _LEAST_EDGE)
+        if not model.convolutional:  # A CNN's means are noisy. Pressed further, its return falls.
+            high = min(high, max(0.0, 1 - budget.done) + _LAST_STD)
         log_std.clamp_(_log_std(settings, low), _log_std(settings, high))
 
 
