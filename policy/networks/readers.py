@@ -96,5 +96,6 @@ class Readers(nn.Module):
             own, found = reader([inputs[i] for i in reader.sources], context)
             features.append(own)
             if found is not None:  # An option without a thing gets a key of zeros.
-                keys.append(nn.functional.pad(found, (0, 0, 0, slots))[:, :slots].flatten(1))
+                width = slots * found.shape[2]  # torch 2.9 cannot export a flattened slice.
+                keys.append(nn.functional.pad(found.flatten(1), (0, width))[:, :width])
         return features, keys

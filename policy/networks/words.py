@@ -30,7 +30,8 @@ class IdReader(Reader):
     def forward(self, inputs: Sequence[Tensor], context: Tensor | None) -> tuple[Tensor, None]:
         (counts, firsts), ids = self.table, inputs[0].long()
         known = (ids >= 0) & (ids < counts)
-        found = torch.cat([8 * self.embedding(ids * known + firsts), (ids / counts)[..., None]], 2)
+        shares = ids.float() / counts  # torch 2.9 cannot export a division of integers.
+        found = torch.cat([8 * self.embedding(ids * known + firsts), shares[..., None]], 2)
         return (found * known[..., None]).flatten(1), None
 
 
