@@ -2,7 +2,7 @@
 
 Each run's result is added to the file `--results` as it ends, so the same command goes on after
 an interruption. Further flags go to `pronk train`. It needs the envpool extra, and
-pip install 'gymnasium[mujoco]' minigrid MinAtar stable-baselines3 sb3-contrib
+pip install 'gymnasium[mujoco]' minigrid MinAtar mpe2 stable-baselines3 sb3-contrib
 """
 
 import json

@@ -1,7 +1,4 @@
-"""A privileged critic, a team's critic and entities, on default settings.
-
-simple-spread needs `pip install pettingzoo mpe2`. Further flags go to `pronk train`.
-"""
+"""A privileged critic and entities, on default settings. Further flags go to `pronk train`."""
 
 from benchmarks.harness import evaluate, train
 from benchmarks.learning.by_seed import run_by_seed
@@ -30,12 +27,6 @@ def hidden_wind(folder, flags):
     return "; ".join(results)
 
 
-def simple_spread(folder, flags):
-    """The target is -12 for each agent."""
-    run = trained(folder, "mpe2:mpe/simple_spread-v4", "--steps", 1_000_000, *flags)
-    return f"return {score(run, 600):.2f}"
-
-
 def entities(folder, flags):
     """The target is 9 with 20 orders, of a best return of 10."""
     run = trained(folder, "knowing_tasks:Dispatch", "--steps", 300_000, *flags)
@@ -43,4 +34,4 @@ def entities(folder, flags):
     return f"return {few:.2f} with 2 to 8 orders, and {many:.2f} with 20"
 
 
-run_by_seed(__doc__, hidden_wind, simple_spread, entities)
+run_by_seed(__doc__, hidden_wind, entities)

@@ -23,7 +23,6 @@ TASKS = {
     "lunar-lander": ("LunarLander-v3", 250, "1M"),
     "hopper": ("Hopper-v5", 2400, "1M"),
     "half-cheetah": ("HalfCheetah-v5", 4000, "1M"),
-    "spread": ("spread:Spread", -18, "1M"),
     "repeat-previous": ("popgym:popgym-RepeatPreviousEasy-v0 --lstm", 0.9, "1M"),
     "textbook-ppo-hopper": ("Hopper-v5 --preset textbook-ppo", 2383, "1M"),
     "textbook-ppo-cartpole": ("CartPole-v1 --preset textbook-ppo", 475, "500k"),
