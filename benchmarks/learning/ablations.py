@@ -26,7 +26,8 @@ def scores(actions, flags, args):
     """Each task's mean score over the seeds."""
     tasks = chosen_tasks(args.only, times=args.times)
     if actions == "continuous":
-        tasks = [task for task in tasks if not any(word in task["env"] for word in DISCRETE)]
+        discrete = chosen_tasks(DISCRETE, times=args.times)
+        tasks = [task for task in tasks if task not in discrete]
     jobs = [("pronk", task, seed) for seed in args.seeds for task in tasks]
     return mean_scores(results_of(run_pronk, jobs, flags, args.results))
 
