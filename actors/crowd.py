@@ -16,7 +16,7 @@ import numpy as np
 import torch
 
 from ..config.resolved import EnvSettings
-from ..protocol.spaces.space import Spaces
+from ..protocol.spaces.spaces import Spaces
 from ..protocol.wire.messages import BEAT_SECONDS, Call, Game
 from ..protocol.wire.unroll import BEGAN, FILLER, UnrollData, UnrollLayout
 from ..system.errors import ConfigError

@@ -13,7 +13,7 @@ from gymnasium.vector import VectorEnv
 from ..config.resolved import EnvSettings
 from ..config.setting import SOCKET
 from ..protocol.spaces.critic import with_critic_keys
-from ..protocol.spaces.space import Spaces
+from ..protocol.spaces.spaces import Spaces
 from ..protocol.wire.messages import Call
 from ..system.child import see_gpu
 from ..system.errors import ConfigError

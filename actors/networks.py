@@ -9,7 +9,7 @@ from ..policy.inference import Inference, Observations
 from ..policy.model import Model
 from ..policy.sampler import Sampler
 from ..policy.weights import weights_layout
-from ..protocol.spaces.space import Agent
+from ..protocol.spaces.spaces import Agent
 from .inference.fastest import fastest_inference
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from ..config.info_keys import COST, EPISODE, excess
 from ..config.resolved import Settings
-from ..protocol.spaces.space import Spaces
+from ..protocol.spaces.spaces import Spaces
 from ..protocol.wire.messages import Call
 from ..protocol.wire.unroll import BEGAN, BROKE, ENDED, INFO, LABEL, LENGTH, RETURN
 from ..system.errors import ConfigError

@@ -17,7 +17,7 @@ from ..policy.model import Model
 from ..policy.part_checks import check_parts
 from ..policy.restoring import load_weights, resized
 from ..policy.squashed import Squashed
-from ..protocol.spaces.space import Spaces
+from ..protocol.spaces.spaces import Spaces
 from ..system.errors import ConfigError
 from .data.batch import Batch, Delivery, Stager, random_unroll
 from .data.warm_start import Unfit, take_what_fits

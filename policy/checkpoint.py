@@ -21,7 +21,7 @@ from ..config.resolving import stored_settings
 from ..config.storing import storable
 from ..config.upgrade import CHECKPOINT_FORMAT as FORMAT
 from ..config.upgrade import upgrade_checkpoint
-from ..protocol.spaces.space import Spaces
+from ..protocol.spaces.spaces import Spaces
 from ..system.errors import ConfigError, RunError
 from ..system.files import write_atomically
 from .weights import tensors_sha256

@@ -14,7 +14,7 @@ from torch import Tensor, distributions, nn
 
 from ..config.resolved import Settings
 from ..protocol.spaces.actions import ActionDecoder
-from ..protocol.spaces.space import Spaces
+from ..protocol.spaces.spaces import Spaces
 
 ILLEGAL = -1e9
 """The logit of a masked option. It is finite, so that an empty mask gives no NaN."""

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from ..config.resolved import Settings
-from ..protocol.spaces.space import Spaces
+from ..protocol.spaces.spaces import Spaces
 from ..protocol.spaces.structure import structure_of
 
 _MOST_OPTIONS = 256  # A larger choice would outweigh the observation.

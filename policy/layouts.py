@@ -3,7 +3,7 @@
 import torch
 
 from ..config.resolved import Settings
-from ..protocol.spaces.space import Spaces
+from ..protocol.spaces.spaces import Spaces
 from ..protocol.wire.unroll import UnrollLayout
 from .feedback import Feedback
 from .model import build_memory

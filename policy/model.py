@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from ..config.resolved import Settings
 from ..config.setting import BUILT_IN_NETWORKS
-from ..protocol.spaces.space import Spaces
+from ..protocol.spaces.spaces import Spaces
 from ..system.errors import ConfigError
 from ..system.imports import find_part
 from .distribution import Distribution, Gaussian

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-from ..protocol.spaces.space import Spaces
+from ..protocol.spaces.spaces import Spaces
 from ..protocol.spaces.structure import with_sizes_of
 from ..system.errors import ConfigError
 from ..system.trust import Trust

@@ -12,7 +12,8 @@ import torch
 from ..protocol.spaces.actions import ActionDecoder
 from ..protocol.spaces.entities import padded
 from ..protocol.spaces.masks import flat_mask, flat_masks
-from ..protocol.spaces.space import Space, Spaces
+from ..protocol.spaces.space import Space
+from ..protocol.spaces.spaces import Spaces
 from ..protocol.spaces.texts import as_bytes
 from ..system.errors import ConfigError
 from .distribution import ILLEGAL

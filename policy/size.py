@@ -9,7 +9,7 @@ from torch import nn
 
 from ..config.resolved import Settings
 from ..config.setting import BUILT_IN_NETWORKS
-from ..protocol.spaces.space import Spaces
+from ..protocol.spaces.spaces import Spaces
 from ..system.errors import ConfigError
 from .model import Model
 from .networks.entities import EntityEncoder

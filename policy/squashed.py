@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, distributions, nn
 
 from ..config.resolved import Settings
-from ..protocol.spaces.space import Spaces
+from ..protocol.spaces.spaces import Spaces
 from ..system.errors import ConfigError
 from .distribution import HALF_LOG_TAU, Distribution
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from ...protocol.spaces.actions import ActionDecoder, random_actions
-from ...protocol.spaces.space import Spaces
+from ...protocol.spaces.spaces import Spaces
 from ..networks import Networks
 from .scripted import Script
 from .seats import Seat, stacked

@@ -7,7 +7,8 @@ from typing import Any
 
 from ...config.resolved import EnvSettings
 from ...protocol.spaces.masks import mask_places, with_observed_mask
-from ...protocol.spaces.space import Agent, Space, Spaces
+from ...protocol.spaces.space import Space
+from ...protocol.spaces.spaces import Agent, Spaces
 from ...system.errors import ConfigError
 from ..envs.describe import carried, describe_space
 from ..envs.returned import copied_leaves, leaves_of

@@ -10,7 +10,8 @@ import numpy as np
 from ...config.resolved import Settings
 from ...protocol.spaces.actions import ActionDecoder, LeafRule, random_actions
 from ...protocol.spaces.entities import unpadded
-from ...protocol.spaces.space import Space, Spaces
+from ...protocol.spaces.space import Space
+from ...protocol.spaces.spaces import Spaces
 from ...system.errors import ConfigError
 from ...system.imports import UNNAMED, import_callable
 

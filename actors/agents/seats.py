@@ -9,7 +9,7 @@ import numpy as np
 
 from ...config.resolved import EnvSettings
 from ...protocol.spaces.masks import flat_mask
-from ...protocol.spaces.space import Spaces
+from ...protocol.spaces.spaces import Spaces
 from ...protocol.wire.unroll import FLOAT32_MAX, RESET, TERMINATED, TRUNCATED, is_sound
 from ...system.errors import ConfigError
 from ..envs.group import BROKEN, MOST_BROKEN_STEPS, Beat, Group, agreed, env_seeds

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from ...config.resolved import EnvSettings
-from ...protocol.spaces.space import Space, Spaces
+from ...protocol.spaces.space import Space
+from ...protocol.spaces.spaces import Spaces
 from ...protocol.wire.unroll import TERMINATED, is_sound
 from ..envs.describe import carried, describe_space
 from ..envs.group import with_policies

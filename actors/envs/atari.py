@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from ...config.resolved import EnvSettings
-from ...protocol.spaces.space import Spaces
+from ...protocol.spaces.spaces import Spaces
 from ...protocol.wire.unroll import RESET, TERMINATED, TRUNCATED
 from ...system.errors import ConfigError, did_you_mean, nearest
 from .blend_table import without_blend_table

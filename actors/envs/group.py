@@ -9,7 +9,8 @@ import numpy as np
 
 from ...config.info_keys import InfoKeys
 from ...protocol.spaces.masks import flat_mask, with_integers_as_choices, with_observed_mask
-from ...protocol.spaces.space import Space, Spaces
+from ...protocol.spaces.space import Space
+from ...protocol.spaces.spaces import Spaces
 from ...protocol.wire.unroll import RESET, TERMINATED, TRUNCATED, is_sound
 from ...system.errors import ConfigError, RunError
 from .info import InfoLog

@@ -10,7 +10,8 @@ import numpy as np
 from ...config.info_keys import InfoKeys
 from ...protocol.spaces.actions import ActionDecoder
 from ...protocol.spaces.entities import unpadded
-from ...protocol.spaces.space import Space, Spaces
+from ...protocol.spaces.space import Space
+from ...protocol.spaces.spaces import Spaces
 from ...protocol.wire.unroll import TRUNCATED
 from ...system.errors import ConfigError, RunError
 from .describe import carried, describe_space

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from ...protocol.spaces.entities import padded
-from ...protocol.spaces.space import Space, Spaces
+from ...protocol.spaces.space import Space
+from ...protocol.spaces.spaces import Spaces
 from ...protocol.spaces.texts import as_bytes
 from ...protocol.wire.unroll import FLOAT32_MAX, RESET, TERMINATED, TRUNCATED, is_sound
 from ...system.errors import ConfigError

@@ -8,7 +8,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
 from ...config.resolved import EnvSettings
 from ...protocol.spaces.actions import ActionDecoder
-from ...protocol.spaces.space import Spaces
+from ...protocol.spaces.spaces import Spaces
 from ...protocol.wire.unroll import FILLER, RESET, TERMINATED, TRUNCATED
 from ...system.errors import ConfigError
 from .arrays import Boundary, foreign_array_in

@@ -13,7 +13,8 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from ...config.resolved import EnvSettings
-from ...protocol.spaces.space import Space, Spaces
+from ...protocol.spaces.space import Space
+from ...protocol.spaces.spaces import Spaces
 from ...protocol.wire.messages import Call
 from ...protocol.wire.unroll import TERMINATED
 from ...system.errors import ConfigError

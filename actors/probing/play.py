@@ -10,7 +10,7 @@ import numpy as np
 from ...config.resolved import EnvSettings
 from ...config.setting import SOCKET
 from ...protocol.spaces.actions import ActionDecoder, random_actions
-from ...protocol.spaces.space import Spaces
+from ...protocol.spaces.spaces import Spaces
 from ...protocol.wire.unroll import FILLER, RESET
 from ..agents.seats import SeatGroup, stacked
 from ..envs.generators import seed_global_generators

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from ...config.resolved import EnvSettings
 from ...config.setting import SOCKET
-from ...protocol.spaces.space import Spaces
+from ...protocol.spaces.spaces import Spaces
 from ...system.child import ChildProcess, module_command
 from ...system.errors import RunError
 from ...system.processes import describe_exit

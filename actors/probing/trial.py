@@ -1,19 +1,15 @@
 """Trying an environment with random actions. This runs in the probe's process."""
 
-import contextlib
 import dataclasses
 import functools
 import signal
 import time
 import traceback
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 
-from ...config.info_keys import InfoKeys
 from ...config.resolved import EnvSettings
 from ...config.setting import SOCKET
 from ...protocol.spaces.structure import key_of
@@ -25,7 +21,6 @@ from ..dialling.port import port_of
 from ..envs.atari import AtariGroup, is_ale_game
 from ..envs.group import Departed, EnvGroup, with_policies
 from ..envs.gym import GymGroup
-from ..envs.info import InfoLog
 from ..envs.make import check_stored, find_env, keep_for_later, takes
 from ..envs.pools import PREFIX
 from ..envs.returned import Outgrown
@@ -36,12 +31,12 @@ from ..goals import GoalCheck, goal_reward
 from ..groups import open_group
 from .play import RandomPlay, obeys_seed
 from .probe import QUICK_STEPS, EnvFacts, ProbeOrders, Trial
+from .remarks import reward_remarks, space_remarks, varying_duration
 from .statistics import Tapes, known_keeper
 
 _MOST_REVISIONS = _STARTS = 8
 _SLOW_BUILD_SECONDS = 5.0  # Becoming an actor costs an import of torch, which a fork is spared.
 _CROWD_ROWS = 16  # The most rows in an unroll, if the first simulator has no more agents than that.
-_DURATIONS = ("*duration*", "dt", "delta_t", "delta_time", "step_time", "sojourn_time", "hours")
 
 
 def examine(orders: ProbeOrders, send: Callable[[object], None]) -> EnvFacts:
@@ -98,7 +93,7 @@ def examine(orders: ProbeOrders, send: Callable[[object], None]) -> EnvFacts:
         _refuse_statistics(tapes.keeper(), settings)
         for part in _parts(group):
             if isinstance(part, GymGroup) and not (trial.problems or dialled):
-                trial.remarks.extend(_space_remarks(part.envs[0], part))
+                trial.remarks.extend(space_remarks(part.envs[0], part))
         if thorough:  # In training, the actors report these notices themselves.
             trial.remarks.extend((notices | group.notices).values())
         elif "atari" in notices:  # Only the probe knows why the game is played in this way.
@@ -222,8 +217,8 @@ def _try_steps(
     logged = {settings.info.asked_as(key) for key in group.info.take()}
     missing = tuple(key for key in settings.info.measured if episodes and key not in logged)
     if thorough:
-        remarks += _reward_remarks(play.largest_reward, steps)
-        if not settings.info.duration and (key := _varying_duration(group)):
+        remarks += reward_remarks(play.largest_reward, steps)
+        if not settings.info.duration and (key := varying_duration(group)):
             remarks.append(
                 f"info[{key!r}] varies. If it says how long a step took, add --durations {key}, "
                 "or long steps will be discounted too little."
@@ -245,58 +240,6 @@ def _try_steps(
     seconds_each = wall / max(steps, 1), cpu / max(steps, 1)
     findings = episodes, problems, remarks, play.game()
     return Trial(steps, *seconds_each, *findings, goal_fault=goal_fault, missing_keys=missing)
-
-
-def _varying_duration(group: EnvGroup | SeatGroup) -> str | None:
-    """A key of info that is named like a length of time, and differs between a few more steps."""
-    play, seen, own = RandomPlay(group), defaultdict[str, set[float]](set), group.info
-    group.info, deadline = InfoLog(InfoKeys(_DURATIONS), {}), time.monotonic() + 0.5
-    with contextlib.suppress(Exception):  # The trial has reported a step that fails.
-        while play.steps < QUICK_STEPS and time.monotonic() < deadline:
-            group.step(*play.choose())
-            play.note_step()
-            for key, value in group.info.take().items():
-                seen[key].add(value)
-    group.info = own
-    return next((key for key, values in seen.items() if len(values) > 1), None)
-
-
-def _reward_remarks(largest: float, steps: int) -> list[str]:
-    if not largest:
-        return [
-            f"Random actions earned no reward in {steps:,} steps, so learning may start slowly."
-        ]
-    if 1e-3 < largest < 1e3:
-        return []
-    return [
-        f"The reward scale is extreme (the largest was {largest:.3g}). Values are normalised, so "
-        "it needs no rescaling, but leave clip_rewards off."
-    ]
-
-
-def _space_remarks(env: Any, group: EnvGroup) -> list[str]:
-    """Look at the observations of the last state and of a few resets."""
-    space = group.spaces.observation
-    if any(leaf.reads == "nodes" for leaf in space.leaves):
-        return []
-    declared = space.flatten(env.observation_space)
-    seen = [[array[0] for array in group.observations]]
-    seen += [space.flatten(env.reset()[0])]
-    remarks = []
-    for index, (path, leaf) in enumerate(zip(space.paths("observation"), declared, strict=True)):
-        if space.leaves[index].feature or space.leaves[index].reads:
-            continue
-        if isinstance(leaf, gym.spaces.Box):
-            values = np.array([np.reshape(parts[index], leaf.shape) for parts in seen], float)
-            slack = 1e-5 * np.abs(values)
-            if (outside := (values < leaf.low - slack) | (values > leaf.high + slack)).any():
-                remarks.append(
-                    f"The {path} holds {values[outside][0]:g}, outside its space {leaf}. "
-                    "pronk does not rely on the bounds, but this often marks a bug."
-                )
-        elif not all(leaf.contains(np.asarray(parts[index], leaf.dtype)) for parts in seen):
-            remarks.append(f"The {path} is outside its space {leaf}, so the policy cannot see it.")
-    return remarks
 
 
 def examined(orders: ProbeOrders, send: Callable[[object], None]) -> EnvFacts | None:

@@ -6,7 +6,7 @@ import textwrap
 from ...actors.probing.probe import Trial
 from ...config.resolved import Settings
 from ...config.settings import Config
-from ...protocol.spaces.space import Spaces
+from ...protocol.spaces.spaces import Spaces
 from ...system.errors import printable
 from ..display.numbers import amount
 from ..run import prepare

@@ -25,7 +25,7 @@ from ...learner.trainer import Trainer
 from ...policy.distribution import Gaussian
 from ...policy.layouts import unroll_layouts
 from ...policy.model import Model
-from ...protocol.spaces.space import Spaces
+from ...protocol.spaces.spaces import Spaces
 from ...protocol.wire.unroll import FILLER, RESET, UnrollData, UnrollLayout
 from ...system.timing import PhaseTimer
 from .coaching import Coach, CoachedAgents, CoachedCollector

@@ -23,7 +23,7 @@ from ...learner.device.choice import threads_help
 from ...learner.start import starting_models
 from ...policy.checkpoint import Checkpoint, of_all_policies
 from ...policy.restoring import open_policy
-from ...protocol.spaces.space import Spaces
+from ...protocol.spaces.spaces import Spaces
 from ...system.child import ChildProcess, as_child, module_command
 from ...system.errors import ConfigError, RunError, scrubbed
 from ...system.machine import usable_cores

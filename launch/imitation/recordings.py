@@ -11,7 +11,7 @@ from ...actors.envs.describe import describe_space
 from ...actors.envs.group import stacked_finals
 from ...actors.envs.returned import ending_flags
 from ...protocol.spaces.actions import ActionDecoder
-from ...protocol.spaces.space import Spaces
+from ...protocol.spaces.spaces import Spaces
 from ...protocol.wire.unroll import (
     FILLER,
     RESET,

@@ -13,7 +13,7 @@ from ...learner.algorithms.named import needs_of
 from ...learner.progress import Progress
 from ...learner.scores.curve import State, Trend
 from ...learner.scores.sums import Sums
-from ...protocol.spaces.space import Spaces
+from ...protocol.spaces.spaces import Spaces
 from ..display.numbers import as_flags, score
 
 _LEAST_BATCHES = 20  # A run with fewer batches is too young to be called flat.

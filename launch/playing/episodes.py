@@ -30,7 +30,7 @@ from ...actors.networks import Networks
 from ...config.resolved import Settings
 from ...policy.checkpoint import Checkpoint
 from ...policy.restoring import resized, restore_models
-from ...protocol.spaces.space import Spaces
+from ...protocol.spaces.spaces import Spaces
 from ...protocol.wire.unroll import FILLER, RESET
 from ...system.errors import ConfigError
 from .video import Record

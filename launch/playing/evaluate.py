@@ -24,7 +24,7 @@ from ...learner.scores.costs import cost_figures
 from ...learner.scores.evaluation import chooses_best
 from ...learner.scores.returns import RECENT_EPISODES
 from ...policy.checkpoint import Checkpoint
-from ...protocol.spaces.space import Spaces
+from ...protocol.spaces.spaces import Spaces
 from ...system.errors import ConfigError
 from ...system.files import cell_text, write_output
 from .episodes import Plan, Played, means, networks_of, play_alone, play_games

@@ -20,7 +20,8 @@ from ...learner.trainer import Trainer
 from ...policy.checkpoint import Checkpoint, of_policy
 from ...policy.weights import weights_layout
 from ...protocol.spaces.critic import with_critic_keys
-from ...protocol.spaces.space import Space, Spaces
+from ...protocol.spaces.space import Space
+from ...protocol.spaces.spaces import Spaces
 from ...system.errors import ConfigError
 from ..monitoring.threads import first_threads
 from .memory import settings_and_device

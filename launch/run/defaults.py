@@ -10,7 +10,7 @@ from ...config.fields import given
 from ...config.presets import BY_BUDGET, PRESETS, TEXTBOOK
 from ...config.settings import Config
 from ...config.width import sizes_for, sizes_for_budget, too_short_to_grow
-from ...protocol.spaces.space import Spaces
+from ...protocol.spaces.spaces import Spaces
 from ...protocol.spaces.structure import grid_axes, structure_of
 from ...system.machine import usable_cores
 

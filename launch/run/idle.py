@@ -7,7 +7,7 @@ from ...config.algorithms.recipe import OF_A_LONG_REPLAY
 from ...config.resolved import Settings
 from ...learner.algorithms.named import needs_of
 from ...learner.algorithms.needs import may_fit_horizon
-from ...protocol.spaces.space import Spaces
+from ...protocol.spaces.spaces import Spaces
 from ...protocol.spaces.structure import grid_axes, structure_of
 
 MAY_BE_IDLE = frozenset(

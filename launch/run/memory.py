@@ -15,7 +15,7 @@ from ...learner.device.choice import DeviceChoice
 from ...learner.start import learner_device
 from ...policy.layouts import unroll_layouts
 from ...policy.size import model_size
-from ...protocol.spaces.space import Spaces
+from ...protocol.spaces.spaces import Spaces
 from ...system.errors import ConfigError
 from ...system.machine import free_memory
 from ..display.numbers import size

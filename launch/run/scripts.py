@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from ...actors.probing.probe import EnvFacts
 from ...config.resolved import Settings
 from ...config.settings import Config
-from ...protocol.spaces.space import Spaces
+from ...protocol.spaces.spaces import Spaces
 from ...system.errors import ConfigError, RunError
 from ...system.trust import Trust
 from . import prepare

@@ -10,7 +10,7 @@ from ...config.algorithms.ppo import OWN, PPO
 from ...config.algorithms.recipe import Recipe
 from ...config.algorithms.textbook import TEXTBOOK_IMPALA, TEXTBOOK_PPO
 from ...config.resolved import Settings
-from ...protocol.spaces.space import Spaces
+from ...protocol.spaces.spaces import Spaces
 from ...system.errors import ConfigError
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from ...config.algorithms.sac import SAC
 from ...config.resolved import Settings
-from ...protocol.spaces.space import Spaces
+from ...protocol.spaces.spaces import Spaces
 from ...system.errors import ConfigError
 from .needs import Needs, Reuse
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from ...config.resolved import Settings
-from ...protocol.spaces.space import Spaces
+from ...protocol.spaces.spaces import Spaces
 from ...protocol.wire.unroll import FILLER, RESET, TERMINATED
 from .transitions import LongReplay, Transitions
 

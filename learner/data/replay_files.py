@@ -15,7 +15,7 @@ from ...config.references import same_but_for_secrets
 from ...config.resolved import Settings
 from ...config.storing import storable
 from ...policy.weights import tensors_sha256
-from ...protocol.spaces.space import Spaces
+from ...protocol.spaces.spaces import Spaces
 from ...system.files import DRAFT_SUFFIX, WriteError, write_atomically
 from .transitions import LongReplay, replay_bytes
 

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from ...config.resolved import Settings
-from ...protocol.spaces.space import Space, Spaces
+from ...protocol.spaces.space import Space
+from ...protocol.spaces.spaces import Spaces
 from ...protocol.wire.unroll import FILLER, RESET, TERMINATED, TRUNCATED, Rows
 from ...system.errors import ConfigError
 from ...system.machine import free_memory

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 
 from ...config.resolved import Settings
 from ...policy.layouts import unroll_layouts
-from ...protocol.spaces.space import Spaces
+from ...protocol.spaces.spaces import Spaces
 from ...protocol.wire import messages
 from ...protocol.wire.sockets import Frame, Listener
 from ...system import RELEASE

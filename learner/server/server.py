@@ -18,7 +18,7 @@ from typing import Any
 import torch
 
 from ...config.resolved import Settings
-from ...protocol.spaces.space import Spaces
+from ...protocol.spaces.spaces import Spaces
 from ...protocol.wire import messages
 from ...protocol.wire.addresses import Address
 from ...protocol.wire.keys import Key

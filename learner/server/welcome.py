@@ -3,7 +3,7 @@
 from ...config.fields import given
 from ...config.resolved import Settings
 from ...config.storing import sendable
-from ...protocol.spaces.space import Spaces
+from ...protocol.spaces.spaces import Spaces
 from ...protocol.wire import messages
 from ...system.errors import ConfigError
 

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from ...config.resolved import Settings
 from ...config.setting import BUILT_IN_NETWORKS
-from ...protocol.spaces.space import Spaces
+from ...protocol.spaces.spaces import Spaces
 from ...protocol.spaces.structure import Structure, grid_axes, structure_of
 from .entities import EntityInput
 from .grids import GridReader

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from .space import Space, Spaces
+from .space import Space
+from .spaces import Spaces
 
 _WIDE_RANGE = 1e6
 

@@ -4,7 +4,8 @@ import dataclasses
 from collections.abc import Sequence
 
 from ...system.errors import ConfigError, did_you_mean, nearest
-from .space import Space, Spaces
+from .space import Space
+from .spaces import Spaces
 
 
 def with_critic_keys(spaces: Spaces, keys: Sequence[str]) -> Spaces:

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from ...system.errors import ConfigError
-from .space import Space, Spaces
+from .space import Space
+from .spaces import Spaces
 
 
 def flat_mask(mask: Any, spaces: Spaces) -> np.ndarray:

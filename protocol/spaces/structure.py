@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from ...system.errors import ConfigError
 from .masks import mask_places
-from .space import Space, Spaces
+from .space import Space
+from .spaces import Spaces
 
 MANY_IDS = 1000  # A one-hot input of this many options costs more than the rest of the network.
 _MOST_NUMBERS, _MOST_CELLS, _MOST_PLANES = 1024, 20 * 20, 32  # of a small grid

@@ -8,7 +8,8 @@ import msgspec
 
 from ...system import RELEASE
 from ...system.errors import ProtocolError, VersionError
-from ..spaces.space import Finite, Spaces
+from ..spaces.space import Finite
+from ..spaces.spaces import Spaces
 
 PROTOCOL_VERSION = 2
 MAX_HEADER_BYTES = 1 << 18

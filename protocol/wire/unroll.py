@@ -12,7 +12,7 @@ import zstandard
 
 from ...config.resolved import Settings
 from ...system.errors import ProtocolError
-from ..spaces.space import Spaces
+from ..spaces.spaces import Spaces
 from .messages import LARGEST_INFO, Unroll
 
 TERMINATED = 1

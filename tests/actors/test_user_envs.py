@@ -19,7 +19,7 @@ from pronk.config.settings import Config
 from pronk.launch.playing.episodes import Plan
 from pronk.launch.playing.evaluate import score_policy
 from pronk.policy.saved import Policy
-from pronk.protocol.spaces.space import Spaces
+from pronk.protocol.spaces.spaces import Spaces
 from pronk.protocol.wire import messages
 from pronk.system.errors import ConfigError, RunError
 from pronk.system.imports import named

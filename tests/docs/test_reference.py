@@ -10,7 +10,7 @@ from parts import Rig
 from pronk.launch import train
 from pronk.learner.progress import Progress
 from pronk.learner.scores.evaluation import Evaluation
-from pronk.protocol.spaces.space import Agent
+from pronk.protocol.spaces.spaces import Agent
 from running import read_metrics
 
 PUBLIC = generator.python.PUBLIC

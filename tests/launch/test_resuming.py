@@ -33,7 +33,7 @@ from pronk.policy import load_policy
 from pronk.policy.checkpoint import BEST, load_checkpoint
 from pronk.policy.saved import Policy
 from pronk.policy.weights import tensors_sha256
-from pronk.protocol.spaces.space import Spaces
+from pronk.protocol.spaces.spaces import Spaces
 from pronk.system.errors import ConfigError, RunError
 from running import summary
 

@@ -17,7 +17,8 @@ from pronk.learner.server.credits import Credits
 from pronk.learner.server.hosts import ActorState, Host
 from pronk.learner.server.placement import Placement
 from pronk.learner.server.server import Server
-from pronk.protocol.spaces.space import Space, Spaces
+from pronk.protocol.spaces.space import Space
+from pronk.protocol.spaces.spaces import Spaces
 from pronk.protocol.wire.messages import Assignment, Group, Hello
 from pronk.protocol.wire.unroll import UnrollLayout
 from pronk.system.errors import ConfigError

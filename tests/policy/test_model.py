@@ -14,7 +14,7 @@ from pronk.policy.sampler import Sampler
 from pronk.policy.squashed import Squashed
 from pronk.policy.weights import WeightsLayout, in_whole_steps
 from pronk.protocol.spaces.masks import flat_mask
-from pronk.protocol.spaces.space import Spaces
+from pronk.protocol.spaces.spaces import Spaces
 from torch.testing import assert_close
 
 MIXED = spaces.Dict(

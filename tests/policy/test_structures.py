@@ -22,7 +22,7 @@ from pronk.policy import Policy, load_policy
 from pronk.policy.checkpoint import load_checkpoint
 from pronk.policy.networks.graphs import MessagePassing
 from pronk.policy.networks.words import word_hashes
-from pronk.protocol.spaces.space import Spaces
+from pronk.protocol.spaces.spaces import Spaces
 from pronk.protocol.spaces.structure import structure_of
 from pronk.protocol.spaces.texts import as_bytes, holds_words
 from torch.testing import assert_close
