@@ -4,45 +4,57 @@ It shares the file `--results` with the breadth suite, and needs what that needs
 to `pronk train`, so `--envs 256 --times 2` repeats it at another width.
 """
 
-from statistics import fmean
+import math
+from statistics import fmean, variance
 
 from benchmarks.harness import machine
-from benchmarks.learning.suite import chosen_tasks, mean_scores, results_of, run_pronk, suite_parser
+from benchmarks.learning.suite import chosen_tasks, results_of, run_pronk, score, suite_parser
 
 DISCRETE = ("Acrobot", "MountainCar-v0", "Taxi", "FrozenLake", "LunarLander-v3", "tasks:", "mpe")
-# The flag that turns each off, and the kind of action that it applies to.
-WITHOUT = {
-    "--no-anneal-std": "continuous",
-    "--no-stagger-episodes": "any",
-    "--bounds-weight=0": "continuous",
-    "--critic-rate-factor=1": "any",
-    "--no-two-traces": "any",
-    "--no-critic-norm": "any",
-    "--novelty-weight=0": "any",
+FLAGS = {
+    "anneal_std": "--no-anneal-std",
+    "bounds_weight": "--bounds-weight=0",
+    "critic_norm": "--no-critic-norm",
+    "critic_rate_factor": "--critic-rate-factor=1",
+    "fit_horizon": "--no-fit-horizon",
+    "max_kl": "--max-kl=none",
+    "novelty_weight": "--novelty-weight=0",
+    "stagger_episodes": "--no-stagger-episodes",
+    "two_traces": "--no-two-traces",
 }
+FOR_CONTINUOUS_ACTIONS = "anneal_std", "bounds_weight"
 
 
-def scores(actions, flags, args):
-    """Each task's mean score over the seeds."""
-    tasks = chosen_tasks(args.only, times=args.times)
-    if actions == "continuous":
-        discrete = chosen_tasks(DISCRETE, times=args.times)
-        tasks = [task for task in tasks if task not in discrete]
+def scores(tasks, flags, args):
+    """Each task's scores, one for each seed."""
     jobs = [("pronk", task, seed) for seed in args.seeds for task in tasks]
-    return mean_scores(results_of(run_pronk, jobs, flags, args.results))
+    results = results_of(run_pronk, jobs, flags, args.results)
+    return {
+        task["env"]: [score(task, x["mean_return"]) for x in results if x["env"] == task["env"]]
+        for task in tasks
+    }
+
+
+def compared(without, whole):
+    """The mean change with its standard error over the seeds, and each task's own change."""
+    changes = {env: fmean(found) - fmean(whole[env]) for env, found in without.items()}
+    samples = [side[env] for side in (without, whole) for env in changes]
+    errors = (variance(x) / len(x) if len(x) > 1 else math.nan for x in samples)
+    listed = ", ".join(f"{env} {change:+.2f}" for env, change in changes.items())
+    return f"{fmean(changes.values()):+.3f} ± {sum(errors) ** 0.5 / len(changes):.3f} ({listed})"
 
 
 def main():
-    args, flags = suite_parser(__doc__).parse_known_args()
+    parser = suite_parser(__doc__)
+    parser.add_argument("--without", nargs="+", choices=FLAGS, default=FLAGS, help="each in turn")
+    args, flags = parser.parse_known_args()
     print(machine(), *flags, flush=True)
-    whole = scores("any", flags, args)
-    for flag, actions in WITHOUT.items():
-        found = scores(actions, [*flags, flag], args)
-        if changes := {env: value - whole[env] for env, value in found.items()}:
-            listed = ", ".join(f"{env} {change:+.2f}" for env, change in changes.items())
-            print(
-                f"{flag}: the mean moves by {fmean(changes.values()):+.2f} ({listed})", flush=True
-            )
+    tasks, discrete = (chosen_tasks(words, times=args.times) for words in (args.only, DISCRETE))
+    whole = scores(tasks, flags, args)
+    for name in args.without:
+        affected = [x for x in tasks if name not in FOR_CONTINUOUS_ACTIONS or x not in discrete]
+        if without := scores(affected, [*flags, FLAGS[name]], args):
+            print(f"Without {name}, the mean moves by {compared(without, whole)}", flush=True)
 
 
 if __name__ == "__main__":
