@@ -26,8 +26,8 @@ slow = pytest.mark.slow
     ],
 )
 def test_the_c_function_gives_what_the_verified_model_gives(env, settings, monkeypatch):
-    verified, verify = [], export._verify
-    monkeypatch.setattr(export, "_verify", lambda *x: (verified.extend(x), verify(*x)))
+    verified, verify = [], export.verify
+    monkeypatch.setattr(export, "verify", lambda *x: (verified.extend(x), verify(*x)))
     Rig(env, rows=1, **settings).with_opinions().checkpoint().save(Path("policy.safetensors"))
     export.write_model(load_checkpoint("policy.safetensors"), Path("policy.c"), as_c=True)
     subprocess.run(["cc", "-shared", "-fPIC", "-o", "policy.so", "policy.c", "-lm"], check=True)

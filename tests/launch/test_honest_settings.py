@@ -67,6 +67,14 @@ def test_a_stored_runs_settings_serve_a_new_run(folder):
     assert run(["train", "--config", config, "--run-dir", "new", "--seconds", "0.1"]) == 0
 
 
+def test_a_setting_that_is_gone_is_refused_as_a_flag_and_left_out_of_a_file(capsys, caplog):
+    assert run(["train", "CartPole-v1", "--entropy-floor", "0.5"])
+    assert "entropy_floor is gone" in capsys.readouterr().err
+    Path("old.toml").write_text("entropy_floor = 0.5\nfinal_value_weight = 1\nsteps = 64")
+    assert run(["train", "CartPole-v1", "--config", "old.toml"]) == 0
+    assert "no longer apply: entropy_floor." in caplog.text
+
+
 def test_the_default_sweep_begins_with_the_default_recipe():
     usual = given(complete(Config(env="CartPole-v1", steps=1024), facts("CartPole-v1")))
     (trial,) = sweep("CartPole-v1", steps=1024, trials=1, run_dir="sweep")["trials"]
