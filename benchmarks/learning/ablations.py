@@ -25,14 +25,24 @@ FLAGS = {
 FOR_CONTINUOUS_ACTIONS = "anneal_std", "bounds_weight"
 
 
+def run_unless_idle(*job):
+    """pronk refuses a setting that can have no effect on a task. That gives no return."""
+    try:
+        return run_pronk(*job)
+    except SystemExit as failure:
+        if "has no effect" not in str(failure):
+            raise
+        return {}
+
+
 def scores(tasks, flags, args):
-    """Each task's scores, one for each seed."""
+    """The scores, one for each seed, of each task that the flags apply to."""
     jobs = [("pronk", task, seed) for seed in args.seeds for task in tasks]
-    results = results_of(run_pronk, jobs, flags, args.results)
-    return {
-        task["env"]: [score(task, x["mean_return"]) for x in results if x["env"] == task["env"]]
-        for task in tasks
-    }
+    results, found = results_of(run_unless_idle, jobs, flags, args.results), {}
+    for (_, task, _), result in zip(jobs, results, strict=True):
+        if "mean_return" in result:
+            found.setdefault(task["env"], []).append(score(task, result["mean_return"]))
+    return found
 
 
 def compared(without, whole):
