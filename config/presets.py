@@ -44,7 +44,6 @@ _BASE: dict[str, Any] = dict(
     two_traces=False,
     fit_horizon=False,
     anneal_std=False,
-    bounds_weight=0.0,
     samples_per_step=256.0,
     recency=1.0,
     hindsight=0.0,
@@ -72,7 +71,7 @@ _RECIPE: dict[str, Any] = dict(
     max_lag=1,
 )
 _DISCRETE = _BASE | _RECIPE | dict(gae_lambda=0.97)
-_CONTINUOUS = _BASE | _RECIPE | dict(gae_lambda=0.95, anneal_std=True, bounds_weight=0.2)
+_CONTINUOUS = _BASE | _RECIPE | dict(gae_lambda=0.95, anneal_std=True)
 _MUJOCO = _BASE | dict(
     hidden=(128, 128),
     initial_std=0.4,
@@ -111,7 +110,6 @@ _IMAGE = PLAIN_IMAGE | dict(
     replay=1,
     anneal_entropy=True,
     anneal_std=True,
-    bounds_weight=0.2,
     stagger_episodes=True,
     attend_to_motion=True,
     value_weight=2.0,

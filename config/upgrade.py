@@ -6,7 +6,12 @@ Each function takes plain data, and leaves data of this release as it is.
 from typing import Any
 
 CHECKPOINT_FORMAT = 3
-RETIRED = {"final_value_weight": 1, "refresh_targets": False, "entropy_floor": 0}
+RETIRED = {
+    "final_value_weight": 1,
+    "refresh_targets": False,
+    "entropy_floor": 0,
+    "bounds_weight": 0,
+}
 """The settings that are gone, each with the value that had no effect."""
 
 
@@ -49,7 +54,6 @@ def added_settings(table: dict[str, Any]) -> dict[str, Any]:
         "replay_steps": 1_000_000,
         "two_traces": False,
         "anneal_std": False,
-        "bounds_weight": 0.0,
         "max_kl": None,
         "novelty_weight": 0.0,
         "hold_noise": False,

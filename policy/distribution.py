@@ -13,7 +13,6 @@ import torch
 from torch import Tensor, distributions, nn
 
 from ..config.resolved import Settings
-from ..protocol.spaces.actions import ActionDecoder
 from ..protocol.spaces.spaces import Spaces
 
 ILLEGAL = -1e9
@@ -153,17 +152,9 @@ class Distribution(nn.Module):
 class Gaussian(Distribution):
     """The head gives the means. The spreads are parameters, and the same in every state."""
 
-    bounds: Tensor
-
     def __init__(self, spaces: Spaces, settings: Settings) -> None:
         super().__init__(spaces, settings)
         self.log_std = nn.Parameter(torch.full((self.numbers,), math.log(settings.initial_std)))
-        bounds = torch.from_numpy(ActionDecoder(spaces.action).flat_bounds()).float()
-        self.register_buffer("bounds", bounds, persistent=False)
-
-    def overshoot(self, means: Tensor) -> Tensor:
-        """[N, numbers]: how far each mean lies beyond the bounds that actions are clipped to."""
-        return means - means.clamp(*self.bounds)
 
     def continuous(self, outputs: Tensor) -> distributions.Distribution:
         return distributions.Normal(outputs, self.log_std.exp(), validate_args=False)

@@ -13,7 +13,6 @@ from benchmarks.learning.suite import chosen_tasks, results_of, run_pronk, score
 DISCRETE = ("Acrobot", "MountainCar-v0", "Taxi", "FrozenLake", "LunarLander-v3", "tasks:", "mpe")
 FLAGS = {
     "anneal_std": "--no-anneal-std",
-    "bounds_weight": "--bounds-weight=0",
     "critic_norm": "--no-critic-norm",
     "critic_rate_factor": "--critic-rate-factor=1",
     "fit_horizon": "--no-fit-horizon",
@@ -22,7 +21,6 @@ FLAGS = {
     "stagger_episodes": "--no-stagger-episodes",
     "two_traces": "--no-two-traces",
 }
-FOR_CONTINUOUS_ACTIONS = "anneal_std", "bounds_weight"
 
 
 def run_unless_idle(*job):
@@ -62,7 +60,7 @@ def main():
     tasks, discrete = (chosen_tasks(words, times=args.times) for words in (args.only, DISCRETE))
     whole = scores(tasks, flags, args)
     for name in args.without:
-        affected = [x for x in tasks if name not in FOR_CONTINUOUS_ACTIONS or x not in discrete]
+        affected = [x for x in tasks if name != "anneal_std" or x not in discrete]
         if without := scores(affected, [*flags, FLAGS[name]], args):
             print(f"Without {name}, the mean moves by {compared(without, whole)}", flush=True)
 

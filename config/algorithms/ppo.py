@@ -28,10 +28,6 @@ class PpoFields:
     schedule. The lower edge never rises for a policy that still works: see
     docs/learning.md#training-on.
     """
-    bounds_weight: float = _setting(
-        "weight of PPO's penalty on a Gaussian's mean beyond the bounds", least=0
-    )
-    """The penalty is the square of that distance, in half-ranges, summed over the action."""
     critic_rate_factor: float = _setting(
         "a separate critic learns this many times as fast", above=0, most=100
     )
@@ -94,12 +90,7 @@ class PpoFields:
 
 
 WITHOUT_EXTRAS: dict[str, Any] = dict(
-    two_traces=False,
-    fit_horizon=False,
-    max_kl=None,
-    novelty_weight=0.0,
-    bounds_weight=0.0,
-    critic_rate_factor=1.0,
+    two_traces=False, fit_horizon=False, max_kl=None, novelty_weight=0.0, critic_rate_factor=1.0
 )
 EXTRAS = frozenset({*WITHOUT_EXTRAS, "lag_penalty", "fit_epochs"} - {"critic_rate_factor"})
 """The settings of the mechanisms that only `PPO` has."""

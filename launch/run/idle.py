@@ -44,13 +44,9 @@ def _rules(settings: Settings, spaces: Spaces) -> Iterator[tuple[object, str, st
         settings.critic == "auto" and not privileged and (own_network or structured or any(images))
     )
     no_mlp = (own_network or all(images)) and not spaces.team_state
-    yield (
-        not any(numbers),
-        "initial_std anneal_std bounds_weight hold_noise",
-        "the action is discrete",
-    )
+    yield not any(numbers), "initial_std anneal_std hold_noise", "the action is discrete"
     yield settings.schedule == "kl", "max_kl", "the schedule kl follows the KL itself"
-    yield settings.distribution != "gaussian", "anneal_std bounds_weight", "it is for a Gaussian"
+    yield settings.distribution != "gaussian", "anneal_std", "it is for a Gaussian"
     yield settings.schedule != "linear", "anneal_std anneal_entropy", "it needs the linear schedule"
     yield not settings.entropy_weight, "anneal_entropy", "entropy_weight is 0"
     yield settings.memory == "none", "lstm_size memory_window memory_reads", "there is no memory"

@@ -7,13 +7,12 @@ range (the decoupled objective of Hilton et al. 2021, arXiv 2110.00641).
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from ...config.resolved import Settings
-from ...policy.distribution import Gaussian
 from ...policy.model import Model
 from ..budget import Budget
 from ..data.batch import Batch
@@ -150,12 +149,7 @@ class PPO(Algorithm):
 
         `targets` [N] belong to the steps of `minibatch`.
         """
-        distribution, means = self.model.distribution, None
-        if isinstance(distribution, Gaussian) and distribution.numbers:
-            means = minibatch.outputs[:, distribution.logits :]
-        scores = Scores(
-            minibatch.log_probs, minibatch.normalised_values, minibatch.entropies, means
-        )
+        scores = Scores(minibatch.log_probs, minibatch.normalised_values, minibatch.entropies)
         with torch.no_grad():
             (loss, statistics), slopes = (
                 self._measured(scores, targets),
@@ -180,7 +174,7 @@ class PPO(Algorithm):
         return loss, dict(policy_loss=policy_loss, value_loss=value_loss, entropy=entropy, kl=kl)
 
     def _slopes(self, scores: Scores, targets: Targets) -> Scores:
-        """The derivatives of the loss and its two penalties. Every update descends by these."""
+        """The derivatives of the loss and the lag's penalty. Every update descends by these."""
         settings, live, count = self.settings, targets.live, len(targets.live)
         log_ratios = (scores.log_probs - targets.log_p).clamp_(max=20)
         of_log_probs = clipped_slopes(log_ratios, targets.advantages, settings.clip)
@@ -193,14 +187,10 @@ class PPO(Algorithm):
         of_values = (
             (scores.values - targets.values).mul_(live).mul_(2 * settings.value_weight / count)
         )
-        bonus, of_entropies, of_means = self.entropy_weight, None, None
+        bonus, of_entropies = self.entropy_weight, None
         if isinstance(bonus, Tensor) or bonus:
             of_entropies = live * (-bonus / count)
-        if scores.means is not None and settings.bounds_weight:
-            # Far beyond a bound, all samples are clipped alike, and no advantage leads back.
-            gaussian: Any = self.model.distribution
-            of_means = gaussian.overshoot(scores.means).mul_(2 * settings.bounds_weight / count)
-        return Scores(of_log_probs, of_values, of_entropies, of_means)
+        return Scores(of_log_probs, of_values, of_entropies)
 
     def _update_without_autograd(self, layers: towers.Towers, unrolls: Unrolls) -> None:
         """The same steps as in `update`. The towers take each step as a column."""
@@ -215,17 +205,15 @@ class PPO(Algorithm):
                 scores = fill_gradients(layers, columns.contiguous(), sizes)
                 steps.append((*scores, self.optimiser.descend()))
         *scored, norms = zip(*steps, strict=True)
-        last_epoch = Scores._make([*map(torch.cat, scored), None])
+        last_epoch = Scores._make(map(torch.cat, scored))
         statistics = self._measured(last_epoch, Targets(*shuffled[-len(Targets._fields) :]))[1]
         self.report(**statistics, grad_norm=torch.stack(norms).mean())
 
-    def _fill_gradients(
-        self, layers: towers.Towers, columns: Tensor, sizes: list[int]
-    ) -> tuple[Any, ...]:
+    def _fill_gradients(self, layers: towers.Towers, columns: Tensor, sizes: list[int]) -> Scores:
         *given, targets = columns.split_with_sizes(sizes)
         scores, backward = layers.forward(*given)
         backward(self._slopes(scores, Targets(*targets.unbind())))
-        return scores.log_probs, scores.values, scores.entropies
+        return scores
 
     def _discounts(self, unrolls: Unrolls) -> Tensor | float:
         return (

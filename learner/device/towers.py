@@ -30,8 +30,7 @@ class Scores(NamedTuple):
     log_probs: Tensor
     values: Tensor
     entropies: Tensor | None
-    means: Tensor | None
-    """[N, numbers], of a Gaussian. A derivative that is None is 0."""
+    """A derivative that is None is 0."""
 
 
 def suits(settings: Settings, model: Model) -> bool:
@@ -165,7 +164,7 @@ def _choice(
         gradient = chances.mul_(factors).scatter_add_(0, chosen, slopes.log_probs[None])
         return gradient.mul_(masks != 0) if len(masks) else gradient
 
-    return Scores(logs.gather(0, chosen)[0], values, entropies, None), backward
+    return Scores(logs.gather(0, chosen)[0], values, entropies), backward
 
 
 def _numbers(
@@ -181,7 +180,6 @@ def _numbers(
         torch.mv(squares.sub_(1), slopes.log_probs, out=log_std.grad)
         if slopes.entropies is not None:
             log_std.grad.add_(slopes.entropies.sum())
-        gradient = z.mul_(precision).mul_(slopes.log_probs)
-        return gradient if slopes.means is None else gradient.add_(slopes.means.T)
+        return z.mul_(precision).mul_(slopes.log_probs)
 
-    return Scores(log_probs, values, (spread + len(z) / 2).expand(len(values)), means.T), backward
+    return Scores(log_probs, values, (spread + len(z) / 2).expand(len(values))), backward

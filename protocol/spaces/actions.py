@@ -54,15 +54,6 @@ class ActionDecoder:
                 scale, offset = np.ones(leaf.size, np.int64), low.astype(np.int64)
             self.rules.append(LeafRule(leaf, columns, scale, offset, low, high))
 
-    def flat_bounds(self) -> np.ndarray:
-        """[2, numbers]: the lowest and the highest flat number that is not clipped."""
-        boxes = (x for x in self.rules if x.leaf.kind == "box")
-        # An element whose bounds are equal has a scale of 0.
-        parts = (
-            (np.stack([x.low, x.high]) - x.offset) / np.maximum(x.scale, 1e-300) for x in boxes
-        )
-        return np.hstack([np.zeros((2, 0)), *parts])
-
     def batched(self, discrete: np.ndarray, continuous: np.ndarray) -> list[np.ndarray]:
         """One array [N, *shape] for each leaf, from flat actions [N, choices] and [N, numbers]."""
         parts = []

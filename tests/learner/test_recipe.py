@@ -52,34 +52,6 @@ def test_the_rate_is_lowered_while_updates_go_too_far():
     assert shares == pytest.approx([1, 0.5, 0.5, 0.525, 0.525])
 
 
-class OddBounds(gym.Env):
-    observation_space = gym.spaces.Box(0, 1, (1,))
-    action_space = gym.spaces.Box(
-        np.float32([2, 0, -np.inf, 3]), np.float32([6, np.inf, np.inf, 3])
-    )
-
-    def reset(self, *, seed=None, options=None):
-        return np.zeros(1, np.float32), {}
-
-    def step(self, action):
-        return *self.reset()[:1], 0.0, False, False, {}
-
-
-def test_the_overshoot_is_how_far_a_mean_lies_beyond_where_actions_are_clipped():
-    gaussian = Rig("test_recipe:OddBounds").model.distribution
-    found = gaussian.overshoot(torch.tensor([[-3.0] * 4, [0.5] * 4, [3.0] * 4]))
-    assert found.tolist() == [[-2, -2, 0, -3], [0, 0, 0, 0.5], [2, 0, 0, 3]]
-
-
-@pytest.mark.parametrize("autograd", [False, True])
-def test_a_mean_beyond_a_bound_is_drawn_back_though_no_reward_tells_it_to(autograd):
-    rig = Rig("test_recipe:OddBounds", preset="continuous", novelty_weight=0)
-    rig.model.policy_head.bias.data.fill_(3)
-    update, trainer = rig.apart("cpu", autograd=autograd)
-    update(rig.unroll(), 0)
-    assert (trainer.model.policy_head.bias - 3).sign().tolist() == [-1, 0, 0, -1]
-
-
 def test_a_subclass_keeps_the_recipe_and_a_textbook_drops_it():
     assert Rig("CartPole-v1", max_lag=16, algo=f"{__name__}:Counting").settings.lag_penalty
     plain = Rig("Pendulum-v1", preset="continuous", algo="textbook-ppo").settings

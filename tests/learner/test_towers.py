@@ -45,16 +45,6 @@ def test_it_gives_the_same_statistics_weights_and_moments(name):
     assert_close(found.state, expected.state, rtol=1e-2, atol=2e-4)
 
 
-def test_both_draw_a_mean_back_from_far_beyond_its_bound():
-    rig = Rig("Pendulum-v1", bounds_weight=5.0, **SIZES).with_opinions()
-    rig.model.policy_head.bias.data.fill_(20)
-    (plain, expected), (fast, found) = rig.apart("cpu"), rig.apart("cpu", autograd=False)
-    data = rig.unroll()
-    plain(data, 0), fast(data, 0)
-    assert found.algorithm.towers and found.model.policy_head.bias < 20
-    assert_close(found.state, expected.state, rtol=1e-2, atol=2e-4)
-
-
 def test_each_goes_on_from_the_others_checkpoint():
     rig, *sides = both("choice")
     for version in range(2):
