@@ -20,6 +20,7 @@ from ...config.parsing import parse_setting
 from ...config.references import overridden, require_secrets
 from ...config.settings import Config, chosen_by_user
 from ...config.storing import storable, without_secrets
+from ...config.upgrade import without_retired
 from ...system.errors import ConfigError, RunError, scrubbed, shell_word
 from ...system.files import check_output, write_atomically, write_output
 from ...system.imports import shared
@@ -325,7 +326,8 @@ class _Sweep:
 
     def _check_same_sweep(self) -> None:
         asked = self._search.description()
-        if name := first_difference(self._study.user_attrs.get("asked", asked), asked):
+        stored = without_retired(self._study.user_attrs.get("asked", asked))
+        if name := first_difference(stored, asked):
             raise ConfigError(
                 f"{self._path} holds a sweep that differs in {name}. "
                 "Repeat its command to go on with it, or set another run_dir."

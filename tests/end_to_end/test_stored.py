@@ -109,8 +109,11 @@ def test_stored_policies_of_several_agents_and_tasks_give_the_same_values():
     assert Progress.stored(load_checkpoint(agents).progress).roles["picker"].weight == 3
 
 
-def test_a_stored_sweep_is_reported_and_known_to_be_finished():
+@pytest.mark.parametrize("retired", [b"", b'"bounds_weight":"0.5",'])
+def test_a_stored_sweep_is_reported_and_known_to_be_finished(retired):
     shutil.copytree(STORED.with_name("several") / "sweep", "sweep")
+    journal = Path("sweep/optuna.log")
+    journal.write_bytes(journal.read_bytes().replace(b'"asked":{', b'"asked":{' + retired))
     assert "learning_rate 67%" in write_report(["sweep"], None).read_text()
     examples = Path(__file__).parents[2] / "examples"
     shutil.copy(examples / "own_environment.py", ".")
