@@ -100,6 +100,9 @@ def _from_format_2(record: dict[str, Any], tensors: dict[str, Any]) -> None:
     for name, tensor in list(tensors.items()):
         if name.endswith("rewards/scale"):  # Its last row said which tasks had had a reward.
             tensors[name.removesuffix("scale") + "rewarded"] = tensor[-1].clone()
+        if name.endswith("rewards/standstill"):  # It had no rate of positive rewards.
+            tensors[name] = tensor[[0, 1, 2, 2, 3, 4, 5, 5, 6, 7]]
+            tensors[name][[3, 7]] = 1  # A rate of 1 cannot rise, so it ends no bonus.
         # Standardised observations were clipped, so their tails counted for nothing.
         if name.startswith("model/") and name.endswith(".normaliser.mean"):
             tensors[name.removesuffix("mean") + "tail"] = tensor.new_zeros(())

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from parts import Rig, in_one_process
+from pronk.config.upgrade import upgrade_checkpoint
 from pronk.learner.algorithms.extras.novelty import fitted_values, rarities
 from pronk.learner.algorithms.extras.standstill import Standstill
 from pronk.learner.budget import Budget
@@ -48,7 +49,10 @@ def test_a_standstill_ends_for_good_once_the_rewards_or_the_terminations_change(
     usual = rig.trainer().algorithm.passes.prepare(rig.batch(), torch.default_generator)
     endless = usual.holding([x * 0 if x is usual.rows.flags else x for x in usual.tensors()])
     constant = usual.with_rewards(torch.full_like(usual.rewards, -0.1))
+    steps = torch.arange(usual.rewards.numel()).view_as(usual.rewards)
+    rare, less_rare = (usual.with_rewards((steps % x == 0).float()) for x in (512, 64))
     for first, changed in (
+        (rare, less_rare),
         (usual, usual.with_rewards(usual.rewards + usual.rewards.std() / 2)),
         (usual, endless),
         (constant, constant.with_rewards(constant.rewards / 2)),
@@ -56,6 +60,19 @@ def test_a_standstill_ends_for_good_once_the_rewards_or_the_terminations_change(
         standstill = Standstill(torch.device("cpu"), 1)
         shares = [standstill.observe(x).item() for x in [first] * 3 + [changed] * 20 + [first] * 20]
         assert shares[:3] == [1] * 3 and shares[22:] == [0] * 21
+
+
+@pytest.mark.parametrize("over", [0, 1])
+def test_a_standstill_of_checkpoint_format_2_goes_on_as_it_was(over):
+    rig = Rig("awkward_envs:Plain", unroll_steps=128)
+    usual = rig.trainer().algorithm.passes.prepare(rig.batch(), torch.default_generator)
+    seen = [1, 0, usual.terminated.float().mean()]  # Every reward is 1.
+    tensors = {"rewards/standstill": torch.tensor([*seen, *seen, 50, over])[:, None]}
+    upgrade_checkpoint({"format": 2, "settings": {}, "progress": {}}, tensors)
+    standstill = Standstill(torch.device("cpu"), 1)
+    standstill.state["rewards/standstill"].copy_(tensors["rewards/standstill"])
+    batch = usual.with_rewards(torch.ones_like(usual.rewards))
+    assert [standstill.observe(batch).item() for _ in range(20)] == [1 - over] * 20
 
 
 def test_short_unrolls_do_not_take_the_opening_of_an_episode_for_the_first_rewards():
