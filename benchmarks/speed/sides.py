@@ -145,14 +145,15 @@ def replayed(config, hosts, actors_each=1, recorded=None, weights=b"none"):
 
 
 def data_path():
-    config = resolve(Config(env=PONG, envs_per_actor=16), "atari-large")
+    # A run that widened would ask for shorter unrolls than the recorded ones.
+    config = resolve(Config(env=PONG, envs_per_actor=16, unroll_steps=64), "atari-large")
     rig = Rig(PONG, 16, config.unroll_steps, preset="atari-large")
     recorded = [rig.unroll() for _ in range(3)][-1]
     bare = emulator_rate()
     with replayed(config, 32, recorded=recorded) as learner:
         rate = statistics.median(learner.run(SECONDS)[0] for _ in range(3))
     print(f"data path: {rate:,.0f} steps/s on one core, {rate / bare:.0f} times the emulator's")
-    config = resolve(Config(env=PONG, envs_per_actor=8), "atari-large")
+    config = resolve(Config(env=PONG, envs_per_actor=8, unroll_steps=64), "atari-large")
     recorded = Rig(PONG, 8, config.unroll_steps, preset="atari-large").unroll()
     with replayed(config, 64, recorded=recorded, weights=None) as learner:
         own = time.thread_time()

@@ -18,19 +18,24 @@ import psutil
 from benchmarks import ROOT
 from benchmarks.harness import PRONK, machine, release
 
-CASES = {"cartpole": ["CartPole-v1"], "emulators": ["PongNoFrameskip-v4", "--envs", "512"]}
+# Each budget is the smallest that allows a batch.
+CASES = {
+    "cartpole": ["CartPole-v1", "--steps", "1"],
+    "emulators": ["PongNoFrameskip-v4", "--envs", "512", "--steps", "4096"],
+}
 LONGEST_SECONDS = 900
 
 
 def first_update(words, prefix):
     """Wall and CPU seconds until the first checkpoint, the latter summed over its processes."""
     with tempfile.TemporaryDirectory() as run, tempfile.TemporaryFile("w+") as log:
-        command = [*prefix, *PRONK, "train", *words, "--steps", "1", "--run-dir", run]
+        command = [*prefix, *PRONK, "train", *words, "--run-dir", run]
         start = time.monotonic()
         with psutil.Popen(command, stdout=log, stderr=log) as process:
             while not any(Path(run).glob("checkpoints/step-*.safetensors")):
                 if process.poll() is not None or time.monotonic() > start + LONGEST_SECONDS:
-                    process.kill()
+                    with contextlib.suppress(psutil.NoSuchProcess):
+                        process.kill()
                     log.seek(0)
                     sys.exit(f"{' '.join(command)} made no update:\n{log.read()}")
                 time.sleep(0.01)

@@ -52,6 +52,7 @@ class Monitor:
         if self._warm_start is None and self._learner.warm:
             self._warm_start = self._sample()
             self._samples = deque([self._warm_start], maxlen=_MOST_SAMPLES)
+            self._steady.unsettle()
 
     def recent(self, seconds: float = _WINDOW_SECONDS, not_before: float = 0.0) -> Window:
         """The shortest window to the latest sample that has this length and a few batches."""

@@ -13,21 +13,25 @@ class SteadyVerdict:
     """A new cause counts only once several readings in a row have shown it."""
 
     def __init__(self) -> None:
-        self._held = _MEASURING
+        self._held, self._settled = _MEASURING, False
         self._rival, self._readings = "", 0
+
+    def unsettle(self) -> None:
+        """The readings so far included the run's start, so their cause gives way easily."""
+        self._settled, self._readings = False, 0
 
     def follow(self, reading: Verdict) -> Verdict:
         self._readings = self._readings + 1 if reading.cause == self._rival else 1
         self._rival = reading.cause
-        needed = _READINGS_TO_SETTLE if self._held.cause in _PROVISIONAL else _READINGS_TO_CHANGE
+        needed = _READINGS_TO_CHANGE if self._settled else _READINGS_TO_SETTLE
         unsettled = reading.cause == "starting" and self._held.cause not in _PROVISIONAL
         at_once = reading.cause in (self._held.cause, *_PROVISIONAL) and not unsettled
         if at_once or self._readings >= needed:
-            self._held = reading
+            self._held, self._settled = reading, reading.cause not in _PROVISIONAL
         return dataclasses.replace(self._held, warnings=reading.warnings)
 
     def conclude(self, overall: Verdict) -> Verdict:
         """The verdict on the whole run, unless it would go against the last one given."""
-        if self._held.cause in (overall.cause, *_PROVISIONAL):
+        if self._held.cause == overall.cause or not self._settled:
             return overall
         return dataclasses.replace(self._held, warnings=overall.warnings)

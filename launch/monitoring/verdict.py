@@ -262,12 +262,13 @@ class _Case:
             actor_idle=0.0,
             learner_seconds=min(pipeline.learner_seconds, pipeline.learner_cpu),
         )
+        used = min(self.window.local_cpu, machine.cores)
         actors = cores if self.settings.actors == "auto" else self.window.actors
         rate = unthrottled.rate(actors, group_size(self.settings, actors, 1.0), cores)
         return Verdict(
             side,
             "quota",
-            f"A CPU quota limits this run: it uses {self.window.local_cpu:.1f} of the "
+            f"A CPU quota limits this run: it uses {round(used, 2):g} of the "
             f"{machine.cores:g} cores that it may, on a machine with {cores}.",
             Advice(
                 f"Raising the quota to {cores} cores would help most",

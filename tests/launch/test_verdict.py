@@ -7,7 +7,7 @@ from pronk.config.resolving import resolve
 from pronk.config.settings import Config
 from pronk.launch.monitoring.pipeline import Pipeline
 from pronk.launch.monitoring.steady import SteadyVerdict
-from pronk.launch.monitoring.verdict import judge
+from pronk.launch.monitoring.verdict import Verdict, judge
 from pronk.launch.monitoring.window import Machine
 from windows import host, window_of
 
@@ -122,3 +122,13 @@ def test_a_run_on_a_boundary_keeps_its_verdict_until_the_limit_has_really_moved(
     assert {steady.follow(x).cause for x in readings} == {"starting", "simulator"}
     assert steady.conclude(learner).cause == "simulator"
     assert [steady.follow(learner).cause for _ in range(6)][-2:] == ["simulator", "learner"]
+
+
+def test_a_cause_that_was_read_while_the_run_started_gives_way_at_once():
+    early, later = Verdict("actors", "simulator", ""), Verdict("actors", "quota", "")
+    steady = SteadyVerdict()
+    assert [steady.follow(early).cause for _ in range(2)] == ["starting", "simulator"]
+    steady.unsettle()
+    assert steady.conclude(later).cause == "quota"
+    causes = [steady.follow(x).cause for x in (later, later, early, early)]
+    assert causes == ["simulator", "quota", "quota", "quota"]
