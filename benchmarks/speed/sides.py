@@ -4,6 +4,7 @@ Usage: python -m benchmarks.speed.sides [actors data-path scaling]
 """
 
 import contextlib
+import dataclasses
 import multiprocessing
 import os
 import statistics
@@ -39,6 +40,9 @@ class DiscardingLearner:
     """The real intake, batching and publishing, with the update left out."""
 
     def __init__(self, config, weights=None):
+        config = dataclasses.replace(
+            config, steps=10**12
+        )  # A smaller budget would end the credits.
         with contextlib.closing(open_group(config.environment, 1, 0)) as group:
             self.settings, self.spaces = config, group.spaces
         model = starting_models(config, self.spaces, None)[0]

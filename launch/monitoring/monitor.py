@@ -52,7 +52,6 @@ class Monitor:
         if self._warm_start is None and self._learner.warm:
             self._warm_start = self._sample()
             self._samples = deque([self._warm_start], maxlen=_MOST_SAMPLES)
-            self._steady.unsettle()
 
     def recent(self, seconds: float = _WINDOW_SECONDS, not_before: float = 0.0) -> Window:
         """The shortest window to the latest sample that has this length and a few batches."""
@@ -82,7 +81,10 @@ class Monitor:
             self._samples.popleft()
         self._averages |= fresh
         verdict = judge(window, learner.settings, self.machine, self._averages)
-        verdicts = self.conclusion() if last else self._verdicts(self._steady.follow(verdict))
+        early = self._warm_start is None or window.seconds < _WINDOW_SECONDS / 2
+        verdicts = (
+            self.conclusion() if last else self._verdicts(self._steady.follow(verdict, early=early))
+        )
         rate = window.rate if learner.progress.timed_steps else learner.progress.steps_per_second
         memory = psutil.Process().memory_info().rss
         if window.local:

@@ -16,18 +16,16 @@ class SteadyVerdict:
         self._held, self._settled = _MEASURING, False
         self._rival, self._readings = "", 0
 
-    def unsettle(self) -> None:
-        """The readings so far included the run's start, so their cause gives way easily."""
-        self._settled, self._readings = False, 0
-
-    def follow(self, reading: Verdict) -> Verdict:
+    def follow(self, reading: Verdict, *, early: bool = False) -> Verdict:
+        """An `early` reading is too short, or includes the start, so its cause gives way easily."""
         self._readings = self._readings + 1 if reading.cause == self._rival else 1
         self._rival = reading.cause
         needed = _READINGS_TO_CHANGE if self._settled else _READINGS_TO_SETTLE
         unsettled = reading.cause == "starting" and self._held.cause not in _PROVISIONAL
         at_once = reading.cause in (self._held.cause, *_PROVISIONAL) and not unsettled
         if at_once or self._readings >= needed:
-            self._held, self._settled = reading, reading.cause not in _PROVISIONAL
+            self._held = reading
+            self._settled = not early and reading.cause not in _PROVISIONAL
         return dataclasses.replace(self._held, warnings=reading.warnings)
 
     def conclude(self, overall: Verdict) -> Verdict:

@@ -127,8 +127,7 @@ def test_a_run_on_a_boundary_keeps_its_verdict_until_the_limit_has_really_moved(
 def test_a_cause_that_was_read_while_the_run_started_gives_way_at_once():
     early, later = Verdict("actors", "simulator", ""), Verdict("actors", "quota", "")
     steady = SteadyVerdict()
-    assert [steady.follow(early).cause for _ in range(2)] == ["starting", "simulator"]
-    steady.unsettle()
+    assert [steady.follow(early, early=True).cause for _ in range(9)][-1] == "simulator"
     assert steady.conclude(later).cause == "quota"
     causes = [steady.follow(x).cause for x in (later, later, early, early)]
     assert causes == ["simulator", "quota", "quota", "quota"]
