@@ -42,7 +42,6 @@ _BASE: dict[str, Any] = dict(
     stagger_episodes=False,
     critic_rate_factor=1.0,
     two_traces=False,
-    refresh_targets=False,
     fit_horizon=False,
     anneal_std=False,
     samples_per_step=256.0,
@@ -71,7 +70,7 @@ _RECIPE: dict[str, Any] = dict(
     batch_steps=2048,
     max_lag=1,
 )
-_DISCRETE = _BASE | _RECIPE | dict(gae_lambda=0.97, refresh_targets=True)
+_DISCRETE = _BASE | _RECIPE | dict(gae_lambda=0.97)
 _CONTINUOUS = _BASE | _RECIPE | dict(gae_lambda=0.95, anneal_std=True)
 _MUJOCO = _BASE | dict(
     hidden=(128, 128),

@@ -18,7 +18,6 @@ FLAGS = {
     "fit_horizon": "--no-fit-horizon",
     "max_kl": "--max-kl=none",
     "novelty_weight": "--novelty-weight=0",
-    "refresh_targets": "--no-refresh-targets",
     "stagger_episodes": "--no-stagger-episodes",
     "two_traces": "--no-two-traces",
 }

@@ -16,7 +16,6 @@ class PpoFields:
     """Their 1 - lambda are 6 and 0.2 times that of `gae_lambda`. The long trace is first shrunk to
     the short one's spread.
     """
-    refresh_targets: bool = _setting("compute PPO's targets anew halfway through the epochs")
     fit_horizon: bool = _setting("discount more strongly where a time limit keeps episodes short")
     """If a time limit cuts an episode every T steps, the discount is 1 - 1 / T, kept between 0.95
     and `gamma`. That applies only if the observation shows nothing like a clock, and the run says
@@ -91,12 +90,7 @@ class PpoFields:
 
 
 WITHOUT_EXTRAS: dict[str, Any] = dict(
-    two_traces=False,
-    refresh_targets=False,
-    fit_horizon=False,
-    max_kl=None,
-    novelty_weight=0.0,
-    critic_rate_factor=1.0,
+    two_traces=False, fit_horizon=False, max_kl=None, novelty_weight=0.0, critic_rate_factor=1.0
 )
 EXTRAS = frozenset({*WITHOUT_EXTRAS, "lag_penalty", "fit_epochs"} - {"critic_rate_factor"})
 """The settings of the mechanisms that only `PPO` has."""

@@ -6,7 +6,7 @@ range (the decoupled objective of Hilton et al. 2021, arXiv 2110.00641).
 """
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import torch
@@ -111,43 +111,34 @@ class PPO(Algorithm):
             # That mode saves a tenth of the time, but compiled code cannot run in it.
             with torch.inference_mode(not self.compiling.on), torch.no_grad():
                 return self._update_without_autograd(self.towers, unrolls)
-        for epoch, table in enumerate(self._tables(unrolls)):
-            for chosen in self._choices(unrolls, epoch):
-                loss, statistics = self.compiling(self._loss_of_steps)(unrolls, chosen, table)
-                self.descend(loss, **statistics)
-
-    def _tables(self, unrolls: Unrolls) -> Iterator[Tensor]:
-        """The targets for each epoch, as columns, so that one lookup serves a whole minibatch.
-
-        With `refresh_targets`, the later epochs gain from what the values learned in the earlier
-        ones (Andrychowicz et al. 2021, arXiv 2006.05990).
-        """
-        table = torch.stack(first := self.targets(unrolls), 1)
-        for epoch in range(epochs := len(unrolls.orders)):
-            if self.settings.refresh_targets and 0 < epoch == epochs // 2:
-                table = torch.stack(self.targets(unrolls, first.log_p), 1)
-            yield table
+        table = torch.stack(self.targets(unrolls), 1)  # One lookup then serves a whole minibatch.
+        if self.compiling.on:
+            steps = (
+                self.compiling(self._loss_of_steps)(unrolls, x, table)
+                for x in self._choices(unrolls, None)
+            )
+        else:
+            steps = (self._whole_loss(x, table) for x in self.minibatches(unrolls))
+        for loss, statistics in steps:
+            self.descend(loss, **statistics)
 
     def _loss_of_steps(self, unrolls: Unrolls, chosen: Tensor, table: Tensor) -> Loss:
-        minibatch = self.passes.minibatch(unrolls, chosen)
+        return self._whole_loss(self.passes.minibatch(unrolls, chosen), table)
+
+    def _whole_loss(self, minibatch: Minibatch, table: Tensor) -> Loss:
         targets = Targets(*table.index_select(0, minibatch.steps).unbind(1))
         loss, statistics = self.loss(minibatch, targets)
         return self.with_extra_loss(loss, minibatch, targets.advantages), statistics
 
-    def targets(self, unrolls: Unrolls, log_p: Tensor | None = None) -> Targets:
-        """The targets [B * T] for all steps of `unrolls`, from the present values.
-
-        `log_p` [B * T] is given once the network has taken steps, and so no longer holds p.
-        """
+    def targets(self, unrolls: Unrolls) -> Targets:
+        """The targets [B * T] for all steps of `unrolls`, from the present policy and values."""
         if self.settings.novelty_weight:
             self.report(novelty=unrolls.novelty.square().mean().sqrt())
         if self._horizon:
             self.report(gamma=self._horizon.gamma)
         live, prediction = unrolls.live, self.predict(unrolls)
-        if again := log_p is not None:
-            prediction = prediction._replace(log_probs=log_p.view_as(live))
-        advantages, values, log_ratios, lag_kl = self.estimate(unrolls, prediction, again=again)
-        advantages = self.standardised(unrolls, advantages, again=again) + unrolls.novelty
+        advantages, values, log_ratios, lag_kl = self.estimate(unrolls, prediction)
+        advantages = self.standardised(unrolls, advantages) + unrolls.novelty
         advantages = advantages * importance_weights(log_ratios, _WEIGHT_CAP) * live
         penalty = (0.5 * (lag_kl / _HARMLESS_LAG_KL - 1)).clamp(0, _MOST_LAG_PENALTY) * live
         columns = prediction.log_probs, log_ratios, advantages, values, live, penalty
@@ -206,10 +197,9 @@ class PPO(Algorithm):
         floats = torch.cat(self.model.floats(unrolls.rows.observations), 1)
         floats = floats.unflatten(0, (len(unrolls.rewards), -1))[:, :-1].flatten(0, 1)
         steps, shuffled, fill_gradients = [], floats, self.compiling(self._fill_gradients)
-        parts = floats, *unrolls.flat_actions(), floats.new_empty(len(floats), len(Targets._fields))
+        parts = floats, *unrolls.flat_actions(), torch.stack(self.targets(unrolls), 1)
         table, sizes = torch.cat(parts, 1), [part.shape[1] for part in parts]
-        for order, targets in zip(unrolls.orders, self._tables(unrolls), strict=True):
-            table[:, -sizes[-1] :] = targets
+        for order in unrolls.orders:
             steps, shuffled = [], table.index_select(0, order).T
             for columns in shuffled.tensor_split(self.minibatch_count(unrolls), 1):
                 scores = fill_gradients(layers, columns.contiguous(), sizes)
