@@ -40,9 +40,7 @@ class DiscardingLearner:
     """The real intake, batching and publishing, with the update left out."""
 
     def __init__(self, config, weights=None):
-        config = dataclasses.replace(
-            config, steps=10**12
-        )  # A smaller budget would end the credits.
+        config = dataclasses.replace(config, steps=10**12)  # Credits stop when the budget ends.
         with contextlib.closing(open_group(config.environment, 1, 0)) as group:
             self.settings, self.spaces = config, group.spaces
         model = starting_models(config, self.spaces, None)[0]

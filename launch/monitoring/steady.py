@@ -21,8 +21,8 @@ class SteadyVerdict:
         self._readings = self._readings + 1 if reading.cause == self._rival else 1
         self._rival = reading.cause
         needed = _READINGS_TO_CHANGE if self._settled else _READINGS_TO_SETTLE
-        unsettled = reading.cause == "starting" and self._held.cause not in _PROVISIONAL
-        at_once = reading.cause in (self._held.cause, *_PROVISIONAL) and not unsettled
+        restarting = reading.cause == "starting" and self._held.cause not in _PROVISIONAL
+        at_once = reading.cause in (self._held.cause, *_PROVISIONAL) and not restarting
         if at_once or self._readings >= needed:
             self._held = reading
             self._settled = not early and reading.cause not in _PROVISIONAL
