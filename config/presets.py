@@ -42,9 +42,7 @@ _BASE: dict[str, Any] = dict(
     stagger_episodes=False,
     critic_rate_factor=1.0,
     two_traces=False,
-    refresh_targets=False,
     fit_horizon=False,
-    fit_level=False,
     anneal_std=False,
     samples_per_step=256.0,
     recency=1.0,
@@ -60,6 +58,7 @@ _RECIPE: dict[str, Any] = dict(
     activation="tanh",
     critic_norm=True,
     gamma=0.997,
+    two_traces=True,
     fit_horizon=True,
     max_kl=_MOST_KL,
     novelty_weight=0.6,
@@ -71,8 +70,8 @@ _RECIPE: dict[str, Any] = dict(
     batch_steps=2048,
     max_lag=1,
 )
-_DISCRETE = _BASE | _RECIPE | dict(gae_lambda=0.97, fit_level=True, refresh_targets=True)
-_CONTINUOUS = _BASE | _RECIPE | dict(gae_lambda=0.95, two_traces=True, anneal_std=True)
+_DISCRETE = _BASE | _RECIPE | dict(gae_lambda=0.97)
+_CONTINUOUS = _BASE | _RECIPE | dict(gae_lambda=0.95, anneal_std=True)
 _MUJOCO = _BASE | dict(
     hidden=(128, 128),
     initial_std=0.4,

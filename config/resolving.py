@@ -128,8 +128,6 @@ def resolve(
     base["minibatch_steps"] = min(base["minibatch_steps"], batch)
     base["envs"] = max(1, min(base["envs"], (lag + 1) * (batch // unroll)))
     replay = chosen.get("replay", base["replay"])
-    # A replayed time limit keeps its value from an earlier level. With a memory it gave no gain.
-    base["fit_level"] &= not replay and (base | chosen)["memory"] == "none"
     base["lag_penalty"] = (
         "lag_penalty" not in recipe.ignored and lag > _LAG_WITHOUT_PENALTY and not replay
     )

@@ -6,7 +6,12 @@ Each function takes plain data, and leaves data of this release as it is.
 from typing import Any
 
 CHECKPOINT_FORMAT = 3
-RETIRED = {"final_value_weight": 1, "entropy_floor": 0, "bounds_weight": 0}
+RETIRED = {
+    "final_value_weight": 1,
+    "refresh_targets": False,
+    "entropy_floor": 0,
+    "bounds_weight": 0,
+}
 """The settings that are gone, each with the value that had no effect."""
 
 
@@ -48,7 +53,6 @@ def added_settings(table: dict[str, Any]) -> dict[str, Any]:
         "recency": 1.0,
         "replay_steps": 1_000_000,
         "two_traces": False,
-        "refresh_targets": False,
         "anneal_std": False,
         "max_kl": None,
         "novelty_weight": 0.0,
@@ -68,7 +72,6 @@ def added_settings(table: dict[str, Any]) -> dict[str, Any]:
         "max_envs": None,
         "fit_epochs": False,
         "fit_horizon": False,
-        "fit_level": False,
         "limit": (),
         "durations": None,
         "goal_reward": None,

@@ -198,11 +198,6 @@ class ValueHead(nn.Module):
         self.linear.weight.mul_(torch.where(tasks.reshape(-1, 1), 0.1 / size, 1.0))
 
     @torch.no_grad()
-    def raise_by(self, amounts: Tensor) -> None:
-        """Add `amounts` [tasks] to the predictions of each task that has a scale."""
-        self.linear.bias.add_((amounts / self.std).nan_to_num(0, 0, 0))
-
-    @torch.no_grad()
     def update(
         self,
         target_mean: Tensor,

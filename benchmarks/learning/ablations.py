@@ -16,10 +16,8 @@ FLAGS = {
     "critic_norm": "--no-critic-norm",
     "critic_rate_factor": "--critic-rate-factor=1",
     "fit_horizon": "--no-fit-horizon",
-    "fit_level": "--no-fit-level",
     "max_kl": "--max-kl=none",
     "novelty_weight": "--novelty-weight=0",
-    "refresh_targets": "--no-refresh-targets",
     "stagger_episodes": "--no-stagger-episodes",
     "two_traces": "--no-two-traces",
 }

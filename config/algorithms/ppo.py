@@ -16,12 +16,6 @@ class PpoFields:
     """Their 1 - lambda are 6 and 0.2 times that of `gae_lambda`. The long trace is first shrunk to
     the short one's spread.
     """
-    fit_level: bool = _setting("solve for the values' common level before each update")
-    """All values move by the amount that makes the batch's mean one-step error 0. It is off by
-    default with `replay` or a memory. See docs/learning.md#scales.
-    """
-    refresh_targets: bool = _setting("compute the values' targets anew halfway through the epochs")
-    """The advantages stay as they were."""
     fit_horizon: bool = _setting("discount more strongly where a time limit keeps episodes short")
     """If a time limit cuts an episode every T steps, the discount is 1 - 1 / T, kept between 0.95
     and `gamma`. That applies only if the observation shows nothing like a clock, and the run says
@@ -96,13 +90,7 @@ class PpoFields:
 
 
 WITHOUT_EXTRAS: dict[str, Any] = dict(
-    two_traces=False,
-    refresh_targets=False,
-    fit_horizon=False,
-    fit_level=False,
-    max_kl=None,
-    novelty_weight=0.0,
-    critic_rate_factor=1.0,
+    two_traces=False, fit_horizon=False, max_kl=None, novelty_weight=0.0, critic_rate_factor=1.0
 )
 EXTRAS = frozenset({*WITHOUT_EXTRAS, "lag_penalty", "fit_epochs"} - {"critic_rate_factor"})
 """The settings of the mechanisms that only `PPO` has."""

@@ -40,8 +40,6 @@ _STRUCTURED = dict(
     gamma=0.99,
     gae_lambda=0.8,
     two_traces=False,
-    fit_level=False,
-    refresh_targets=False,
 )
 _FEW_NUMBERS, _LEAST_STD = 3, 0.4
 

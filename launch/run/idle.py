@@ -48,7 +48,6 @@ def _rules(settings: Settings, spaces: Spaces) -> Iterator[tuple[object, str, st
     yield settings.schedule == "kl", "max_kl", "the schedule kl follows the KL itself"
     yield settings.distribution != "gaussian", "anneal_std", "it is for a Gaussian"
     yield settings.schedule != "linear", "anneal_std anneal_entropy", "it needs the linear schedule"
-    yield settings.epochs == 1, "refresh_targets", "there is one epoch"
     yield not settings.entropy_weight, "anneal_entropy", "entropy_weight is 0"
     yield settings.memory == "none", "lstm_size memory_window memory_reads", "there is no memory"
     tables = (structure_of(x, (), wanted=structured).tables for x in spaces.policies)

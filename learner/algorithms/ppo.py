@@ -6,7 +6,7 @@ range (the decoupled objective of Hilton et al. 2021, arXiv 2110.00641).
 """
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import torch
@@ -24,7 +24,6 @@ from ..device.towers import Scores
 from .base import Algorithm
 from .extras.brake import Brake
 from .extras.horizon import Horizon
-from .extras.level import levelled
 from .extras.novelty import Novelty
 from .extras.two_traces import blended
 from .maths.losses import clipped_loss, clipped_slopes, squared_error
@@ -112,28 +111,16 @@ class PPO(Algorithm):
             # That mode saves a tenth of the time, but compiled code cannot run in it.
             with torch.inference_mode(not self.compiling.on), torch.no_grad():
                 return self._update_without_autograd(self.towers, unrolls)
-        for epoch, table in enumerate(self._tables(unrolls)):
-            if self.compiling.on:
-                loss_of = self.compiling(self._loss_of_steps)
-                steps = (loss_of(unrolls, x, table) for x in self._choices(unrolls, epoch))
-            else:
-                steps = (self._whole_loss(x, table) for x in self.minibatches(unrolls, epoch))
-            for loss, statistics in steps:
-                self.descend(loss, **statistics)
-
-    def _tables(self, unrolls: Unrolls) -> Iterator[Tensor]:
-        """The targets for each epoch, as columns, so that one lookup serves a whole minibatch.
-
-        With `refresh_targets`, the values' later targets build on what they have just learned. The
-        advantages stay, since refreshing them too spoils some runs on tasks with rare large losses.
-        """
-        table = torch.stack(first := self.targets(unrolls), 1)
-        for epoch in range(epochs := len(unrolls.orders)):
-            if self.settings.refresh_targets and 0 < epoch == epochs // 2:
-                now = self.predict(unrolls)._replace(log_probs=first.log_p.view_as(unrolls.rewards))
-                values = self.estimate(unrolls, now, again=True).value_targets
-                table = torch.stack(first._replace(values=values.flatten()), 1)
-            yield table
+        table = torch.stack(self.targets(unrolls), 1)  # One lookup then serves a whole minibatch.
+        if self.compiling.on:
+            steps = (
+                self.compiling(self._loss_of_steps)(unrolls, x, table)
+                for x in self._choices(unrolls, None)
+            )
+        else:
+            steps = (self._whole_loss(x, table) for x in self.minibatches(unrolls))
+        for loss, statistics in steps:
+            self.descend(loss, **statistics)
 
     def _loss_of_steps(self, unrolls: Unrolls, chosen: Tensor, table: Tensor) -> Loss:
         return self._whole_loss(self.passes.minibatch(unrolls, chosen), table)
@@ -150,9 +137,6 @@ class PPO(Algorithm):
         if self._horizon:
             self.report(gamma=self._horizon.gamma)
         live, prediction = unrolls.live, self.predict(unrolls)
-        if self.settings.fit_level:
-            rewards = self.rewards(unrolls)
-            prediction = levelled(unrolls, prediction, rewards, self._discounts(unrolls))
         advantages, values, log_ratios, lag_kl = self.estimate(unrolls, prediction)
         advantages = self.standardised(unrolls, advantages) + unrolls.novelty
         advantages = advantages * importance_weights(log_ratios, _WEIGHT_CAP) * live
@@ -213,10 +197,9 @@ class PPO(Algorithm):
         floats = torch.cat(self.model.floats(unrolls.rows.observations), 1)
         floats = floats.unflatten(0, (len(unrolls.rewards), -1))[:, :-1].flatten(0, 1)
         steps, shuffled, fill_gradients = [], floats, self.compiling(self._fill_gradients)
-        parts = floats, *unrolls.flat_actions(), floats.new_empty(len(floats), len(Targets._fields))
+        parts = floats, *unrolls.flat_actions(), torch.stack(self.targets(unrolls), 1)
         table, sizes = torch.cat(parts, 1), [part.shape[1] for part in parts]
-        for order, targets in zip(unrolls.orders, self._tables(unrolls), strict=True):
-            table[:, -sizes[-1] :] = targets
+        for order in unrolls.orders:
             steps, shuffled = [], table.index_select(0, order).T
             for columns in shuffled.tensor_split(self.minibatch_count(unrolls), 1):
                 scores = fill_gradients(layers, columns.contiguous(), sizes)

@@ -132,7 +132,7 @@ def test_a_run_of_format_2_acts_as_it_did_and_resumes(name, capsys):
     assert policy.value(expected["observation"]) == pytest.approx(expected["value"], 1e-3)
     assert run(["resume", "run", "--steps", "512", "--allow", "awkward_envs"]) == 0
     assert summary()["steps"] == 512 and "refills" not in (said := capsys.readouterr().err)
-    assert ("no longer apply: final_value_weight" in said) == (name == "gru")
+    assert ("no longer apply: final_value_weight, refresh_targets" in said) == (name == "gru")
     assert (
         Path("run/episodes.csv")
         .read_text()

@@ -64,9 +64,9 @@ def test_an_update_descends_the_gradient_of_the_loss_as_defined(asked, autograd,
         entropy_weight=0.1,
         gamma=0.9,
         epochs=1,
+        two_traces=False,
         clip_rewards=True,
         novelty_weight=0,
-        fit_level=False,
         **asked,
     )
     trainer, batch = rig.with_opinions().apart("cpu", autograd=autograd)[1], rig.batch()

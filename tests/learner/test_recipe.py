@@ -13,8 +13,7 @@ from pronk.config.resolving import resolve
 from pronk.config.settings import Config
 from pronk.learner.algorithms.extras.brake import Brake
 from pronk.learner.algorithms.extras.exploration import follow_band
-from pronk.learner.algorithms.extras.level import levelled
-from pronk.learner.algorithms.ppo import PPO, Targets
+from pronk.learner.algorithms.ppo import PPO
 from pronk.learner.budget import Budget
 from torch.testing import assert_close
 
@@ -40,25 +39,6 @@ def test_two_traces_are_a_mean_of_a_short_and_a_rescaled_long_one():
     advantages = (short.advantages + scaled) / 2
     targets = (short.value_targets + long.value_targets) / 2
     assert_close(both[:2], (advantages, targets), atol=1e-4, rtol=1e-4)
-
-
-@pytest.mark.parametrize("refresh", [False, True])
-def test_only_the_values_targets_are_refreshed_halfway(refresh):
-    plain = dict(gae_lambda=0.0, two_traces=False, fit_horizon=False)
-    rig = Rig("CartPole-v1", refresh_targets=refresh, epochs=4, **plain).with_opinions()
-    ppo = rig.apart("cpu")[1].algorithm
-    unrolls = ppo.prepare(rig.batch(), Budget(), torch.default_generator)
-    tables = ppo._tables(unrolls)
-    first = Targets(*next(tables).unbind(1))
-    with torch.no_grad():
-        for parameter in ppo.model.parameters():
-            parameter.add_(0.05 * torch.randn_like(parameter))
-    second, third, fourth = (Targets(*x.unbind(1)) for x in tables)
-    now, (mean, std) = ppo.predict(unrolls), ppo.model.value_head.scale(None)
-    errors = unrolls.rewards + ppo.settings.gamma * now.next_values - now.values
-    values = now.values.flatten() + first.lag_log_ratios.exp().clamp(max=1) * errors.flatten()
-    wanted = first._replace(values=(values - mean) / std) if refresh else first
-    assert_close((second, third, fourth), (first, wanted, wanted), atol=1e-4, rtol=1e-4)
 
 
 def test_the_rate_is_lowered_while_updates_go_too_far():
@@ -89,7 +69,7 @@ class Counting(PPO):
 def test_a_subclass_makes_the_predictions():
     trainer = (rig := Rig("CartPole-v1", epochs=3, algo=f"{__name__}:Counting")).trainer()
     trainer.update(rig.batch(), 0)
-    assert trainer.algorithm.predictions == 2  # at the start, and halfway
+    assert trainer.algorithm.predictions == 1
 
 
 class SeenPendulum(PendulumEnv):
@@ -189,24 +169,3 @@ def test_a_wide_batch_gets_fewer_passes_only_while_the_learner_is_the_limit(aske
     algorithm.settings = resolve(Config(env="CartPole-v1", **{"steps": "20M"} | asked), "discrete")
     unrolls = algorithm.prepare(rig.batch(), Budget(hurried=hurried), torch.default_generator)
     assert len(unrolls.orders) == passes
-
-
-@pytest.mark.parametrize(
-    "env", ["CartPole-v1", "Pendulum-v1", ["user_envs:SmallRewards", "user_envs:LargeRewards"]]
-)
-def test_the_level_moves_the_model_until_no_task_has_a_mean_error(env):
-    rig = Rig(env, unroll_steps=64).with_opinions()
-    batch, algorithm = rig.batch(), rig.trainer().algorithm
-    algorithm.model.policy_head.weight.data.mul_(0.5)  # The batch is then off-policy.
-    unrolls = algorithm.prepare(batch, Budget(), torch.default_generator)
-    before = algorithm.predict(unrolls)
-    after = levelled(unrolls, before, unrolls.rewards, unrolls.discounts)
-    assert_close(algorithm.predict(unrolls).values, after.values, atol=0, rtol=1e-3)
-    assert not after.next_values[unrolls.terminated].any()
-    rho = (before.log_probs - unrolls.log_probs).exp().clamp(max=1)
-    for live in unrolls.live_by_task():
-        old, new = (
-            (live * rho * (unrolls.rewards + 0.997 * x.next_values - x.values)).sum().item()
-            for x in (before, after)
-        )
-        assert abs(new) < 1e-2 * abs(old)

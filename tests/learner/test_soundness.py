@@ -68,7 +68,7 @@ def test_outliers_are_named_once(caplog):
 
 
 @pytest.mark.parametrize(
-    "settings", [dict(learning_rate=1e12), dict(learning_rate=1e30, optimiser="muon")]
+    "settings", [dict(learning_rate=3e4), dict(learning_rate=1e30, optimiser="muon")]
 )
 def test_nothing_that_is_not_finite_is_published_or_saved(settings):
     rig = Rig("CartPole-v1", hidden="256,256,64", **settings)

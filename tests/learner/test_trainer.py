@@ -26,7 +26,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 def test_the_learner_sees_what_stepping_the_policy_sees(env, lstm):
     """Log-probabilities equal the actor's, and targets bootstrap from the right observation."""
     with torch.enable_grad():
-        plain = dict(gae_lambda=0.0, fit_level=False)
+        plain = dict(gae_lambda=0.0, two_traces=False)
         rig = Rig(f"awkward_envs:{env}", unroll_steps=13, lstm=lstm, **plain).with_opinions()
     trainer, model, batch = rig.trainer(), rig.model, rig.batch()
     for leaf in model.leaves:
