@@ -204,9 +204,8 @@ def test_learns_as_people_write_it(name):
 @slow
 @pytest.mark.parametrize("size", [1e2, 1e6, 1e30])
 def test_a_sensor_spike_is_named_and_does_no_harm(size, capsys):
-    result = train(
-        "user_envs:SensorSpike", env_kwargs={"size": size}, steps="200k", stop_at_return=475
-    )
+    asked = dict(steps="200k", stop_at_return=475, deterministic=True)
+    result = train("user_envs:SensorSpike", env_kwargs={"size": size}, **asked)
     assert result["stopped_by"] == "stop_at_return" and "observation[0]" in capsys.readouterr().err
 
 
