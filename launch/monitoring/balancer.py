@@ -8,7 +8,7 @@ from ...learner.server.placement import useful_actors
 from ...learner.trainer import Trainer
 from .monitor import Monitor
 from .pipeline import Pipeline
-from .window import HostWindow, Window
+from .window import SATURATED, HostWindow, Window
 
 _SETTLE_SECONDS = 1.0
 _LEAST_WINDOW_SECONDS = 1.5
@@ -51,8 +51,8 @@ class Balancer:
         fixed = sum(host.view.actors for host in window.hosts if not host.view.automatic)
         size = self._trainer.settings.envs_per_actor or 1
         needed = pipeline.actors_for(_HEADROOM * pipeline.learner_rate)
-        room = max(pipeline.env_capacity, self._trainer.settings.max_envs or 0)
-        left = min(needed, room // size) - fixed
+        # A step costs more in a wider run, so each widening is measured before the next.
+        left = min(needed, pipeline.env_capacity // size) - fixed
         wanted = {}
         hosts = [host for host in window.hosts if host.view.automatic]
         hosts.sort(key=lambda host: (host.view.local, host.view.cores))
@@ -70,7 +70,7 @@ class Balancer:
             affordable_rate = cores / (pipeline.actor_cpu + pipeline.learner_cpu)
             most = min(most, pipeline.actors_for(_HEADROOM * affordable_rate))
         # A simulator in a child process looks idle, yet fills the cores all the same.
-        if view.local and window.learner["busy"] > 0.95 * cores * window.seconds:
+        if view.local and window.learner["busy"] > SATURATED * cores * window.seconds:
             most = min(most, max(view.actors, math.ceil(cores)))
         if view.status.actor_memory:
             affordable = int(

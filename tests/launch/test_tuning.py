@@ -118,6 +118,11 @@ def test_the_balancer_fills_a_starving_learner_as_far_as_the_cores_go():
     assert wishes(2, env=20, update=4, deterministic=True) == []
 
 
+def test_the_balancer_widens_a_run_by_one_doubling_at_a_time():
+    """The learner and the cores have room for hundreds of these actors."""
+    assert wishes(16, env=160, update=0.1, cores=1024, max_envs=1024) == [32]
+
+
 def test_the_balancer_parks_actors_only_on_lasting_evidence():
     assert wishes(10, env=20, update=10, windows=2) == []
     assert wishes(10, env=20, update=10, windows=3) == [3]
