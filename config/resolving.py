@@ -35,7 +35,8 @@ def _sizes(base: Mapping[str, Any], chosen: Mapping[str, Any], fixed: set[str]) 
     elif "unroll_steps" in chosen:
         unroll, batch = chosen["unroll_steps"], batch // unroll * chosen["unroll_steps"]
     sizes = {"envs": max(1, usual), "unroll_steps": unroll, "batch_steps": max(batch, unroll)}
-    return sizes_for(envs, {**base, **sizes}, fixed | chosen.keys())
+    steps = chosen.get("steps", base["steps"])
+    return sizes_for(envs, steps, {**base, **sizes}, fixed | chosen.keys())
 
 
 def _max_envs(settings: Mapping[str, Any], chosen: Mapping[str, Any], recipe: Recipe) -> int | None:
@@ -59,7 +60,8 @@ def widened(settings: Settings, envs: int) -> Settings:
     """The settings of a run under way, once this many environments are at work."""
     table = given(settings)
     fixed = _fixed_sizes(table, RECIPES.get(settings.algo, PPO))
-    sizes: dict[str, Any] = sizes_for(min(envs, settings.max_envs or 0), table, fixed)
+    envs = min(envs, settings.max_envs or 0)
+    sizes: dict[str, Any] = sizes_for(envs, settings.steps, table, fixed)
     return dataclasses.replace(settings, **sizes)
 
 

@@ -108,7 +108,7 @@ def _image_sizes(config: Config, facts: EnvFacts, preset: str, on_gpu: bool) -> 
         values |= {name: PRESETS["continuous"][name] for name in ("gamma", "gae_lambda")}
     if preset == "atari" and not config.deterministic and "envs" not in chosen:
         envs = max(values["envs"], min(most, _busy_envs(config, on_gpu)))
-        values |= sizes_for(envs, values) | {"envs": envs}
+        values |= sizes_for(envs, steps, values) | {"envs": envs}
     return values
 
 
