@@ -15,6 +15,7 @@ FLAGS = {
     "anneal_std": "--no-anneal-std",
     "critic_norm": "--no-critic-norm",
     "critic_rate_factor": "--critic-rate-factor=1",
+    "fit_epochs": "--no-fit-epochs",
     "fit_horizon": "--no-fit-horizon",
     "max_kl": "--max-kl=none",
     "novelty_weight": "--novelty-weight=0",

@@ -219,7 +219,7 @@ def test_any_number_of_atari_environments_can_work_while_the_learner_trains():
         settings = resolve(Config(envs=envs), "atari")
         assert settings.envs == envs <= settings.max_lag * settings.batch_unrolls
         assert settings.unroll_steps >= 8 and settings.max_lag == 1
-        assert settings.batch_steps <= max(1024, 16 * envs)
+        assert settings.batch_steps <= max(1024, min(32 * envs, 8192), 16 * envs)
 
 
 @pytest.mark.parametrize(

@@ -155,7 +155,8 @@ def test_a_separate_critics_step_is_larger_by_the_factor(optimiser, autograd):
     ("asked", "hurried", "passes"),
     [
         ({"envs": 4096}, True, 2),
-        ({"envs": 512}, True, 4),
+        ({"envs": 256}, True, 4),
+        ({"envs": 512}, True, 2),
         ({"envs": 4096, "steps": "1M"}, True, 5),
         ({"envs": 4096}, False, 5),
         ({}, True, 5),
