@@ -15,6 +15,7 @@ from ..protocol.wire.sockets import Client, Frame, wait
 from ..protocol.wire.unroll import FILLER, UnrollData, UnrollLayout, is_sound
 from ..system.errors import CallError, ConfigError, RunError
 from ..system.machine import own_memory, queued_seconds
+from ..system.processes import unwind_if_terminated
 from ..system.timing import PhaseTimer, since
 from .agents.collector import AgentCollector
 from .agents.opponents import Opponents
@@ -235,6 +236,7 @@ class Actor:
         now = time.monotonic()
         if now < self._next_beat:
             return
+        unwind_if_terminated()
         self._next_beat = now + messages.BEAT_SECONDS
         amounts = {}
         if self._reported is not None:

@@ -6,6 +6,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 from collections.abc import Iterable
 from types import FrameType
 from typing import Any, NoReturn
@@ -55,12 +56,22 @@ class Terminated(BaseException):
     """SIGTERM, as an exception that no `except Exception` in an environment swallows."""
 
 
+_terminated = threading.Event()
+
+
 def unwind_on_sigterm() -> None:
     def unwind(_number: int, _frame: FrameType | None) -> None:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        _terminated.set()
         raise Terminated
 
     signal.signal(signal.SIGTERM, unwind)
+
+
+def unwind_if_terminated() -> None:
+    """Raise `Terminated` again, since a finaliser or a bare `except` may have swallowed it."""
+    if _terminated.is_set():
+        raise Terminated
 
 
 def terminate_self() -> None:

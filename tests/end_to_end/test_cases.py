@@ -1,7 +1,9 @@
 """Awkward environments, through the real processes and on default settings."""
 
+import contextlib
 import json
 import sys
+import time
 from pathlib import Path
 
 import awkward_envs
@@ -161,6 +163,26 @@ class Closing(awkward_envs.OwnChildProcess):
     def close(self):
         super().close()
         self.note.unlink()
+
+
+class Swallowing(Closing):
+    """Once it is told to, it waits in one step, and swallows whatever interrupts that."""
+
+    def step(self, action):
+        if Path("wait").exists():
+            with contextlib.suppress(BaseException):
+                Path("wait").rename("waiting")
+                time.sleep(600)
+        return super().step(action)
+
+
+def test_an_environment_that_swallows_the_stop_is_closed_all_the_same():
+    run = Command("train test_cases:Swallowing --steps 1B --actors 1 --envs 2 --run-dir run")
+    run.until(lambda: read_metrics(Path("run")), "a line of metrics")
+    Path("wait").touch()
+    run.until(Path("waiting").exists, "an environment that waits")
+    run.stop(15)
+    assert not list(Path().glob("open-*"))
 
 
 def test_every_environment_is_closed_and_no_child_is_left():
