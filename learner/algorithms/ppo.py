@@ -68,6 +68,7 @@ class PPO(Algorithm):
         self.towers = None
         if towers.suits(settings, model) and self.optimiser:  # That lays out the gradients first.
             self.towers = towers.Towers(settings, model)
+            self.compiling.settled = True  # The towers gain too little to repay a pause.
         self.brake = (
             Brake(settings.max_kl) if settings.max_kl and settings.schedule != "kl" else None
         )

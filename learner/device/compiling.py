@@ -31,7 +31,9 @@ class Compiling:
         self._seconds, self._first_done, self.seconds_paused = 0.0, None, 0.0
         self._plain_times, self._times = (deque[float](maxlen=_TIMED_UPDATES) for _ in range(2))
         why = _why_not(settings, model, algorithm)
-        self._settled, self.on = bool(why), self._asked and not why
+        self.on = self._asked and not why
+        self.settled = bool(why)
+        """Whether `on` stays as it is, however long the run and its updates take."""
         if why and self._asked:
             log.warning("The update stays uncompiled, because %s.", why)
 
@@ -65,11 +67,11 @@ class Compiling:
 
     def note(self, seconds: float, done: float) -> None:
         """Call after each update, with its time and the share of the budget that is spent."""
-        if self._settled:
+        if self.settled:
             return
         (self._times if self.on else self._plain_times).append(seconds)
         if self.on and len(self._times) == _TIMED_UPDATES:
-            self._settled = True
+            self.settled = True
             if self._plain_times and min(self._times) > min(self._plain_times):
                 self.give_up("that is faster here")
         elif not self.on:
@@ -81,7 +83,7 @@ class Compiling:
                 self.on = True
 
     def give_up(self, why: str) -> None:
-        self.on, self._settled = False, True
+        self.on, self.settled = False, True
         log.log(
             logging.WARNING if self._asked else logging.INFO,
             "The update stays uncompiled, because %s.",

@@ -48,3 +48,11 @@ class Own(PPO):
 def test_a_part_of_the_users_must_say_that_it_may_be_compiled(caplog):
     rig = Rig("CartPole-v1", compile="first", algo=f"{__name__}:Own")
     assert not rig.trainer().algorithm.compiling.on and "compilable = True" in caplog.text
+
+
+@pytest.mark.parametrize(("settings", "compiles"), [({}, False), ({"activation": "elu"}, True)])
+def test_a_long_run_pauses_to_compile_unless_its_gradients_are_written_out(settings, compiles):
+    compiling = Rig("CartPole-v1", **settings).trainer().algorithm.compiling
+    for update in range(4):
+        compiling.note(10.0, update / 1000)
+    assert compiling.on == compiles
