@@ -20,7 +20,7 @@ from ...config.parsing import parse_setting
 from ...config.references import overridden, require_secrets
 from ...config.settings import Config, chosen_by_user
 from ...config.storing import storable, without_secrets
-from ...config.upgrade import without_retired
+from ...config.upgrade import RETIRED, without_retired
 from ...system.errors import ConfigError, RunError, scrubbed, shell_word
 from ...system.files import check_output, write_atomically, write_output
 from ...system.imports import shared
@@ -327,6 +327,11 @@ class _Sweep:
     def _check_same_sweep(self) -> None:
         asked = self._search.description()
         stored = without_retired(self._study.user_attrs.get("asked", asked))
+        if gone := next((x for x in RETIRED if f"vary {x}" in stored), None):
+            raise ConfigError(
+                f"{self._path} holds a sweep that varied {gone}, which is no longer a setting. "
+                "pronk report still shows its trials. For more trials, set another run_dir."
+            )
         if name := first_difference(stored, asked):
             raise ConfigError(
                 f"{self._path} holds a sweep that differs in {name}. "

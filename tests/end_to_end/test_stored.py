@@ -121,6 +121,18 @@ def test_a_stored_sweep_is_reported_and_known_to_be_finished(retired):
     assert (result["best"]["gamma"], len(result["trials"])) == (0.9731, 8)
 
 
+def test_a_stored_sweep_that_varied_a_retired_setting_is_reported_and_left_whole():
+    shutil.copytree(STORED.with_name("several") / "sweep", "sweep")
+    for path in Path("sweep/optuna.log"), Path("sweep/sweep.json"):
+        path.write_bytes(path.read_bytes().replace(b"entropy_weight", b"entropy_floor"))
+    result, examples = path.read_bytes(), Path(__file__).parents[2] / "examples"
+    shutil.copy(examples / "own_environment.py", ".")
+    with pytest.raises(ConfigError, match="varied entropy_floor, which is no longer a setting"):
+        sweep(Config(**read_settings(examples / "market.toml")), trials=9, run_dir="sweep")
+    assert path.read_bytes() == result
+    assert "entropy_floor" in write_report(["sweep"], None).read_text()
+
+
 @pytest.mark.parametrize("name", ["gru", "sac"])
 def test_a_run_of_format_2_acts_as_it_did_and_resumes(name, capsys):
     folder = STORED.with_name("format-2")
