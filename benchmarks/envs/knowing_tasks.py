@@ -45,6 +45,20 @@ class BlindToTheWind(gym.ObservationWrapper):
         return {"sensors": observation["sensors"]}
 
 
+class StateAlone(gym.vector.VectorObservationWrapper):
+    """A robot of MuJoCo Playground without its privileged state."""
+
+    def __init__(self, env):
+        super().__init__(env)
+        self.single_observation_space = spaces.Dict(state=env.single_observation_space["state"])
+        self.observation_space = gym.vector.utils.batch_space(
+            self.single_observation_space, env.num_envs
+        )
+
+    def observations(self, observations):
+        return {"state": observations["state"]}
+
+
 class Dispatch(gym.Env):
     """For 10 steps, a courier goes to one of four depots, and is paid the best order there.
 

@@ -27,6 +27,18 @@ def hidden_wind(folder, flags):
     return "; ".join(results)
 
 
+def go1(folder, flags):
+    """EnvPool's quadruped follows a joystick. It needs the envpool extra."""
+    results = []
+    for name, more in (
+        ("sensors alone", ["--wrappers", "knowing_tasks:StateAlone"]),
+        ("critic-only", ["--critic-only", "privileged_state"]),
+    ):
+        words = "envpool/Go1JoystickFlatTerrain-v1", "--steps", "1M", *more, *flags
+        results.append(f"{name} {score(trained(folder / name, *words), 64):.2f}")
+    return "; ".join(results)
+
+
 def entities(folder, flags):
     """The target is 9 with 20 orders, of a best return of 10."""
     run = trained(folder, "knowing_tasks:Dispatch", "--steps", 300_000, *flags)
@@ -34,4 +46,4 @@ def entities(folder, flags):
     return f"return {few:.2f} with 2 to 8 orders, and {many:.2f} with 20"
 
 
-run_by_seed(__doc__, hidden_wind, entities)
+run_by_seed(__doc__, hidden_wind, go1, entities)
