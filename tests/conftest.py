@@ -21,6 +21,7 @@ def sandbox(tmp_path, monkeypatch, request):
     folders = *map(str, Path(__file__).parent.glob("support/[a-z]*")), str(request.path.parent)
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join(folders), prepend=os.pathsep)
     monkeypatch.setenv(MARK, secrets.token_hex(8))
+    monkeypatch.setenv("PYTHONFAULTHANDLER", "1")  # A command that crashes then says where.
     yield
     try:
         for command in Command.started:
