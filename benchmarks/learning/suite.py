@@ -5,6 +5,7 @@ Each result is added to a file as its run ends, so the same command goes on afte
 
 import argparse
 import contextlib
+import csv
 import json
 import os
 import tempfile
@@ -60,6 +61,17 @@ def chosen_tasks(words, suite="breadth", times=1):
     ]
 
 
+def curve_score(task, folder):
+    """The score of the training episodes in each tenth of the budget, averaged over the ten."""
+    tenths, scores = [[] for _ in range(10)], [0.0]
+    with (folder / "episodes.csv").open() as file:
+        for row in csv.DictReader(file):
+            tenths[min(9, 10 * int(row["steps"]) // task["steps"])].append(float(row["return"]))
+    for returns in tenths:
+        scores.append(score(task, fmean(returns)) if returns else scores[-1])
+    return fmean(scores[1:])
+
+
 def run_pronk(trainer, task, seed, pinned, flags):
     """`trainer` is `pronk` or a commit. The return is that of fresh episodes, with sampled actions.
 
@@ -73,10 +85,15 @@ def run_pronk(trainer, task, seed, pinned, flags):
         words = *env, "--steps", task["steps"], "--seed", seed, *task.get("flags", ()), *flags
         run = train(*words, keep=folder, prefix=[*pinned, *prefix])
         mean = evaluate(folder, "--episodes", task.get("episodes", EPISODES))["mean_return"]
+        settings = tomllib.loads(Path(folder, "config.toml").read_text())
+        curve = curve_score(task, Path(folder))
     lines = (x for x in run["metrics"] if x["episodes"] >= 20 and x["recent_return"] is not None)
     good = next((x["seconds"] for x in lines if x["recent_return"] >= good_return(task)), None)
     return {
         "mean_return": mean,
+        "curve_score": curve,
+        "switched_on": [name for name, value in settings.items() if value],
+        "lowest_gamma": min(x.get("gamma") or 1 for x in run["metrics"]),
         "seconds": run["seconds"],
         "good_seconds": good,
         "verdict": run["verdict"]["learning"]["text"],
@@ -87,7 +104,8 @@ def run_pronk(trainer, task, seed, pinned, flags):
 def results_of(run, jobs, flags, path):
     """The result of each (trainer, task, seed), from the file at `path` or else from `run`.
 
-    `run` takes those three, the words that pin a command to a free core, and `flags`.
+    `run` takes those three, the words that pin a command to a free core, and `flags`. A job may
+    have further flags of its own after its seed.
     """
     path.touch()
     known, free = [json.loads(line) for line in path.read_text().splitlines()], SimpleQueue()
@@ -95,13 +113,14 @@ def results_of(run, jobs, flags, path):
         free.put(core)
 
     def result_of(job):
-        trainer, task, seed = job
-        name = dict(trainer=trainer, env=task["env"], steps=task["steps"], seed=seed, flags=flags)
+        trainer, task, seed, *own = job
+        words = [*flags, *own]
+        name = dict(trainer=trainer, env=task["env"], steps=task["steps"], seed=seed, flags=words)
         if found := next((x for x in known if name.items() <= x.items()), None):
             return found
         core = free.get()
         try:
-            result = run(*job, ["taskset", "-c", str(core)], flags) | name
+            result = run(trainer, task, seed, ["taskset", "-c", str(core)], words) | name
         finally:
             free.put(core)
         with path.open("a") as file:
