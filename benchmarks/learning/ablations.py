@@ -7,7 +7,10 @@ of what turning off one at a time would. An effect is an average over what the o
 before deleting a mechanism, run the breadth suite without that one alone.
 
 It shares the file `--results` with the breadth suite, and needs what that needs. Further flags go
-to `pronk train`, so `--envs 256 --times 2` repeats it at another width.
+to `pronk train`, so `--envs 256` repeats it at another width.
+
+`ablations.jsonl` beside this script has the runs of the present recipe. Pass it as `--results` to
+see each task's effects, or to add the runs that it lacks. Delete it when the recipe changes.
 """
 
 import math
