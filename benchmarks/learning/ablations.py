@@ -7,7 +7,8 @@ of what turning off one at a time would. An effect is an average over what the o
 before deleting a mechanism, run the breadth suite without that one alone.
 
 It shares the file `--results` with the breadth suite, and needs what that needs. Further flags go
-to `pronk train`, so `--envs 256` repeats it at another width.
+to `pronk train`, so `--envs 256` repeats it at another width. The seeds count up from the first
+of `--seeds`.
 
 `ablations.jsonl` beside this script has the runs of the present recipe. Pass it as `--results` to
 see each task's effects, or to add the runs that it lacks. Delete it when the recipe changes.
@@ -30,6 +31,7 @@ FLAGS = {
     "stagger_episodes": "--no-stagger-episodes",
     "two_traces": "--no-two-traces",
 }
+LOWERED_GAMMA = 0.9965  # Just under the recipe's gamma, which float32 rounds down.
 
 
 def is_off(row, column):
@@ -44,7 +46,7 @@ def design(task, whole):
     the same third one on all tasks.
     """
     names = [x for x in FLAGS if x in whole["switched_on"]]
-    names = [x for x in names if x != "fit_horizon" or whole["lowest_gamma"] < 0.9965]
+    names = [x for x in names if x != "fit_horizon" or whole["lowest_gamma"] < LOWERED_GAMMA]
     rows = 8 if len(names) < 8 else 16
     columns = random.Random(f"{task['env']} {task['steps']}").sample(range(1, rows), len(names))
     return rows, dict(zip(names, columns, strict=True))

@@ -86,7 +86,8 @@ def run_pronk(trainer, task, seed, pinned, flags):
         run = train(*words, keep=folder, prefix=[*pinned, *prefix])
         mean = evaluate(folder, "--episodes", task.get("episodes", EPISODES))["mean_return"]
         settings = tomllib.loads(Path(folder, "config.toml").read_text())
-        curve = curve_score(task, Path(folder))
+        # The first releases write no episodes.csv.
+        curve = curve_score(task, Path(folder)) if trainer == "pronk" else None
     lines = (x for x in run["metrics"] if x["episodes"] >= 20 and x["recent_return"] is not None)
     good = next((x["seconds"] for x in lines if x["recent_return"] >= good_return(task)), None)
     return {
